@@ -20,6 +20,7 @@ from blm.priors import GPrior
 from blm.priors.base import check_prior, y_and_prior
 from blm.reports.summary import Summary, coefficient_columns, describe_rows
 from blm.stats import SufficientStats, collect
+from blm.stats.ranges import check_range_for_averages
 
 _DEFAULT_PRIOR = GPrior()
 #: The best models that enumeration keeps. Asking for more enumerates again.
@@ -96,7 +97,7 @@ def average_models(
 
     stats = collect(X, y, weights, counts, missing, workers)
     stats._require_one_model("model averaging")
-    stats._check_range_for_averages()
+    check_range_for_averages(stats)
     check_memory(3 * stats.p**2, f"averaging over {stats.p:,} columns", "use fewer columns")
     intercept, formula = settle_intercept(stats._names, intercept), formula_of(stats._names)
     terms = Terms.of(stats.columns, keep, formula.positions() if formula else {})

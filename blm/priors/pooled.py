@@ -16,6 +16,7 @@ from blm.solvers.base import Solution
 from blm.solvers.pooling.learning import learn
 from blm.solvers.pooling.solution import PooledSolution
 from blm.stats import SufficientStats
+from blm.stats.ranges import check_range_for_averages
 
 
 class Pooled(Prior):
@@ -33,7 +34,7 @@ class Pooled(Prior):
         )
 
     def _check_range(self, stats: SufficientStats) -> None:
-        stats._check_range_for_averages()
+        check_range_for_averages(stats)
 
     def _solve(self, stats: SufficientStats, intercept: bool, workers: int | None) -> Solution:
         if stats._batch is None:

@@ -18,6 +18,7 @@ from blm.solvers.tuned.base import Hyperprior
 from blm.solvers.tuned.directions import Directions, TallDirections, WideDirections
 from blm.solvers.tuned.ridge import RidgeSolution
 from blm.stats import SufficientStats, WideStats
+from blm.stats.ranges import check_range_for_averages
 
 
 class Ridge(Prior):
@@ -50,7 +51,7 @@ class Ridge(Prior):
     def _check_range(self, stats: SufficientStats) -> None:
         if self.penalty is not None:
             return
-        stats._check_range_for_averages()
+        check_range_for_averages(stats)
         if not self.standardize and stats.p:  # the penalty then has the units of X²
             wide = isinstance(stats, WideStats)
             each = variances(stats, True)[None] if wide else stats._triangles.variances(True)

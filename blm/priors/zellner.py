@@ -16,6 +16,7 @@ from blm.solvers.base import Solution
 from blm.solvers.tuned.base import Hyperprior
 from blm.solvers.tuned.zellner import ZellnerSolution
 from blm.stats import SufficientStats, WideStats
+from blm.stats.ranges import check_range_for_averages
 
 _TUNED = ("eb", "hyper-g", "hyper-g/n", "zellner-siow")
 #: With this g, shrinkage is below rounding.
@@ -63,7 +64,7 @@ class GPrior(Prior):
 
     def _check_range(self, stats: SufficientStats) -> None:
         if self.g in _TUNED:
-            stats._check_range_for_averages()
+            check_range_for_averages(stats)
             if max(self.a, self.nu) > 1e14:
                 raise ValueError(
                     "with a or nu over 1e14, differences in the posterior of g underflow its "

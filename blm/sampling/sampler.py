@@ -20,6 +20,7 @@ from blm.sampling.result import SampledPosterior
 from blm.sampling.solution import SampledSolution
 from blm.solvers.improper import too_few_rows
 from blm.stats import SufficientStats, collect
+from blm.stats.ranges import check_range_for_averages
 
 
 def sample(
@@ -119,7 +120,7 @@ def _draw(
         coef, noise_var = posterior.sample((schedule.chains, schedule.draws), rng=rng)
         return np.array([*np.moveaxis(coef, -1, 0), noise_var])
 
-    stats._check_range_for_averages()
+    check_range_for_averages(stats)
     mixing = prior._mixing()
     if mixing.noise_var is None and not stats.n > intercept * (1 + 1e-12):
         raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)

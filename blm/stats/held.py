@@ -73,25 +73,39 @@ def hold(data: Data) -> HeldRows:
     return HeldRows(X if is_sparse(X) else np.asfortranarray(X), Y, weights, tally)
 
 
-def join(first: HeldRows, second: HeldRows) -> HeldRows:
-    """Return the rows of both. They are sparse if either's are."""
-    n, p = len(first.Y) + len(second.Y), first.X.shape[1]
-    if is_sparse(first.X) or is_sparse(second.X):
-        X = scipy.sparse.vstack([scipy.sparse.csc_array(rows.X) for rows in (first, second)], "csc")
-    else:
-        X = np.concatenate([first.X, second.X], out=_new_matrix(n, p))
-    Y, weights = np.vstack([first.Y, second.Y]), np.r_[first.weights, second.weights]
-    return HeldRows(X, Y, weights, first.tally + second.tally)
+def rows_state(rows: HeldRows, *, responses: bool) -> dict[str, Any]:
+    """Return the rows as a file holds them. y has two axes if it is several ``responses``."""
+    X, Y, weights, tally = rows
+    if not len(Y):  # a row of no weight, so that bytes back the shapes
+        X, Y, weights = np.zeros((1, X.shape[1])), np.zeros((1, Y.shape[1])), np.zeros(1)
+    if is_sparse(X):
+        X = {"data": X.data, "indices": X.indices, "indptr": X.indptr}
+    return {"X": X, "y": Y if responses else Y[:, 0], "weights": weights, "tally": tally}
 
 
-def _new_matrix(n: int, p: int) -> Array:
+def saved_rows(state: dict[str, Any]) -> HeldRows:
+    """Return the rows of a `rows_state`, or raise if it is damaged."""
+    X, y, weights, tally = (state[key] for key in ("X", "y", "weights", "tally"))
+    if isinstance(X, dict):
+        parts = X["data"], X["indices"], X["indptr"]
+        X = scipy.sparse.csc_array(parts, shape=(len(y), len(X["indptr"]) - 1))
+    data, tally = Data(X, y, weights), np.array(tally, np.float64)
+    if data.stacked or not (data.n and data.k) or np.ndim(weights) != 1:
+        raise ValueError("expected at least one row of X and y, and a weight for each")
+    if tally.shape != (3,) or not np.isfinite(tally).all() or tally[0] < 0:
+        raise ValueError("expected a finite tally with no negative count")
+    return hold(data)._replace(tally=tally)
+
+
+def new_matrix(n: int, p: int) -> Array:
+    """Return room for rows, if there is also room to work on them."""
     check_memory(3 * n * p, f"working copies of the {n:,} × {p:,} rows", "use fewer columns")
     return np.empty((n, p), order="F")
 
 
 def _copy_columns(arrays: tuple[Any, ...], n: int, p: int) -> Array:
     parts = list(map(as_columns, arrays))
-    return np.concatenate(parts, axis=1, out=_new_matrix(n, p))
+    return np.concatenate(parts, axis=1, out=new_matrix(n, p))
 
 
 def _values(matrix: Matrix) -> Array:

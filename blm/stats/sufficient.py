@@ -9,34 +9,27 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import scipy  # which loads scipy.sparse, a slow import, on first use
 from numpy.typing import NDArray
 
-from blm._arguments import positive_number
 from blm._core import Triangles, from_fields
 from blm._lazy import lazy
-from blm._linalg import semidefinite_parts
 from blm._memory import check_memory
-from blm._range import LEAST_SQUARES, beyond_range, out_of_range
 from blm._threads import check_workers
 from blm._typing import Array, Indices, Values
-from blm.inputs.arrays import finite_array
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data, drops_missing
 from blm.inputs.formulas import formula_of, merged_names, names_for_responses
 from blm.inputs.frames import as_frame, is_frame
-from blm.inputs.labelled import index_of
 from blm.inputs.names import Names, default_names, names_state, saved_names
 from blm.inputs.slabs import slabs
-from blm.inputs.sparse import dense, is_sparse
 from blm.stats.batch import Batch, batch_of, has_responses, unite
 from blm.stats.centring import centre
-from blm.stats.held import HeldRows, hold, is_wide, join, rows_are_cheaper
+from blm.stats.covariance import from_covariance
+from blm.stats.held import HeldRows, hold, is_wide, rows_are_cheaper, rows_state, saved_rows
+from blm.stats.merging import column_order, merge_rows, merge_triangles
 from blm.stats.reduce import reduce
 from blm.stats.tree import reduce_blocks
-from blm.stats.triangles import new_triangles, select, separate, transform, unit_rows
-
-_MOST_ROWS_TO_WEIGH = 1e14
+from blm.stats.triangles import select, separate, unit_rows
 
 
 class SufficientStats:
@@ -115,30 +108,7 @@ class SufficientStats:
         cov : array-like of shape (p + 1, p + 1)
             Their covariance, with ``ddof=1``. A frame gives the columns their names.
         """
-        n, names = positive_number(n, "n"), None
-        if is_frame(cov):
-            names, labels = as_frame(cov, "cov").read().names, index_of(mean)
-            if names and labels is not None and tuple(map(str, labels)) != names:
-                raise ValueError(
-                    f"mean and cov must have the same labels in the same order; got "
-                    f"{list(labels[:20])} and {list(names[:20])}"
-                )
-        mean, cov = finite_array(mean, "mean"), np.atleast_2d(finite_array(cov, "cov"))
-        if n < 1:
-            raise ValueError(f"n must be at least 1; got {n}")
-        if mean.ndim != 1 or cov.shape != 2 * mean.shape:
-            raise ValueError(
-                "mean and cov must have shapes (p + 1,) and (p + 1, p + 1), for the columns "
-                f"[X y]; got {mean.shape} and {cov.shape}"
-            )
-        scales, values, vectors = semidefinite_parts(cov, "cov")
-        rows = np.zeros((1, len(mean), 1 + len(mean)))
-        rows[0, :, 1:] = vectors.T * np.where(np.diag(cov) > 0, scales, 0)
-        triangles = Triangles(1, len(mean) - 1, 1)
-        triangles.absorb(rows, (n - 1) * values[None])
-        triangles.pivots[0, 0] = triangles.tally[0, 0] = n
-        triangles.origin[0, 1:] = mean
-        return cls(triangles, names[:-1] if names else None)
+        return cls(*from_covariance(n, mean, cov))
 
     @property
     def n(self) -> Values:
@@ -206,26 +176,6 @@ class SufficientStats:
         if self._batch is not None:
             raise ValueError(f"{what} needs one model; got {self._batch.describe(self._count)}")
 
-    def _slope_squares(self) -> tuple[float, float]:
-        """Return the least and the most that the sum of squares of y is, over a column's."""
-        return self._triangles.slope_squares()
-
-    def _check_range_for_averages(self) -> None:
-        """Raise unless fits can be weighed by their evidence, and their coefficients squared."""
-        n = self.n
-        if (n if self._batch is None else n.max(initial=0)) > _MOST_ROWS_TO_WEIGH:
-            raise ValueError(
-                f"with counts that sum to over {_MOST_ROWS_TO_WEIGH:g}, differences in the "
-                "evidence underflow its rounding; use a prior that is not tuned, in blm.fit"
-            )
-        least, most = self._slope_squares()
-        if least < LEAST_SQUARES or most > 1 / LEAST_SQUARES:
-            raise beyond_range(
-                "the squares of the coefficients",
-                "overflow" if most > 1 / LEAST_SQUARES else "underflow",
-                "rescale y to lie within a factor of 1e140 of each column of X, and of 1",
-            )
-
     def _select(self, models: int | Indices) -> "SufficientStats":
         """Return the statistics of one model of a batch, or of a smaller batch."""
         names, batch = self._labels_of(models)
@@ -239,23 +189,6 @@ class SufficientStats:
             names = names_for_responses(names, tuple(responses[i] for i in np.atleast_1d(models)))
         return names, None if isinstance(models, int) else self._batch.select(models)
 
-    def _order(self, names: Names | None) -> list[int] | None:
-        """Return the position of each of the columns ``names``, or None if they are in order."""
-        if names is None or self._names is None or names == self._names:
-            return None
-        if differing := set(names) ^ set(self._names):
-            raise ValueError(
-                f"statistics to merge must have the same columns; only one has {sorted(differing)}"
-            )
-        place = {name: j for j, name in enumerate(self._names)}
-        return [place[name] for name in names]
-
-    def _in_order(self, names: Names | None) -> Triangles:
-        """Return the triangles with their columns in the order of ``names``."""
-        if (order := self._order(names)) is None:
-            return self._triangles
-        return transform(self._triangles, np.eye(1 + self.p)[:, np.r_[-1, order] + 1])
-
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented
@@ -264,17 +197,16 @@ class SufficientStats:
                 f"statistics must have the same columns to be merged; got {self.p} and {other.p}"
             )
         names = merged_names(self._names, other._names)
-        parts = [self._triangles, other._in_order(self._names)]
+        order = column_order(other._names, self._names)
         batch, count, targets = unite(self._batch, self._count, other._batch, other._count)
-        # Responses can go on sharing their rows only if both sides' do, and in one order.
-        if parts[0].k != parts[1].k or (parts[0].k > 1 and (targets[0] != targets[1]).any()):
-            parts = [separate(part) for part in parts]
-        total = new_triangles(count // parts[0].k, self.p, parts[0].k)
-        for part, target in zip(parts, targets, strict=True):
-            total.merge(part, target[: part.count])
-        if not np.isfinite(total.pivots).all():
-            raise out_of_range("overflow")
-        return SufficientStats(total, names, batch)
+        if isinstance(self, WideStats) and isinstance(other, WideStats):
+            total = WideStats(merge_rows(self._rows, other._rows, order, targets[1]), names, batch)
+            if rows_are_cheaper(*total._rows.X.shape):
+                return total
+            triangles = total._triangles
+        else:
+            triangles = merge_triangles(self._triangles, other._triangles, order, count, targets)
+        return SufficientStats(triangles, names, batch)
 
     def __radd__(self, other: int) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -355,18 +287,6 @@ class WideStats(SufficientStats):
         mean = np.c_[np.tile(centre(X, weights).mean, (self._count, 1)), centre(Y, weights).mean]
         return mean[0] if self._batch is None else mean
 
-    def _slope_squares(self) -> tuple[float, float]:
-        X, Y, _, _ = self._rows
-        if not len(Y):
-            return 1, 1
-        # The ranges stand in for the spreads, which would take a copy of the rows.
-        sizes = [dense(abs(A).max(axis=0)) if is_sparse(A) else np.ptp(A, axis=0) for A in (X, Y)]
-        columns, responses = np.r_[1, sizes[0].ravel()], sizes[1]
-        columns = columns[columns > 0]
-        with np.errstate(over="ignore"):
-            ratios = (responses[responses > 0, None] / [columns.min(), columns.max()]) ** 2
-        return ratios.min(initial=1), ratios.max(initial=1)
-
     def _select(self, models: int | Indices) -> SufficientStats:
         rows = self._rows._replace(Y=self._rows.Y[:, np.atleast_1d(models)])
         names, batch = self._labels_of(models)
@@ -374,43 +294,19 @@ class WideStats(SufficientStats):
             return SufficientStats(Triangles(0, self.p, 1), names, batch)
         return WideStats(rows, names, batch)
 
-    def __add__(self, other: SufficientStats) -> SufficientStats:
-        if not isinstance(other, WideStats) or other.p != self.p:
-            return super().__add__(other)
-        batch, _, (_, places) = unite(self._batch, self._count, other._batch, other._count)
-        theirs = other._rows._replace(Y=other._rows.Y[:, np.argsort(places)])
-        if (order := other._order(self._names)) is not None:
-            theirs = theirs._replace(X=theirs.X[:, order])
-        total = WideStats(join(self._rows, theirs), merged_names(self._names, other._names), batch)
-        if rows_are_cheaper(*total._rows.X.shape):
-            return total
-        return SufficientStats(total._triangles, total._names, total._batch)
-
     def _state(self) -> dict[str, Any]:
-        X, Y, weights, tally = self._rows
-        if not len(Y):  # a row of no weight, so that bytes back the shapes
-            X, Y, weights = np.zeros((1, self.p)), np.zeros((1, self._count)), np.zeros(1)
-        if is_sparse(X):
-            X = {"data": X.data, "indices": X.indices, "indptr": X.indptr}
-        rows = {"X": X, "y": Y if self._batch else Y[:, 0], "weights": weights, "tally": tally}
+        rows = rows_state(self._rows, responses=self._batch is not None)
         state = {"rows": rows, "names": names_state(self._names)}
         return state if self._batch is None else state | {"batch": self._batch._state()}
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "WideStats":
-        X, y, weights, tally = (state["rows"][key] for key in ("X", "y", "weights", "tally"))
-        if isinstance(X, dict):
-            parts = X["data"], X["indices"], X["indptr"]
-            X = scipy.sparse.csc_array(parts, shape=(len(y), len(X["indptr"]) - 1))
-        data, tally = Data(X, y, weights), np.array(tally, np.float64)
-        if data.stacked or not (data.n and data.k) or np.ndim(weights) != 1:
-            raise ValueError("expected at least one row of X and y, and a weight for each")
-        if tally.shape != (3,) or not np.isfinite(tally).all() or tally[0] < 0:
-            raise ValueError("expected a finite tally with no negative count")
-        batch = Batch._from_state(state["batch"], data.k) if data.y.ndim > 1 else None
+        rows, batch = saved_rows(state["rows"]), None
+        if np.ndim(state["rows"]["y"]) > 1:
+            batch = Batch._from_state(state["batch"], rows.Y.shape[1])
         if batch is not None and not has_responses(batch):
             raise ValueError("expected responses that share their rows")
-        return cls(hold(data)._replace(tally=tally), saved_names(state["names"], data.p), batch)
+        return cls(rows, saved_names(state["names"], rows.X.shape[1]), batch)
 
 
 def summarize(data: Data, workers: int | None) -> SufficientStats:

@@ -1,0 +1,60 @@
+"""Adding up the statistics of two sets of rows, whose columns and models may differ in order."""
+
+import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
+
+from blm._core import Triangles
+from blm._range import out_of_range
+from blm._typing import Indices
+from blm.inputs.names import Names
+from blm.inputs.sparse import is_sparse
+from blm.stats.held import HeldRows, new_matrix
+from blm.stats.triangles import new_triangles, separate, transform
+
+
+def column_order(names: Names | None, wanted: Names | None) -> list[int] | None:
+    """Return the position in ``names`` of each wanted column, or None if they are in order."""
+    if names is None or wanted is None or names == wanted:
+        return None
+    if differing := set(names) ^ set(wanted):
+        raise ValueError(
+            f"statistics to merge must have the same columns; only one has {sorted(differing)}"
+        )
+    place = {name: j for j, name in enumerate(names)}
+    return [place[name] for name in wanted]
+
+
+def merge_triangles(
+    first: Triangles, second: Triangles, order: list[int] | None, count: int, targets: list[Indices]
+) -> Triangles:
+    """Return ``count`` models, to which each side adds its own at its ``targets``.
+
+    ``order`` is the `column_order` of the second side.
+    """
+    if order is not None:
+        second = transform(second, np.eye(1 + second.p)[:, np.r_[-1, order] + 1])
+    # Responses can go on sharing their rows only if both sides' do, and in one order.
+    if first.k != second.k or (first.k > 1 and (targets[0] != targets[1]).any()):
+        first, second = separate(first), separate(second)
+    total = new_triangles(count // first.k, first.p, first.k)
+    for part, target in zip((first, second), targets, strict=True):
+        total.merge(part, target[: part.count])
+    if not np.isfinite(total.pivots).all():
+        raise out_of_range("overflow")
+    return total
+
+
+def merge_rows(
+    first: HeldRows, second: HeldRows, order: list[int] | None, targets: Indices
+) -> HeldRows:
+    """Return the rows of both, which are sparse if either's are.
+
+    ``order`` and ``targets`` are those of the second side, as in `merge_triangles`.
+    """
+    parts = [first.X, second.X if order is None else second.X[:, order]]
+    Y = np.vstack([first.Y, second.Y[:, np.argsort(targets)]])
+    if any(map(is_sparse, parts)):
+        X = scipy.sparse.vstack([scipy.sparse.csc_array(part) for part in parts], "csc")
+    else:
+        X = np.concatenate(parts, out=new_matrix(len(Y), first.X.shape[1]))
+    return HeldRows(X, Y, np.r_[first.weights, second.weights], first.tally + second.tally)
