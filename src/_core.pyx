@@ -11,6 +11,7 @@ include "factor.pxi"
 
 # Rows to triangles
 include "sparse/rows.pxi"
+include "sparse/transpose.pxi"
 include "rows.pxi"
 include "groups.pxi"
 include "reduce.pxi"
@@ -21,6 +22,8 @@ include "prior.pxi"
 include "condition.pxi"
 include "predict.pxi"
 include "sparse/products.pxi"
+include "sparse/elimination.pxi"
+include "sparse/predict.pxi"
 
 include "online/event.pxi"
 include "online/window.pxi"

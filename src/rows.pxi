@@ -99,13 +99,15 @@ cdef class Rows:
         cdef bint valid = self.models == 1 and segments >= 0 and 0 <= bounds[0] <= length
         for i in range(segments):
             valid &= bounds[i] <= bounds[i + 1] <= length
+        cdef bint moves = False  # rows that stay in place are read faster without an order
         if order is not None:
             for i in range(order.shape[0]):
                 valid &= 0 <= order[i] < self.n
+                moves |= order[i] != i
         require(valid, "rising bounds and rows in range")
         self.owners += (bounds, order)
         self.segments, self.bounds = segments, &bounds[0]
-        self.order = &order[0] if order is not None and order.shape[0] else NULL
+        self.order = &order[0] if moves else NULL
 
     cdef inline Segment segment(self, Py_ssize_t i) noexcept nogil:
         if self.bounds != NULL:
@@ -174,12 +176,18 @@ cdef class Rows:
     ) noexcept nogil:
         """Fill a block with [sqrt(weight * count), [X, Y] - origin[1:]]; false at a bad weight."""
         self.pack(block, rest, origin, 1)
+        return self.weigh_block(block, rest, 1 + self.width, tally)
+
+    cdef inline bint weigh_block(
+        self, Block* block, Segment rest, Py_ssize_t width, double* tally
+    ) noexcept nogil:
+        """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
         if self.is_plain():
             fill_ones(block.values, block.count)
             tally[<int>COUNT] += block.count
             return True
         self.pack_factors(block, rest)
-        if self.drop_missing and not drop_missing_rows(block, 1 + self.width, tally):
+        if self.drop_missing and not drop_missing_rows(block, width, tally):
             return False
         return weigh(block, block.spare, block.spare + block.stride, tally)
 

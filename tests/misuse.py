@@ -244,7 +244,9 @@ def races(trials):
     dense, y, groups = rng.normal(size=(n, 3)), rng.normal(size=n), np.arange(n) % 50
     sparse, arms = scipy.sparse.csr_array(dense), np.arange(n) % 2
     post, done = blm.fit(dense, y), threading.Event()
+    csc, coo, estimator = sparse.tocsc(), sparse.tocoo(), blm.sklearn.Lasso().fit(dense, y)
     victims = [dense, y, groups, arms, sparse.data, sparse.indices, sparse.indptr]
+    victims += [csc.indices, csc.indptr, *coo.coords]
 
     def meddle():
         while not done.is_set():
@@ -262,7 +264,8 @@ def races(trials):
     thread = threading.Thread(target=meddle, daemon=True)
     thread.start()
     for _ in range(20):
-        for rows in dense, sparse:
+        for rows in dense, sparse, csc, coo:
+            trials.attempt(estimator.predict, rows)
             trials.attempt(blm.fit, rows, y, workers=2)
             trials.attempt(blm.fit, rows, y, groups=groups, missing="drop")
             trials.attempt(lambda rows=rows: post.predict(rows).std)

@@ -127,6 +127,10 @@ CALLS = {
         [CSR.data, CSR.indices, CSR.indptr, P],
         {"dense": [FIRST], "copy": [], lambda rows: read_rows(core.Rows((rows, Y))): []},
     ),
+    "transpose_rows": lambda: (
+        [sparse(), CSR.data.copy(), CSR.indices.copy(), 0 * CSR.indptr[: P + 1]],
+        {},
+    ),
     "Rows": lambda: (
         [(X, Y), WEIGHTS, WEIGHTS, True, False],
         {"split": [np.array([3, 5, N]), np.arange(N)], read_rows: []},
@@ -155,11 +159,14 @@ CALLS = {
         {"sum_products": [data(), 0], "combination_products": [np.ones((P + 2, 2)), True]},
     ),
     "eliminate_sums": lambda: ([data(), core.Rows((X, Y)), True], {}),
+    "eliminate_roughly": lambda: ([data(), 1e-11, False], {}),
+    "substitute": lambda: ([data(), np.ones((P + 1, 2)), False], {}),
     "add_residual_fits": lambda: ([data(), data()], {}),
     "project_sparse": lambda: (
         [sparse(), Y[:4], np.ones((4, 1)), np.eye(4), np.empty((N, 1)), np.empty(N), 0, N],
         {},
     ),
+    "number_labels": lambda: ([np.arange(N) % 3], {}),
     "sort_by_code": lambda: ([np.arange(N) % 3, 3], {}),
     "new_state": lambda: ([1, P, 4, data()], {}),
     "Learners": lambda: ([], learners()),

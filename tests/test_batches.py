@@ -17,6 +17,7 @@ import specimens
 from numpy.testing import assert_allclose, assert_array_equal
 
 import blm
+from blm.inputs.groups import factorize
 
 KINDS = ["stack", "responses", "groups"]
 
@@ -491,3 +492,20 @@ def test_a_stack_of_no_models():
     post = blm.fit(np.empty((0, 9, 2)), np.empty((0, 9)))
     assert (len(post), post.coef.std.shape) == (0, (0, 3))
     assert post.predict(np.ones((4, 2))).mean.shape == (0, 4)
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+@pytest.mark.parametrize(
+    "dtype", ["i1", "u2", ">i4", "i8", "u8", "f4", "f8", "g", "U1", "U3", "U9", "M8[D]", "T", "O"]
+)
+def test_labels_are_coded_as_numpy_codes_them(rng, dtype, count):
+    labels = rng.integers(0, count, 20_000).astype(dtype)[::-2]
+    distinct, codes = np.unique(labels, return_inverse=True)
+    groups = factorize(labels, len(labels), allow_missing=False)
+    assert groups.labels.tolist() == distinct.tolist()
+    assert groups.codes.tolist() == codes.tolist()
+
+
+def test_equal_labels_with_other_bytes_are_one_group():
+    labels = np.array([0.0, np.nan, -0.0, -np.nan, -1.0])
+    assert factorize(labels, 5, allow_missing=True).codes.tolist() == [1, -1, 1, -1, 0]

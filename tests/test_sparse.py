@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import blm
 import blm.stats.reduce
+from blm.inputs.sparse import sparse_rows
 
 FORMATS = ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"]
 RIDGE = blm.Ridge(0.5, standardize=False)
@@ -77,6 +78,26 @@ def test_formats(rng, form, kind):
     assert_allclose(post.predict(X).std, post.predict(X.toarray()).std, rtol=1e-12)
 
 
+@pytest.mark.parametrize(("n", "p", "density"), [(90_001, 30, 0.2), (7, 900, 0.3), (500, 9, 0.0)])
+def test_columns_become_the_rows_that_scipy_gives(rng, n, p, density):
+    X, _ = scattered(rng, n, p, density)
+    rows = sparse_rows(X.tocsc())
+    for part in ("data", "indices", "indptr"):
+        assert_array_equal(getattr(rows, part), getattr(X, part))
+
+
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+def test_full_columns_among_dummies(rng, sparse_route, intercept, missing):
+    """Nearly full columns go through the dense kernels, wherever they stand."""
+    X, y = factors(rng)
+    full = rng.normal([0, 50, 0, -3], 1, (len(y), 4)) * (rng.random((len(y), 4)) < 0.95)
+    X = beside(X, *full.T)[:, rng.permutation(X.shape[1] + 4)]
+    Y, weights = np.column_stack([y, full.sum(axis=1) + 1e-3 * y]), rng.integers(0, 4, len(y))
+    if missing == "drop":
+        X.data[::211] = np.nan
+    check_fit(X, Y, RIDGE, weights=weights, missing=missing, intercept=intercept)
+
+
 def test_each_prior_against_its_formula(model, data, intercept, weighting):
     X, y = data[0] * (np.random.default_rng(0).random(data[0].shape) < 0.5), data[1]
     options = {"intercept": intercept, **weighting}
@@ -134,12 +155,12 @@ def test_duplicates_and_disorder_leave_the_input_alone(rng, form, dtype, index):
 )
 def test_malformed_arrays_are_refused(rng, form, part, at, value):
     X, y = scattered(rng, 50, 6, 0.5)
-    post, X = blm.fit(X, y), X.asformat(form)
+    post, estimator, X = blm.fit(X, y), blm.sklearn.Lasso().fit(X, y), X.asformat(form)
     if at is None:
         setattr(X, part, getattr(X, part)[:-1])
     else:
         getattr(X, part)[at] = value
-    for call in (lambda: blm.fit(X, y), lambda: post.predict(X)):
+    for call in (lambda: blm.fit(X, y), lambda: post.predict(X), lambda: estimator.predict(X)):
         with pytest.raises(ValueError, match="malformed sparse"):
             call()
 
@@ -276,6 +297,13 @@ def test_long_runs_of_equal_terms_keep_their_digits(rng, sparse_route):
     X = X[:, 1:-1]  # of full rank, so that each column's squares are its own sum
     factor = blm.SufficientStats.from_data(X, y, 0.1).factor(centred=False)
     assert_allclose(np.sum(factor**2, axis=0)[:-1], 0.1 * X.sum(axis=0), rtol=2e-14)
+
+
+def test_long_runs_of_equal_pairs_keep_their_digits(rng, sparse_route):
+    X, y = factors(rng, 200_000, (3, 4, 30))
+    X = X[:, 1:-1][:, [0, 1, *range(3, 35)]]
+    factor = blm.SufficientStats.from_data(X, y, 0.1).factor(centred=False)[:, :-1]
+    assert_allclose((factor.T @ factor)[:2, 2:5], 0.1 * (X.T @ X).toarray()[:2, 2:5], rtol=2e-14)
 
 
 def test_a_flat_prior_names_collinear_levels(rng, sparse_route):

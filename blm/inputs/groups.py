@@ -1,12 +1,12 @@
 """Group labels of any ordinary type, as integer codes."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._core import number_labels
 from blm._typing import Indices
 from blm.inputs.columns import is_series, read_labels
 
@@ -32,9 +32,18 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
         raise ValueError(
             f"groups must have one label for each row, so shape ({n},); got shape {shape}"
         )
-    found = _by_hash(labels) if labels.dtype.kind in "OUST" else _by_value(labels)
-    if codes is not None:
-        found = Groups(found.labels, np.append(found.codes, -1)[codes])
+    try:
+        if codes is None:
+            firsts, codes = number_labels(labels)
+            labels = labels[firsts]
+        distinct, ranks = _sort(labels)
+    except TypeError as error:
+        raise TypeError(
+            f"groups must be labels of one kind, which can be sorted: {error}"
+        ) from None
+    if codes.dtype != np.intp or (ranks != np.arange(len(ranks))).any():
+        codes = np.append(ranks, -1).take(codes)
+    found = Groups(distinct, codes)
     found.labels.flags.writeable = False
     if not allow_missing and n and found.codes.min() < 0:
         raise ValueError(
@@ -77,14 +86,10 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([first, second], dtype=None if len(kinds) == 1 else object)
 
 
-def _by_value(labels: NDArray[Any]) -> Groups:
-    if labels.dtype.kind == "i" and len(labels):
-        least = labels.min()
-        if int(labels.max()) - int(least) < 4 * len(labels):  # a table beats a sort
-            offsets = np.subtract(labels, least, dtype=np.intp)
-            present = np.bincount(offsets) > 0
-            distinct = (np.flatnonzero(present) + least).astype(labels.dtype)
-            return Groups(distinct, offsets if present.all() else (present.cumsum() - 1)[offsets])
+def _sort(labels: NDArray[Any]) -> Groups:
+    """Return the groups of labels that are mostly distinct."""
+    if labels.dtype.kind in "OST":
+        return _sort_objects(labels.tolist())
     distinct, codes = np.unique(labels, return_inverse=True)
     if len(distinct) and distinct[-1] != distinct[-1]:  # NaN and NaT sort last
         distinct = distinct[:-1]
@@ -92,25 +97,19 @@ def _by_value(labels: NDArray[Any]) -> Groups:
     return Groups(distinct, codes)
 
 
-def _by_hash(labels: NDArray[Any]) -> Groups:
-    first_rows: dict[Any, int] = {}
-    try:
-        seen_at = map(first_rows.setdefault, labels.tolist(), itertools.count())
-        rows = np.fromiter(seen_at, np.intp, len(labels))
-        distinct = sorted(label for label in first_rows if not _is_missing(label))
-    except TypeError as error:
-        raise TypeError(
-            f"groups must be labels of one kind, which can be sorted: {error}"
-        ) from None
-    code_at = np.full(len(labels), -1, np.intp)
-    code_at[[first_rows[label] for label in distinct]] = np.arange(len(distinct))
-    return Groups(label_array(distinct), code_at[rows])
+def _sort_objects(labels: list[Any]) -> Groups:
+    """Return the groups of distinct labels."""
+    present = [i for i, label in enumerate(labels) if type(label) is str or not _is_missing(label)]
+    present.sort(key=labels.__getitem__)
+    codes = np.full(len(labels), -1, np.intp)
+    codes[present] = np.arange(len(present))
+    return Groups(label_array([labels[i] for i in present]), codes)
 
 
 def label_array(labels: list[Any]) -> NDArray[Any]:
     """Return labels in an array of their own type, where NumPy has one that keeps them all."""
     boxed = np.fromiter(labels, object, len(labels))
-    if all(isinstance(label, (str, int, float, np.generic)) for label in labels):
+    if all(issubclass(kind, (str, int, float, np.generic)) for kind in set(map(type, labels))):
         typed = np.array(labels)
         if (typed.astype(object) == boxed).all():
             return typed

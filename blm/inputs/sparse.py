@@ -1,18 +1,24 @@
 """SciPy's sparse arrays and matrices, checked and put in the one form that the core reads.
 
-SciPy's conversions trust the index arrays, so those are checked first. `scipy.sparse` is slow to
-import, and is loaded already if anyone has made a sparse array.
+SciPy's kernels trust index arrays, so they get checked copies, which no other thread can change.
+`scipy.sparse` is slow to import, and is loaded already if anyone has made a sparse array.
 """
 
 import sys
-from typing import Any
+from itertools import chain
+from typing import Any, TypeAlias
 
 import numpy as np
+import scipy  # which loads scipy.sparse on first use
 from numpy.typing import NDArray
 
-from blm._core import Pattern, SparseRows, sparse_pattern
+from blm._core import Pattern, SparseRows, sparse_pattern, transpose_rows
+from blm._memory import check_memory
 from blm._typing import Array, Matrix
 from blm.inputs.arrays import real_array
+
+_Parts: TypeAlias = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+_MALFORMED = "X is a malformed sparse array"
 
 
 def is_sparse(value: Any) -> bool:
@@ -34,28 +40,53 @@ def sparse_rows(X: Any) -> Any:
         raise ValueError(f"a sparse X must have shape (n,) or (n, p); got shape {X.shape}")
     real_array(np.empty(0, X.dtype), "X")
     shape = X.shape if X.ndim == 2 else (1, *X.shape)
-    X = X if X.format == "csr" else _checked(X).tocsr()
-    data, indices, indptr, pattern = _compressed(X, *shape)
-    if pattern == Pattern.UNORDERED:
-        from scipy.sparse import csr_array
-
-        ordered = csr_array((data, indices, indptr), shape=shape, copy=True)
-        _compressed(ordered, *shape)  # again, as another thread may have changed the original
-        ordered.sum_duplicates()  # in the matrix's own type, as its other methods would
-        data, indices, indptr, _ = _compressed(ordered, *shape)
-    rows = SparseRows(np.require(data, np.float64, ["C", "A", "E"]), indices, indptr, shape[1])
+    if X.format == "csc":
+        rows = _transpose(_canonical(X, *shape[::-1]))
+    else:
+        rows = _canonical(X if X.format == "csr" else snapshot(X).tocsr(), *shape)
     return rows if X.ndim == 2 else rows.dense(np.arange(1))[0]
+
+
+def _canonical(X: Any, lines: int, width: int) -> SparseRows:
+    """Return compressed rows or columns as `SparseRows`."""
+    parts, pattern = _compressed(X.data, X.indices, X.indptr, lines, width)
+    if pattern == Pattern.UNORDERED:
+        ordered = _own_compressed("csr", parts[0].copy(), *parts[1:], (lines, width))
+        ordered.sum_duplicates()  # in the matrix's own type, as its other methods would
+        parts, _ = _compressed(ordered.data, ordered.indices, ordered.indptr, lines, width)
+    return SparseRows(_plain(parts[0], np.float64), *parts[1:], width)
+
+
+def _transpose(X: SparseRows) -> SparseRows:
+    check_memory(X.p, f"the {X.p:,} rows of X", "use fewer rows")
+    parts = np.empty_like(X.data), np.empty_like(X.indices), np.zeros(X.p + 1, X.indptr.dtype)
+    transpose_rows(X, *parts)
+    return SparseRows(*parts, X.n)
 
 
 def to_scipy(rows: SparseRows) -> Any:
     """Return the rows as a ``csr_array`` that shares their values, and must not be changed."""
-    from scipy.sparse import csr_array
+    return _own_compressed("csr", rows.data, rows.indices, rows.indptr, rows.shape)
 
-    own = SparseRows(
-        rows.data, rows.indices.copy(), rows.indptr.copy(), rows.p
-    )  # SciPy trusts them
-    data, indices, indptr, _ = _compressed(own, *rows.shape)
-    return csr_array((data, indices, indptr), shape=rows.shape)
+
+def snapshot(X: Any) -> Any:
+    """Return a matrix that is safe to give to SciPy, and may share its values with ``X``."""
+    if X.format in ("csr", "csc", "bsr"):
+        return _own_compressed(X.format, X.data, X.indices, X.indptr, X.shape)
+    if X.format == "lil":
+        rows, values = list(map(tuple, X.rows)), list(map(tuple, X.data))
+        lengths = list(map(len, rows))
+        _require(lengths == list(map(len, values)), "rows and data differ in length")
+        data, indices = np.fromiter(chain(*values), X.dtype), np.fromiter(chain(*rows), np.intp)
+        return _own_compressed("csr", data, indices, np.cumsum([0, *lengths]), X.shape)
+    if X.format == "dia":  # whose constructor checks it in full
+        return scipy.sparse.dia_array((X.data, np.array(X.offsets)), shape=X.shape)
+    X = X.tocoo()
+    coords = tuple([index.copy() for index in _index_arrays(*X.coords)])
+    try:
+        return scipy.sparse.coo_array((X.data, coords), shape=X.shape)  # as does this one
+    except ValueError as error:
+        raise ValueError(f"{_MALFORMED}: {error}") from None
 
 
 def suspect_row(rows: SparseRows, allow_missing: bool) -> list[tuple[int, NDArray[Any]]]:
@@ -69,50 +100,46 @@ def suspect_row(rows: SparseRows, allow_missing: bool) -> list[tuple[int, NDArra
 
 def _require(holds: Any, what: str) -> None:
     if not holds:
-        raise ValueError(f"X is a malformed sparse array: {what}")
+        raise ValueError(f"{_MALFORMED}: {what}")
+
+
+def _plain(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def _index_arrays(*arrays: Any) -> list[NDArray[Any]]:
-    _require(
-        all(isinstance(a, np.ndarray) and a.ndim == 1 and a.dtype.kind in "iu" for a in arrays),
-        "its index arrays must be vectors of integers",
-    )
-    dtype = np.int32 if all(np.can_cast(a.dtype, np.int32) for a in arrays) else np.int64
-    return [np.require(a, dtype, ["C", "A", "E"]) for a in arrays]
+    dtype: Any = np.int32
+    for array in arrays:
+        is_vector = isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype.kind in "iu"
+        _require(is_vector, "its index arrays must be vectors of integers")
+        dtype = dtype if array.dtype == np.int32 else np.int64
+    return [_plain(array, dtype) for array in arrays]
 
 
 def _compressed(
-    X: Any, lines: int, width: int, entry: tuple[int, ...] = ()
-) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], Pattern]:
+    data: Any, indices: Any, indptr: Any, lines: int, width: int, entry: tuple[int, ...] = ()
+) -> tuple[_Parts, Pattern]:
     """Return the checked parts of compressed rows or columns, less any spare room at the end."""
-    indices, indptr = _index_arrays(X.indices, X.indptr)
+    indices, indptr = _index_arrays(indices, indptr)
     _require(len(indptr) == lines + 1, f"indptr must have length {lines + 1}; got {len(indptr)}")
-    _require(np.shape(X.data) == (len(indices), *entry), "data and indices differ in length")
+    _require(np.shape(data) == (len(indices), *entry), "data and indices differ in length")
     pattern = sparse_pattern(indptr, indices, width)
     _require(pattern != Pattern.BAD_POINTERS, f"indptr must rise from 0 to at most {len(indices)}")
     _require(pattern != Pattern.BAD_INDICES, f"indices must be at least 0 and under {width}")
-    return X.data[: indptr[-1]], indices[: indptr[-1]], indptr, pattern
+    stored = indptr[-1]
+    return (data[:stored], indices[:stored], indptr), pattern
 
 
-def _checked(X: Any) -> Any:
-    """Return a matrix of any format but CSR, once it is safe for SciPy to convert."""
-    if X.format == "csc":
-        _compressed(X, X.shape[1], X.shape[0])
-    elif X.format == "bsr":
-        _require(X.data.ndim == 3 and all(X.blocksize), "data must be a stack of blocks")
-        _require(not np.remainder(X.shape, X.blocksize).any(), "its blocks must tile its shape")
-        lines, width = np.floor_divide(X.shape, X.blocksize)
-        _compressed(X, lines, width, X.blocksize)
-    elif X.format == "coo":
-        _require(len(X.coords) == X.ndim, "it must have coordinates for each axis")
-        for index, size in zip(_index_arrays(*X.coords), X.shape, strict=True):
-            _require(index.shape == X.data.shape, "data and coordinates differ in length")
-            inside = index.min(initial=0) >= 0 and index.max(initial=-1) < size
-            _require(inside, f"coordinates must lie within its shape, {X.shape}")
-    elif X.format == "dia":
-        return type(X)((X.data, X.offsets), shape=X.shape)  # which checks them in full
-    elif X.format == "lil":
-        lengths = list(map(len, X.rows))
-        _require(len(lengths) == X.shape[0], f"it must have {X.shape[0]} lists of indices")
-        _require(lengths == list(map(len, X.data)), "rows and data differ in length")
-    return X
+def _own_compressed(form: str, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    """Return a SciPy array with checked copies of the indices."""
+    lines, width = (1, *shape)[-2:]
+    entry = np.shape(data)[1:] if form == "bsr" else ()
+    if form == "csc":
+        lines, width = width, lines
+    elif form == "bsr":
+        _require(len(entry) == 2 and all(entry), "data must be a stack of blocks")
+        _require(not np.remainder(shape, entry).any(), "its blocks must tile its shape")
+        lines, width = np.floor_divide(shape, entry)
+    parts, _ = _compressed(data, np.array(indices), np.array(indptr), lines, width, entry)
+    return getattr(scipy.sparse, f"{form}_array")(parts, shape=shape)

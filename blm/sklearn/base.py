@@ -16,7 +16,7 @@ from blm.inputs.data import per_row
 from blm.inputs.frames import is_frame
 from blm.inputs.new_rows import new_rows
 from blm.inputs.products import product
-from blm.inputs.sparse import is_sparse
+from blm.inputs.sparse import is_sparse, snapshot
 
 
 class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -92,7 +92,7 @@ def _is_numeric(value: Any, ndim: int) -> bool:
 def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
     if is_sparse(X):  # SciPy multiplies any format in place
-        return X @ slopes.T
+        return snapshot(X) @ slopes.T
     rows, _ = new_rows(X, slopes.shape[-1], None)
     with np.errstate(invalid="ignore"):
         fitted = product(rows, np.atleast_2d(slopes))

@@ -5,12 +5,21 @@ dense block at a time, and takes whatever is left here.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, solve_triangular
 
-from blm._core import Rows, SparsePass, Triangles, add_residual_fits, eliminate_sums, sum_limits
+from blm._core import (
+    Rows,
+    SparsePass,
+    Triangles,
+    add_residual_fits,
+    eliminate_roughly,
+    eliminate_sums,
+    substitute,
+    sum_limits,
+)
 from blm._range import LEAST_SQUARES, MOST_SQUARES
 from blm._threads import GRAIN, blas_lock, even_share, run_tasks
 from blm._typing import Array, Indices
@@ -22,7 +31,8 @@ _MOST_INFLATION = sum_limits()["most_inflation"]
 _PRODUCT_COST = 20
 #: The values that all the chunks' sums may take.
 _MOST_SUMS = 2**24
-_LAPACK_COLUMNS = 100
+#: Under this, BLAS gains less than its threads then cost ours by spinning.
+_BLAS_COLUMNS = 300
 _SAMPLED_ROWS = 33
 _MOST_MOVES = 10
 
@@ -32,6 +42,8 @@ _PROBE_SHIFT = 1e-11
 _WEAK = 1e3
 #: and dependent if what is left is this share of them: a hundredth of what the test of rank asks.
 _ROUNDING = 1e-28
+#: Under this share, projecting a combination on the earlier columns can tell if it is dependent.
+_NEARLY_NULL = 1e-14
 _MOST_ELIMINATIONS = 4
 
 
@@ -70,6 +82,8 @@ class _Passes:
             for a in (data.y.reshape(data.n, -1), data.weights, data.counts)
         )
         assert y is not None
+        self.use_blas = data.p >= _BLAS_COLUMNS
+        self.lock = blas_lock if self.use_blas else nullcontext()
         self.others = Rows((y,), factors[0], factors[1], data.drop_missing)
         n, self.k = data.n if order is None else len(order), self.others.width
 
@@ -126,28 +140,25 @@ class _Passes:
         return sums
 
     def products(self, basis: Array, *, crossed: bool) -> list[Array]:
-        """Return the products of ``[1, X, Y] @ basis`` with those columns, and with itself."""
-        basis = np.ascontiguousarray(basis)
-        total = sum(self._each(lambda rows, _: rows.combination_products(basis, crossed)))
-        return np.split(total, [len(basis)])
+        """Return the products of ``[1, X, Y] @ basis``, as `combination_products` does."""
+        parts = self._each(lambda rows, _: rows.combination_products(basis, crossed))
+        return [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)]
 
-    def eliminate(self, sums: Triangles, *, whatever_pivots: bool = False) -> tuple[float, bool]:
-        """Do as `eliminate_sums`. Only LAPACK carries on past a small pivot."""
-        if not whatever_pivots and sums.p < _LAPACK_COLUMNS:
-            return eliminate_sums(sums, self.others, False)
-        with blas_lock:
-            return eliminate_sums(sums, self.others, True)
+    def eliminate(self, sums: Triangles) -> tuple[float, bool]:
+        """Do as `eliminate_sums`."""
+        with self.lock:
+            return eliminate_sums(sums, self.others, self.use_blas)
 
 
 def _first_origin(X: Array, y: Array) -> Array:
-    """Return the medians of a sample, but zero for columns of X that often reach zero.
+    """Return the medians of a sample, but zero for columns of X that are often zero.
 
     Shifting a column makes it dense, and one with many zeros loses nothing by staying as it is.
     """
     origin = np.zeros(1 + X.shape[1] + y.shape[1])
     if count := len(X):
         ordered = np.sort(np.hstack([X, y], dtype=np.float64), axis=0)
-        shifted = (ordered[count // 4] > 0) | (ordered[3 * count // 4] < 0)
+        shifted = (ordered == 0).sum(axis=0) <= count // 4
         shifted[X.shape[1] :] = True
         np.copyto(origin[1:], ordered[count // 2], where=shifted & np.isfinite(ordered[count // 2]))
     return origin
@@ -157,21 +168,14 @@ def _squares(sums: Triangles) -> Array:
     return np.concatenate([sums.upper[0].diagonal(), sums.pivots[0, 1 + sums.p :]])
 
 
-def _solve(upper: Array, right: Array, trans: str = "N") -> Array:
-    """Solve with the unit upper triangle at the left of ``upper``."""
-    with blas_lock:
-        return solve_triangular(
-            upper[:, : len(upper)], right, trans=trans, unit_diagonal=True, check_finite=False
-        )
-
-
 def _refine(triangle: Triangles, passes: _Passes) -> None:
     """Regress the residuals on X, and add that fit to the first."""
-    upper, size = triangle.upper[0], 1 + triangle.p
-    basis = np.vstack([-_solve(upper, upper[:, size:]), np.eye(triangle.k)])
+    size = 1 + triangle.p
+    coef = substitute(triangle, triangle.upper[0, :, size:], forward=False)
+    basis = np.vstack([-coef, np.eye(triangle.k)])
     products, squares = passes.products(basis, crossed=False)
     sums = Triangles(1, triangle.p, triangle.k, False)
-    sums.upper[0, :, size:], sums.pivots[:, size:] = products[:size], squares
+    sums.upper[0, :, size:], sums.pivots[:, size:] = products, squares
     add_residual_fits(triangle, sums)
 
 
@@ -179,15 +183,28 @@ def _weak_columns(sums: Triangles, passes: _Passes) -> tuple[Indices, Array]:
     """Return the columns that earlier ones nearly explain, and the combination left of each."""
     size = 1 + sums.p
     rough, squares = sums.take(slice(None)), _squares(sums)[:size]
-    np.fill_diagonal(rough.upper[0], squares * (1 + _PROBE_SHIFT))
-    if not np.isfinite(passes.eliminate(rough, whatever_pivots=True)[0]):
-        return np.empty(0, np.intp), np.empty((size, 0))
-    upper, pivots = np.ascontiguousarray(rough.upper[0, :, :size]), rough.pivots[0, :size]
+    with passes.lock:
+        if not eliminate_roughly(rough, _PROBE_SHIFT, passes.use_blas):
+            return np.empty(0, np.intp), np.empty((size, 0))
     # A few fixed random vectors estimate the squares that cancel in every pivot, in O(p²).
     probes = np.sqrt(squares)[:, None] * np.random.default_rng(0).standard_normal((size, 8))
-    cancelled = np.mean(_solve(upper, probes, "T") ** 2, axis=1)
-    weak = np.flatnonzero(cancelled > _WEAK * pivots)
-    return weak, _solve(upper, np.equal.outer(np.arange(size), weak).astype(np.float64))
+    cancelled = np.mean(substitute(rough, probes, forward=True) ** 2, axis=1)
+    weak = np.flatnonzero(cancelled > _WEAK * rough.pivots[0, :size])
+    units = np.equal.outer(np.arange(size), weak)
+    basis = substitute(rough, units, forward=False)
+
+    # Dummies depend on each other through whole numbers. A combination of those is exactly zero
+    # in every row, which spares the next pass most of its work.
+    rough.upper[0, weak] = 0
+    apart = substitute(rough, units, forward=False)
+    whole = apart.round()
+    is_whole = _cancelled(squares, apart - whole) <= _NEARLY_NULL * _cancelled(squares, whole)
+    return weak, np.where(is_whole, whole, basis)
+
+
+def _cancelled(squares: Array, basis: Array) -> Array:
+    """Return the sum of the squares of each combination's terms."""
+    return np.einsum("i,ij,ij->j", squares[: len(basis)], basis, basis)
 
 
 def _in_new_basis(sums: Triangles, passes: _Passes) -> tuple[Triangles | None, bool]:
@@ -200,15 +217,14 @@ def _in_new_basis(sums: Triangles, passes: _Passes) -> tuple[Triangles | None, b
     weak, basis = _weak_columns(sums, passes)
     if not len(weak):
         return None, False
-    products, own = passes.products(np.pad(basis, [(0, sums.k), (0, 0)]), crossed=True)
-    products[weak] = np.triu(own) + np.triu(own, 1).T
+    products, own = passes.products(np.vstack([basis, np.zeros((sums.k, len(weak)))]), crossed=True)
+    products[weak] = np.where(weak[:, None] <= weak, own, own.T)
     place = np.arange(len(products))[:, None] - weak
     sums.upper[0][:, weak] = (products * (place <= 0))[:size]
     sums.upper[0][weak] = (products * (place >= 0)).T
 
-    cancelled, left = squares[:size] @ basis**2, own.diagonal()
-    # Below this, projecting a combination on the earlier columns can tell if it is only rounding.
-    null = left <= 1e14 * _ROUNDING * cancelled
+    cancelled, left = _cancelled(squares, basis), own.diagonal()
+    null = left <= _NEARLY_NULL * cancelled
     for _ in range(_MOST_ELIMINATIONS):
         triangle = sums.take(slice(None))
         upper, pivots = triangle.upper[0], triangle.pivots[0, :size, None]
@@ -216,7 +232,7 @@ def _in_new_basis(sums: Triangles, passes: _Passes) -> tuple[Triangles | None, b
         inflation, close = passes.eliminate(triangle)
         if not inflation <= _MOST_INFLATION:
             break
-        solved = _solve(upper, products[:size], "T")
+        solved = substitute(triangle, products[:size], forward=True)
         fits = np.divide(solved, pivots, out=0 * solved, where=(pivots > 0) & (place[:size] < 0))
         real = null & (left - np.sum(fits * solved, axis=0) > _ROUNDING * cancelled)
         if real.any():
@@ -230,14 +246,8 @@ def _in_new_basis(sums: Triangles, passes: _Passes) -> tuple[Triangles | None, b
 
 def _map_back(triangle: Triangles, weak: Indices, basis: Array) -> None:
     """Turn U V into U, where V is the identity with ``basis`` as its weak columns."""
-    upper, size = triangle.upper[0], len(basis)
-    diagonal, others = (weak, np.arange(len(weak))), basis.copy()
-    others[weak] = 0
-    with blas_lock:  # SciPy's BLAS, whose threads are awake already
-        columns = upper[:, weak] - blas.dtrmm(
-            1, upper[:, :size].T, others, lower=1, trans_a=1, diag=1
-        )
-    columns[diagonal] = 1
-    columns = _solve(basis[weak], columns.T, "T").T
-    columns[diagonal] = columns[triangle.pivots[0, :size] == 0] = 0
-    upper[:, weak] = columns
+    upper = triangle.upper[0]
+    for j, combination in zip(weak, basis.T, strict=True):
+        factors = combination[:j].copy()
+        upper[:j, j] -= factors + np.einsum("ij,j->i", upper[:j, :j], factors)
+    upper[triangle.pivots[0, : len(basis)] == 0] = 0

@@ -1,5 +1,7 @@
 # Sparse rows. `Rows` expands them a block at a time, so every dense algorithm can read them.
 
+from libc.limits cimport INT_MAX
+
 ctypedef fused sparse_index:
     cnp.int32_t
     cnp.int64_t
@@ -17,46 +19,64 @@ def sparse_pattern(
     Py_ssize_t width
 ):
     """Return the `Pattern` of compressed rows whose indices must lie under ``width``."""
-    cdef Py_ssize_t n = indptr.shape[0] - 1, falls = 0, i
-    cdef sparse_index least = 0, most = -1, start
-    cdef bint bad = n < 0 or indptr[0] != 0 or indptr[n] > indices.shape[0]
+    cdef Py_ssize_t n = indptr.shape[0] - 1, i
+    cdef int bad = n < 0 or indptr[0] != 0 or indptr[n] > indices.shape[0]
     for i in range(n):
         bad |= indptr[i] > indptr[i + 1]
     if bad:
         return Pattern.BAD_POINTERS
-    if indptr[n] == 0:
+    cdef sparse_index stored = min(indptr[n], indices.shape[0]), falls = 0, start
+    if stored <= 0:
         return Pattern.CANONICAL
     cdef const sparse_index* index = &indices[0]
-    cdef Py_ssize_t stored = indptr[n]
+    cdef sparse_index last = width - 1
+    if last != width - 1:  # no index can be too large
+        last = INT_MAX
     with nogil:
         # Count every fall, then forgive those between rows: a loop a row would mispredict.
-        least = most = index[0]
+        bad = not 0 <= index[0] <= last
         for i in range(1, stored):
-            least, most = min(least, index[i]), max(most, index[i])
+            bad |= (index[i] < 0) | (index[i] > last)
             falls += index[i] <= index[i - 1]
         for i in range(1, n):
             start = indptr[i]
             if 0 < start < stored:
                 falls -= (start < indptr[i + 1]) & (index[start] <= index[start - 1])
-    if least < 0 or most >= width:
+    if bad:
         return Pattern.BAD_INDICES
     return Pattern.UNORDERED if falls else Pattern.CANONICAL
+
+
+# The arrays may be the caller's, who may change them later, so each read checks its bounds.
+cdef struct Compressed:
+    const double* values
+    const void* columns
+    const void* starts
+    size_t size, last_column
+    bint long_indices
+
+
+cdef inline size_t read_index(const void* array, size_t i, bint is_long) noexcept nogil:
+    return (<const cnp.int64_t*>array)[i] if is_long else (<const cnp.int32_t*>array)[i]
+
+
+cdef inline size_t row_start(Compressed X, Py_ssize_t row) noexcept nogil:
+    """Where a row's entries start, and those of the row before it end."""
+    return min(read_index(X.starts, row, X.long_indices), X.size)
+
+
+cdef inline size_t column_of(Compressed X, size_t at) noexcept nogil:
+    return min(read_index(X.columns, at, X.long_indices), X.last_column)
 
 
 @cython.final
 @cython.no_gc
 cdef class SparseRows:
-    """Compressed rows of float64 in the CANONICAL pattern, with SciPy's names for their parts.
-
-    The arrays may be the caller's, who may change them later, so each read checks its bounds.
-    """
+    """Compressed rows of float64 in the CANONICAL pattern, with SciPy's names for their parts."""
 
     cdef readonly cnp.ndarray data, indices, indptr
     cdef readonly Py_ssize_t n, p, size
-    cdef const double* values
-    cdef const void* columns
-    cdef const void* starts
-    cdef bint long_indices
+    cdef Compressed parts
 
     def __cinit__(
         self, cnp.ndarray data not None, cnp.ndarray indices not None, cnp.ndarray indptr not None,
@@ -69,9 +89,10 @@ cdef class SparseRows:
         require(p > 0 or len(data) == 0, "a column for the entries")
         self.data, self.indices, self.indptr = data, indices, indptr
         self.n, self.p, self.size = len(indptr) - 1, p, len(data)
-        self.values = values_of(data)
-        self.columns, self.starts = cnp.PyArray_DATA(indices), cnp.PyArray_DATA(indptr)
-        self.long_indices = indices.dtype == np.int64
+        self.parts = Compressed(
+            values_of(data), cnp.PyArray_DATA(indices), cnp.PyArray_DATA(indptr), self.size, p - 1,
+            indices.dtype == np.int64,
+        )
 
     @property
     def shape(self):
@@ -100,22 +121,11 @@ cdef class SparseRows:
             self.scatter(rows[i], values_of(out) + i * self.p, 1)
         return out
 
-    cdef inline size_t entry(self, const void* array, size_t i) noexcept nogil:
-        if self.long_indices:
-            return (<const cnp.int64_t*>array)[i]
-        return (<const cnp.int32_t*>array)[i]
-
-    cdef inline size_t start(self, Py_ssize_t row) noexcept nogil:
-        """Where a row's entries start, and those of the row before it end."""
-        return min(self.entry(self.starts, row), <size_t>self.size)
-
-    cdef inline size_t column(self, size_t at) noexcept nogil:
-        return min(self.entry(self.columns, at), <size_t>self.p - 1)
-
     cdef inline void scatter(self, Py_ssize_t row, double* out, Py_ssize_t step) noexcept nogil:
+        cdef Compressed X = self.parts
         cdef size_t at
-        for at in range(self.start(row), self.start(row + 1)):
-            out[self.column(at) * step] += self.values[at]
+        for at in range(row_start(X, row), row_start(X, row + 1)):
+            out[column_of(X, at) * step] += X.values[at]
 
     cdef void pack(
         self, Py_ssize_t start, const Py_ssize_t* order, Py_ssize_t count, const double* origin,
