@@ -1,76 +1,85 @@
-# Stacks of small models, a vector of models at a time. The kernel takes the fast route only; a
-# model that it cannot vouch for, or that holds a bad value, is reduced again on its own.
+# Stacks of small models, a vector of models at a time. The kernels take the fast route only. A
+# model that they cannot vouch for is checked, or reduced again, on its own.
 
-# Measured crossovers: a vector of larger models falls out of the cache.
-cdef Py_ssize_t MOST_LANE_VALUES = 1200
-cdef Py_ssize_t MOST_LANE_COLUMNS = 14
+# Measured crossovers: larger models gain nothing from sharing a vector.
+cdef Py_ssize_t MOST_LANE_ROWS = 400
+cdef Py_ssize_t MOST_LANE_COLUMNS = 40
 
 
 cdef bint suits_lanes(Rows rows, Triangles out) noexcept:
-    """Whether the rows are a stack of small models, unweighted, each in one run of memory."""
-    cdef const Span* X = rows.spans
     return (
-        rows.models >= PADDING and rows.span_count == 2 and out.k == 1 and X.width == out.p
-        and rows.sparse is None and not (rows.weights.width or rows.counts.width)
-        and 0 < out.p <= MOST_LANE_COLUMNS and out.p + 1 < rows.n
-        and rows.n * rows.width <= MOST_LANE_VALUES
-        and (out.p == 1 or X.row_stride == out.p * X.column_stride)
+        rows.models >= PADDING and rows.bounds == NULL and rows.sparse is None and out.k == 1
+        and out.p <= MOST_LANE_COLUMNS and out.p + 1 < rows.n <= MOST_LANE_ROWS
     )
 
 
-cdef inline Span models_as_rows(const Span* span, Py_ssize_t n) noexcept nogil:
-    """The span that has a row for each model, holding all of its values."""
-    cdef Span flat = span[0]
-    flat.row_stride, flat.model_stride, flat.width = span.model_stride, 0, n * span.width
-    if span.width == 1:
-        flat.column_stride = span.row_stride
-    return flat
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class LaneReducer:
+    """One thread's scratch for a vector of models."""
 
-
-cdef bint reduce_in_lanes(
-    Reducer alone, Triangles out, Py_ssize_t first, Py_ssize_t last
-) except -1:
-    """Reduce models ``first`` to ``last``, both multiples of PADDING; false at a bad value."""
-    cdef Py_ssize_t n = alone.rows.n, p = out.p, values = n * (p + 1), vector, start, i
-    cdef Py_ssize_t work = PADDING * (n * (p + 3) + (p + 9) * (out.ld() + 3))
-    cdef Buffer memory = new_buffer(work + (PADDING + 2) * values + 4 * PADDING)
-    cdef double* packed = memory.values + work
-    cdef double* zeros = packed + PADDING * values
-    cdef const char** lines = <const char**>(zeros + values)
-    cdef Span[2] spans = [
-        models_as_rows(&alone.rows.spans[0], n), models_as_rows(&alone.rows.spans[1], n)
-    ]
+    cdef Rows rows
+    cdef Triangles out
+    cdef Reducer alone
+    cdef Block block
+    cdef Buffer memory
+    cdef double* sums
+    cdef double* squares
     cdef double[PADDING] losses
-    cdef Lookahead ahead
-    cdef Triangle t
-    clear(memory.values, work)
-    clear(zeros, values)
-    with nogil:
-        for vector in range(first // PADDING, last // PADDING):
-            start = vector * PADDING
-            ahead = Lookahead(lines, lines)
-            for i in range(2 if start + PADDING < last else 0):
-                ahead.end = kernels.list_lines(
-                    &spans[i], 0, start + PADDING, NULL, PADDING, ahead.end,
-                    lines + values + 4 * PADDING,
-                )
-            for i in range(2):
-                kernels.pack(
-                    &spans[i], 0, start, NULL, PADDING, zeros, packed + i * PADDING * n * p,
-                    PADDING, &ahead,
-                )
-            t = out.at(start)
-            kernels.reduce_lanes(
-                packed, packed + PADDING * n * p, n, &t, LEAST_SQUARES, MOST_SQUARES,
-                memory.values, losses, ahead,
+    cdef double[PADDING * TALLIES] tallies
+
+    cdef bint reduce(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        """Reduce the vector of models from ``first`` on; false at a bad value."""
+        cdef Block* block = &self.block
+        cdef Py_ssize_t lanes = block.abreast, n = self.rows.n, lane
+        cdef Segment rest = Segment(first, 0, n)
+        cdef Segment following = Segment(first + lanes, 0, n) if first + lanes < last else NO_ROWS
+        cdef Triangle t = self.out.at(first)
+        clear(self.tallies, PADDING * TALLIES)
+        while rest.start < n:
+            self.rows.look_ahead(block, rest, following)
+            if not self.rows.load(block, rest, block.zeros, self.tallies):
+                return False
+            kernels.gram_abreast(
+                block.values, block.stride, block.count, rest.start == 0, &t, self.sums, block.ahead
             )
-            for i in range(start, start + PADDING):
-                if not losses[i - start] <= MOST_INFLATION:
-                    t, alone.segment = out.at(i), alone.rows.segment(i)
-                    if alone.reduce(&t) != Status.OK:
-                        with gil:
-                            return False
-    return True
+            rest.start += block.height
+        kernels.eliminate_abreast(self.sums, &t, LIMITS, self.squares, self.losses)
+        for lane in range(lanes):
+            if not self.finish(first + lane, lane):
+                return False
+        return True
+
+    cdef inline bint finish(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
+        cdef Triangle t = self.out.at(model)
+        cdef Py_ssize_t j
+        for j in range(t.ld // PADDING):  # in constant lengths, which need no call
+            clear(t.tally + j * PADDING, PADDING)
+        copy(t.tally, self.tallies + lane * TALLIES, TALLIES)
+        if self.losses[lane] <= MOST_INFLATION:
+            return True
+        self.alone.segment = self.rows.segment(model)
+        if isnan(self.losses[lane]):
+            return self.alone.reduce(&t)
+        for j in range(t.width):
+            self.alone.squares[j] = self.squares[j * self.block.abreast + lane]
+        self.alone.repair(&t, self.alone.inflation(&t))
+        return True
+
+
+cdef LaneReducer new_lane_reducer(Rows rows, Triangles out):
+    cdef LaneReducer reducer = LaneReducer.__new__(LaneReducer)
+    cdef Py_ssize_t lanes = kernels.lanes, ld = out.ld()
+    # Blocks of equal height, so that no last one is too short to pay its way.
+    cdef Py_ssize_t blocks = 1 + (rows.n * lanes - 1) // block_height(ld)
+    reducer.rows, reducer.out, reducer.alone = rows, out, new_reducer(rows, out, False)
+    reducer.memory = new_block(
+        &reducer.block, 1 + (rows.n - 1) // blocks, ld, (out.step + ld) * lanes, lanes
+    )
+    reducer.sums = reducer.memory.values
+    reducer.squares = reducer.sums + out.step * lanes
+    return reducer
 
 
 def reduce_stack(Rows rows not None, Triangles out not None, Py_ssize_t first, Py_ssize_t last):
@@ -79,10 +88,14 @@ def reduce_stack(Rows rows not None, Triangles out not None, Py_ssize_t first, P
     first, last = first * PADDING, min(last * PADDING, out.count)
     require(rows.width == out.p + out.k and rows.models == out.count, "a triangle a model")
     cdef Py_ssize_t whole = last - last % PADDING
+    cdef LaneReducer reducer
     if first < whole and suits_lanes(rows, out):
-        if not reduce_in_lanes(new_reducer(rows, out, False), out, first, whole):
+        reducer = new_lane_reducer(rows, out)
+        with nogil:
+            while first < whole and reducer.reduce(first, whole):
+                first += kernels.lanes
+        if first < whole:
             return False
-        first = whole
     return reduce_rows(rows, out, False, first, last)
 
 

@@ -5,9 +5,11 @@
 # the cause, or one step of refinement if it is only that they fit a response almost exactly.
 
 cdef double MOST_INFLATION = 1e6
+cdef double MOST_OFFSET = 0.9999  # the share of a column's squares that its mean may hold
+cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATION, MOST_OFFSET)
 cdef Py_ssize_t MOST_MOVES = 10  # of the origin, each of which gains about 15 digits
 cdef Py_ssize_t ORIGIN_ROWS = 64
-cdef Py_ssize_t BLOCK_ROWS = 256
+cdef Py_ssize_t MOST_FETCHED_COLUMNS = 400  # broader blocks leave the cache no room for the next
 cdef Py_ssize_t BLAS_BLOCK_ROWS = 1024
 
 
@@ -29,33 +31,19 @@ cdef class Reducer:
     cdef double* spare  # a triangle's worth, for refinement
     cdef double* coef  # and a padded column for each response
 
-    cdef Status reduce(self, const Triangle* t) noexcept nogil:
-        cdef Py_ssize_t j
+    cdef bint reduce(self, const Triangle* t) noexcept nogil:
+        """Reduce the segment's rows; false at a bad value."""
         reset(t)
-        if not self.sum_products(t, False):
-            return Status.BAD_VALUE
-        for j in range(MOST_MOVES):
-            if not move_origin(t):
-                break
-            self.sum_products(t, True)
-        for j in range(t.width):
-            self.squares[j] = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
-            if not self.squares[j] <= MOST_SQUARES:
-                return Status.BAD_VALUE
-        cdef double inflated = self.factor(t)
-        if not inflated <= MOST_INFLATION:
-            self.rotate(t)
-        elif self.fits_closely(t, inflated):
-            self.refine(t)
-        for j in range(t.width):
-            if 0 < self.squares[j] < LEAST_SQUARES:
-                t.pivots[j] = UNDERFLOWED
-        return Status.OK
+        return self.sum_products(t, False, 0, t.size) and self.finish(t)
 
-    cdef bint sum_products(self, const Triangle* t, bint located) noexcept nogil:
-        """The first pass, which also tallies the rows and sets the origin."""
+    cdef bint sum_products(
+        self, const Triangle* t, bint located, Py_ssize_t top, Py_ssize_t bottom
+    ) noexcept nogil:
+        """The first pass, for some rows of the triangle. It also tallies and sets the origin."""
         cdef Block* block = &self.block
         cdef Segment rest = self.segment
+        cdef const double* columns = block.values + top * block.stride
+        cdef Triangle band = band_of(t, top, bottom)
         while rest.start < rest.stop:
             if not self.load(t, &rest, t.tally):
                 return False
@@ -64,16 +52,60 @@ cdef class Reducer:
             else:
                 located = locate(t, block)
             if self.use_blas:
-                blas.add_gram(t.size, block.count, block.values, block.stride, t.upper, t.ld)
+                blas.add_gram(band.size, block.count, columns, block.stride, band.upper, t.ld)
             kernels.gram(
-                block.values, block.stride, block.count, t.size * self.use_blas, t, block.ahead
+                columns, block.stride, block.count, band.size * self.use_blas, &band, block.ahead
             )
-            mark_underflow(t, block)
+            mark_underflow(&band, columns, block)
         return True
+
+    cdef bint finish(self, const Triangle* t) noexcept nogil:
+        """Turn the first pass's sums into the triangle; false at a bad value."""
+        cdef Py_ssize_t j
+        for j in range(MOST_MOVES):
+            if not move_origin(t):
+                break
+            self.sum_products(t, True, 0, t.size)
+        for j in range(t.width):
+            self.squares[j] = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
+            if not self.squares[j] <= MOST_SQUARES:
+                return False
+        self.repair(t, self.factor(t))
+        return True
+
+    cdef double factor(self, const Triangle* t) noexcept nogil:
+        """Eliminate the sums in place, and return the `inflation` of the columns of X."""
+        cdef double* floors = self.scratch + t.ld
+        cdef Py_ssize_t j
+        for j in range(t.size):
+            floors[j] = trusted(self.squares[j]) * (1 / MOST_INFLATION)
+        if self.use_blas:
+            if not eliminate_by_lapack(t, floors, self.scratch):
+                return INFINITY
+        elif not kernels.eliminate(t, floors, self.scratch):
+            return INFINITY
+        return self.inflation(t)
+
+    cdef inline double inflation(self, const Triangle* t) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(t.size):
+            self.scales[j] = trusted(self.squares[j])
+        return inflation(t, self.squares, self.scales, 100, self.scratch)
+
+    cdef void repair(self, const Triangle* t, double inflated) noexcept nogil:
+        """Make a second pass, if elimination lost too many digits."""
+        cdef Py_ssize_t j
+        if not inflated <= MOST_INFLATION:
+            self.rotate(t)
+        elif self.fits_closely(t, inflated):
+            self.refine(t)
+        for j in range(t.width):
+            if 0 < self.squares[j] < LEAST_SQUARES:
+                t.pivots[j] = UNDERFLOWED
 
     cdef inline bint load(self, const Triangle* t, Segment* rest, double* tally) noexcept nogil:
         """Move the first rows of ``rest`` into the block."""
-        if not self.use_blas:  # whose blocks are larger than the cache
+        if not self.use_blas and t.width <= MOST_FETCHED_COLUMNS:
             self.rows.look_ahead(&self.block, rest[0], self.next_segment)
         cdef bint valid = self.rows.load(&self.block, rest[0], t.origin, tally)
         rest.start += self.block.count
@@ -86,20 +118,6 @@ cdef class Reducer:
         self.load(t, rest, self.recount)
         self.rows.scale(&self.block)
         return True
-
-    cdef double factor(self, const Triangle* t) noexcept nogil:
-        """Eliminate the sums in place, and return the `inflation` of the columns of X."""
-        cdef double* floors = self.scratch + t.ld
-        cdef Py_ssize_t j
-        for j in range(t.size):
-            self.scales[j] = self.squares[j] if self.squares[j] >= LEAST_SQUARES else 0
-            floors[j] = self.scales[j] * (1 / MOST_INFLATION)
-        if self.use_blas:
-            if not eliminate_by_lapack(t, floors, self.scratch):
-                return INFINITY
-        elif not kernels.eliminate(t, floors, self.scratch):
-            return INFINITY
-        return inflation(t, self.squares, self.scales, 100, self.scratch)
 
     cdef bint fits_closely(self, const Triangle* t, double inflated) noexcept nogil:
         """Whether rounding in the sums could show beside a response's residuals."""
@@ -185,7 +203,7 @@ cdef bint move_origin(const Triangle* t) noexcept nogil:
     for j in range(1, t.width):
         squares = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
         step = t.upper[j] / weight
-        far |= step * t.upper[j] > 0.9999 * squares and t.origin[j] + step != t.origin[j]
+        far |= step * t.upper[j] > MOST_OFFSET * squares and t.origin[j] + step != t.origin[j]
     if far:
         for j in range(1, t.width):
             t.origin[j] += t.upper[j] / weight
@@ -194,16 +212,33 @@ cdef bint move_origin(const Triangle* t) noexcept nogil:
     return far
 
 
-cdef inline void mark_underflow(const Triangle* t, const Block* block) noexcept nogil:
+cdef inline Triangle band_of(const Triangle* t, Py_ssize_t top, Py_ssize_t bottom) noexcept nogil:
+    """Some rows of a triangle's sums, from their diagonal on. The last band has the pivots."""
+    cdef Triangle band = t[0]
+    band.upper += top * (t.ld + 1)
+    band.pivots += top
+    band.size, band.width = bottom - top, t.width - top
+    if bottom < t.size:
+        band.pivots = NULL
+    return band
+
+
+cdef inline double trusted(double squares) noexcept nogil:
+    return squares if squares >= LEAST_SQUARES else 0
+
+
+cdef inline void mark_underflow(
+    const Triangle* t, const double* columns, const Block* block
+) noexcept nogil:
     cdef double* squares
     cdef Py_ssize_t i, j
     cdef bint varies
-    for j in range(t.width):
+    for j in range(t.size if t.pivots == NULL else t.width):
         squares = t.upper + j * t.ld + j if j < t.size else t.pivots + j
         if squares[0] == 0:
             varies = False
             for i in range(block.count):
-                varies |= block.values[j * block.stride + i] != 0
+                varies |= columns[j * block.stride + i] != 0
             squares[0] = UNDERFLOWED * varies
 
 
@@ -254,7 +289,7 @@ cdef bint eliminate_by_lapack(
 
 cdef Reducer new_reducer(Rows rows, Triangles like, bint use_blas):
     cdef Py_ssize_t ld = like.ld()
-    cdef Py_ssize_t height = min(rows.n, BLAS_BLOCK_ROWS if use_blas else BLOCK_ROWS)
+    cdef Py_ssize_t height = min(rows.n, BLAS_BLOCK_ROWS if use_blas else block_height(ld))
     cdef Reducer reducer = Reducer.__new__(Reducer)
     reducer.rows, reducer.use_blas = rows, use_blas
     reducer.memory = new_block(
@@ -269,24 +304,59 @@ cdef Reducer new_reducer(Rows rows, Triangles like, bint use_blas):
 
 
 def reduce_rows(
-    Rows rows not None, Triangles out not None, bint use_blas, Py_ssize_t first, Py_ssize_t last
+    Rows rows not None, Triangles out not None, bint use_blas, Py_ssize_t first, Py_ssize_t last,
+    bint summed=False,
 ):
-    """Reduce segments ``first`` to ``last`` to the same triangles; false at a bad value."""
+    """Reduce segments ``first`` to ``last`` to the same triangles; false at a bad value.
+
+    They may be ``summed`` already, by `sum_band`.
+    """
     require(rows.width == out.p + out.k and rows.segments == out.count, "a triangle a segment")
     require(0 <= first <= last <= out.count, "segments in range")
     cdef Reducer reducer = new_reducer(rows, out, use_blas)
     cdef Py_ssize_t i
-    cdef Status status = Status.OK
+    cdef bint valid = True
     cdef Triangle t
     with nogil:
         for i in range(first, last):
             t = out.at(i)
             reducer.segment = rows.segment(i)
             reducer.next_segment = rows.segment(i + 1) if i + 1 < last else NO_ROWS
-            status = reducer.reduce(&t)
-            if status != Status.OK:
+            valid = reducer.finish(&t) if summed else reducer.reduce(&t)
+            if not valid:
                 break
-    return status == Status.OK
+    return valid
+
+
+def sum_band(
+    Rows rows not None, Triangles out not None, Py_ssize_t i, Py_ssize_t band, Py_ssize_t bands
+):
+    """Add to a band of rows of the empty triangle i their cross products; false at a bad weight.
+
+    Threads can share one triangle so. Each sum is the same, however many bands there are.
+    """
+    require(rows.width == out.p + out.k and rows.segments == out.count, "a triangle a segment")
+    require(0 <= i < out.count and 0 <= band < bands, "a band in range")
+    cdef Reducer reducer = new_reducer(rows, out, False)
+    cdef Triangle t = out.at(i)
+    cdef Py_ssize_t top = band_top(&t, band, bands), bottom = band_top(&t, band + 1, bands)
+    cdef bint valid
+    if top == bottom:
+        return True
+    if bottom < t.size:  # every band finds the same origin and tally, and the last one keeps them
+        t.origin, t.tally = reducer.squares, reducer.recount
+        clear(t.origin, t.ld)
+    reducer.segment = rows.segment(i)
+    with nogil:
+        valid = reducer.sum_products(&t, False, top, bottom)
+    return valid
+
+
+cdef Py_ssize_t band_top(const Triangle* t, Py_ssize_t band, Py_ssize_t bands) noexcept:
+    """The first row of one of some bands of about equal area."""
+    cdef double below = (1 - <double>band / bands) * t.size * (2 * t.width - t.size)
+    cdef double top = t.width - sqrt(below + <double>(t.width - t.size) ** 2)
+    return t.size if band == bands else min(<Py_ssize_t>top, t.size - 1) & -<Py_ssize_t>PADDING
 
 
 def sum_limits():

@@ -1,6 +1,7 @@
 # The caller's arrays, read a block of rows at a time and never copied whole.
 
 cdef Py_ssize_t CACHED_VALUES = 400_000
+cdef Py_ssize_t BLOCK_ROWS = 256
 
 
 cdef int element_type(cnp.ndarray array) noexcept:
@@ -126,7 +127,7 @@ cdef class Rows:
     ) noexcept nogil:
         """Put the first rows of ``rest``, less ``origin``, in the block from ``column`` on."""
         cdef Py_ssize_t i
-        block.count = min(block.height, rest.stop - rest.start)
+        block.count = min(block.height, rest.stop - rest.start) * block.abreast
         if self.sparse is not None:
             self.sparse.pack(
                 rest.start, self.order, block.count, origin + column,
@@ -134,11 +135,24 @@ cdef class Rows:
             )
             column += self.sparse.p
         for i in range(self.span_count):
-            kernels.pack(
-                &self.spans[i], rest.model, rest.start, self.order, block.count, origin + column,
-                block.values + column * block.stride, block.stride, &block.ahead,
+            self.pack_span(
+                &self.spans[i], block, rest, origin + column, block.values + column * block.stride
             )
             column += self.spans[i].width
+
+    cdef inline void pack_span(
+        self, const Span* span, Block* block, Segment rest, const double* origin, double* out
+    ) noexcept nogil:
+        if block.abreast > 1:
+            kernels.pack_abreast(
+                span, rest.model, rest.start, block.count, block.zeros, out, block.stride,
+                &block.ahead,
+            )
+        else:
+            kernels.pack(
+                span, rest.model, rest.start, self.order, block.count, origin, out, block.stride,
+                &block.ahead,
+            )
 
     cdef void pack_factors(self, Block* block, Segment rest) noexcept nogil:
         """Put the weights and the counts of the block's rows in its spare columns."""
@@ -147,17 +161,14 @@ cdef class Rows:
         for i in range(2):
             factor = &self.counts if i else &self.weights
             if factor.width:
-                kernels.pack(
-                    factor, rest.model, rest.start, self.order, block.count, block.zeros,
-                    block.spare + i * block.stride, 0, &block.ahead,
-                )
+                self.pack_span(factor, block, rest, block.zeros, block.spare + i * block.stride)
             else:
                 fill_ones(block.spare + i * block.stride, block.count)
 
     cdef void look_ahead(self, Block* block, Segment rest, Segment following) noexcept nogil:
         """List the memory of the block after the first of ``rest``, unless it is likely cached."""
         cdef const Span* span
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, lane
         rest.start += block.height
         if rest.start >= rest.stop:
             rest = following
@@ -165,16 +176,20 @@ cdef class Rows:
         if rest.start < rest.stop and self.models * self.n * self.width > CACHED_VALUES:
             for i in range(-2, self.span_count):
                 span = &self.weights if i == -2 else &self.counts if i == -1 else &self.spans[i]
-                if span.width:
+                for lane in range(block.abreast if span.width else 0):
                     block.ahead.end = kernels.list_lines(
-                        span, rest.model, rest.start, self.order,
+                        span, rest.model + lane, rest.start, self.order,
                         min(block.height, rest.stop - rest.start), block.ahead.end, block.limit,
                     )
 
     cdef bint load(
         self, Block* block, Segment rest, const double* origin, double* tally
     ) noexcept nogil:
-        """Fill a block with [sqrt(weight * count), [X, Y] - origin[1:]]; false at a bad weight."""
+        """Fill a block with [sqrt(weight * count), [X, Y] - origin[1:]]; false at a bad weight.
+
+        Models abreast are not shifted, and have a tally each, one after another.
+        """
+        cdef Py_ssize_t lane, before = block.count
         self.pack(block, rest, origin, 1)
         return self.weigh_block(block, rest, 1 + self.width, tally)
 
@@ -183,8 +198,10 @@ cdef class Rows:
     ) noexcept nogil:
         """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
         if self.is_plain():
-            fill_ones(block.values, block.count)
-            tally[<int>COUNT] += block.count
+            if block.count != before:  # or else the last block's are still there
+                fill_ones(block.values, block.count)
+            for lane in range(block.abreast):
+                tally[lane * TALLIES + COUNT] += min(block.height, rest.stop - rest.start)
             return True
         self.pack_factors(block, rest)
         if self.drop_missing and not drop_missing_rows(block, width, tally):
@@ -215,22 +232,31 @@ cdef struct Block:
     const char** lines  # room for it
     const char** limit
     Py_ssize_t height, stride, count
+    Py_ssize_t abreast  # models whose rows alternate, each with up to `height` of the `count`
 
 
-cdef Buffer new_block(Block* block, Py_ssize_t height, Py_ssize_t ld, Py_ssize_t extra):
+cdef inline Py_ssize_t block_height(Py_ssize_t ld) noexcept:
+    """Rows enough to pay for the work between blocks, and fewer if they then fit the first cache."""
+    return BLOCK_ROWS // 2 if PADDING < ld <= 64 else BLOCK_ROWS
+
+
+cdef Buffer new_block(
+    Block* block, Py_ssize_t height, Py_ssize_t ld, Py_ssize_t extra, Py_ssize_t abreast=1
+):
     """Allocate a block of ``ld`` columns; the buffer starts with ``extra`` doubles of scratch."""
-    block.height = max(height, 1)
+    block.height, block.abreast, block.count = max(height, 1), abreast, 0
     # An odd number of cache lines, so that the columns spread over the cache's sets.
-    block.stride = padded(block.height) | PADDING
+    block.stride = padded(block.height * abreast) | PADDING
     cdef Py_ssize_t lines = (ld // PADDING + 4) * block.stride + ld
-    cdef Buffer buffer = new_buffer(extra + (ld + 2) * block.stride + ld + lines)
+    cdef Py_ssize_t zeros = ld if abreast == 1 else max(ld, block.height)
+    cdef Buffer buffer = new_buffer(extra + (ld + 2) * block.stride + zeros + lines)
     block.values = buffer.values + extra
     block.spare = block.values + ld * block.stride
     block.zeros = block.spare + 2 * block.stride
-    block.lines = <const char**>(block.zeros + ld)
+    block.lines = <const char**>(block.zeros + zeros)
     block.ahead = Lookahead(block.lines, block.lines)
     block.limit = block.lines + lines
-    clear(block.zeros, ld)
+    clear(block.zeros, zeros)
     return buffer
 
 
@@ -261,7 +287,7 @@ cdef bint drop_missing_rows(Block* block, Py_ssize_t width, double* tally) noexc
                 return False
             block.values[j * block.stride + i] = 0
         weights[i] = counts[i] = 0
-        tally[<int>DROPPED] += 1
+        tally[i % block.abreast * TALLIES + DROPPED] += 1
     if block.count % PADDING:  # the padding may copy a row that was just dropped
         for j in range(1, width):
             clear(block.values + j * block.stride + block.count, -block.count & (PADDING - 1))
@@ -272,11 +298,25 @@ cdef bint weigh(
     Block* block, const double* weights, const double* counts, double* tally
 ) noexcept nogil:
     """Set column 0 and tally the rows; false at a weight or count that is negative or NaN."""
+    cdef Py_ssize_t i
+    for i in range(block.abreast):
+        if not tally_rows(weights + i, counts + i, block, tally + i * TALLIES):
+            return False
+    clear(block.values + padded(block.count) - PADDING, PADDING)
+    for i in range(block.count):
+        block.values[i] = weights[i] * counts[i]
+    kernels.scaled_roots(block.values, block.count, 0, 1, block.values)
+    return True
+
+
+cdef inline bint tally_rows(
+    const double* weights, const double* counts, const Block* block, double* tally
+) noexcept nogil:
     # A logarithm a row would cost more than all the rest, so weights are multiplied up first.
     cdef double product = 1, logs = 0, counted = 0, weight, count
     cdef Py_ssize_t i
-    for i in range(block.count):
-        weight, count = weights[i], counts[i]
+    for i in range(block.count // block.abreast):
+        weight, count = weights[i * block.abreast], counts[i * block.abreast]
         if weight > 0 and count == 1 and 1e-200 < product * weight < 1e200:
             product *= weight
             counted += 1
@@ -291,8 +331,4 @@ cdef bint weigh(
             return False
     tally[<int>COUNT] += counted
     tally[<int>LOG_WEIGHT] += logs + log(product)
-    clear(block.values + padded(block.count) - PADDING, PADDING)
-    for i in range(block.count):
-        block.values[i] = weights[i] * counts[i]
-    kernels.scaled_roots(block.values, block.count, 0, 1, block.values)
     return True

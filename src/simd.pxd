@@ -37,11 +37,19 @@ cdef extern from "simd/kernels.h" nogil:
         const char** next
         const char** end
 
+    ctypedef struct Limits "blm_limits":
+        double least_squares, most_squares, most_inflation, most_offset
+
     ctypedef struct Kernels "blm_kernels":
+        Py_ssize_t lanes
         void (*pack)(
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
             Py_ssize_t count, const double* origin, double* block, Py_ssize_t stride,
             Lookahead* ahead
+        ) noexcept nogil
+        void (*pack_abreast)(
+            const Span* span, Py_ssize_t model, Py_ssize_t start, Py_ssize_t count,
+            const double* zeros, double* block, Py_ssize_t stride, Lookahead* ahead
         ) noexcept nogil
         const char** (*list_lines)(
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
@@ -64,9 +72,12 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t length
         ) noexcept nogil
         bint (*eliminate)(const Triangle* t, const double* floors, double* scratch) noexcept nogil
-        void (*reduce_lanes)(
-            const double* x, const double* y, Py_ssize_t n, const Triangle* first, double least,
-            double most, double* scratch, double* losses, Lookahead ahead
+        void (*gram_abreast)(
+            double* block, Py_ssize_t stride, Py_ssize_t count, bint first, const Triangle* like,
+            double* sums, Lookahead ahead
+        ) noexcept nogil
+        void (*eliminate_abreast)(
+            double* sums, const Triangle* first, Limits limits, double* squares, double* losses
         ) noexcept nogil
         void (*rotate)(
             const Triangle* t, double* rows, double* weights, Py_ssize_t count

@@ -1,21 +1,31 @@
 """Rows to triangles: how the work is cut up between threads and BLAS."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from blm._core import MODELS_PER_VECTOR, Rows, Triangles, reduce_rows, reduce_stack, sort_by_code
-from blm._threads import GRAIN, blas_lock, even_share, run_ranges, run_tasks
+from blm._core import (
+    MODELS_PER_VECTOR,
+    Rows,
+    Triangles,
+    instruction_set,
+    reduce_rows,
+    reduce_stack,
+    sort_by_code,
+    sum_band,
+)
+from blm._threads import GRAIN, available_cpus, blas_lock, even_share, run_ranges, run_tasks
 from blm._typing import Indices
 from blm.inputs.data import Data
 from blm.stats.sparse import reduce_sparse
 from blm.stats.triangles import check_room, new_triangles, side_by_side
 
-#: From this many columns BLAS forms the cross products, on its own threads;
-BLAS_COLUMNS = 450
-#: and from this many, if there are too few rows to share between ours.
-_BLAS_COLUMNS_FOR_FEW_ROWS = 200
+#: From this many columns, threads that have no chunk of their own share one, a band of sums each.
+_BANDED_COLUMNS, _NARROWEST_BAND = 128, 64
+#: From this many, BLAS forms the cross products, on its own threads.
+BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
 _NARROWEST_PANEL, _WIDEST_PANEL = 100, 1000
 _MOST_ROWS_IN_LANES = 1000
@@ -37,7 +47,7 @@ def reduce(data: Data, workers: int | None) -> Triangles:
 def _reduce_dense(data: Data, workers: int | None) -> Triangles | None:
     if data.groups is not None:
         bounds, order = sort_by_code(data.groups.codes, len(data.groups.labels))
-        return _reduce_ranges(data.rows(), data.p, 1, bounds, order, workers)
+        return _reduce_ranges(data.rows(), data.p, bounds, order, workers)
     if data.y.ndim == 1:
         return _reduce_all(data.rows(), data.p, 1, workers)
     return _reduce_stack(data, workers) if data.stacked else _reduce_responses(data, workers)
@@ -78,7 +88,7 @@ def _reduce_sparse_groups(data: Data, least_rows: int, workers: int | None) -> T
     if left.any():
         bounds, order = sort_by_code(codes, count)
         bounds = bounds[np.append(left, True)]
-        if (rest := _reduce_ranges(data.rows(), data.p, 1, bounds, order, workers)) is None:
+        if (rest := _reduce_ranges(data.rows(), data.p, bounds, order, workers)) is None:
             return None
         out.merge(rest, np.flatnonzero(left))
     return out
@@ -96,62 +106,75 @@ def _model_cost(p: int) -> int:
 def _chunks(n: int, p: int, k: int) -> int:
     """Return how many chunks to cut rows into. Each pays O(p³), which must stay a small share."""
     worthwhile = n * _row_cost(p, k) // GRAIN
-    return even_share(min(worthwhile, math.isqrt(n // (6 * p + 12)))) if worthwhile > 1 else 1
-
-
-def _by_blas(rows: Rows, p: int, k: int) -> Triangles | None:
-    out = new_triangles(rows.segments, p, k, cleared=False)
-    with blas_lock:
-        valid = all(reduce_rows(rows, out, True, i, i + 1) for i in range(rows.segments))
-    return out if valid else None
+    if worthwhile < 2 or p >= BLAS_COLUMNS:
+        return 1
+    rows_per_column = 6 if p < _BANDED_COLUMNS else 24
+    return even_share(min(worthwhile, math.isqrt(n // (rows_per_column * (p + 2)))))
 
 
 def _reduce_all(rows: Rows, p: int, k: int, workers: int | None) -> Triangles | None:
     chunks = _chunks(rows.n, p, k)
-    if chunks > 1:
-        return _reduce_ranges(rows, p, k, np.array([0, rows.n]), None, workers)
-    if p >= _BLAS_COLUMNS_FOR_FEW_ROWS:
-        return _by_blas(rows, p, k)
-    out = Triangles(1, p, k, False)
-    return out if reduce_rows(rows, out, False, 0, 1) else None
+    if chunks == 1 and p < _BANDED_COLUMNS:
+        out = Triangles(1, p, k, False)
+        return out if reduce_rows(rows, out, False, 0, 1) else None
+    rows.split(np.array([rows.n * i // chunks for i in range(chunks + 1)], np.intp))
+    parts = _reduce_segments(rows, p, k, range(chunks + 1), workers)
+    return _merged(parts, np.zeros(chunks, np.intp), 1)
 
 
 def _reduce_ranges(
-    rows: Rows, p: int, k: int, bounds: Indices, order: Indices | None, workers: int | None
+    rows: Rows, p: int, bounds: Indices, order: Indices, workers: int | None
 ) -> Triangles | None:
     """Return a triangle for each range of rows. Long ranges are cut up, and merged afterwards."""
-    if p >= BLAS_COLUMNS:
-        rows.split(bounds, order)
-        return _by_blas(rows, p, k)
-    sizes, row_cost = np.diff(bounds), _row_cost(p, k)
+    sizes, row_cost = np.diff(bounds), _row_cost(p, 1)
     long = np.flatnonzero(sizes * row_cost >= 2 * GRAIN)
     pieces = np.ones(len(sizes), np.intp)
-    pieces[long] = [_chunks(int(size), p, k) for size in sizes[long]]
+    pieces[long] = [_chunks(int(size), p, 1) for size in sizes[long]]
     owners = np.repeat(np.arange(len(sizes)), pieces)
     rank = np.arange(len(owners)) - (pieces.cumsum() - pieces)[owners]
     bounds = np.append(bounds[owners] + sizes[owners] * rank // pieces[owners], bounds[-1])
     rows.split(bounds, order)
 
-    parts = new_triangles(len(owners), p, k, cleared=False)
     spent = bounds * float(row_cost) + np.arange(len(bounds)) * float(_model_cost(p))
     tasks = even_share(min(int(spent[-1] / GRAIN), len(owners)))
     middles = (spent[:-1] + spent[1:]) / 2
     cuts = np.searchsorted(middles, spent[-1] * np.arange(tasks + 1) / tasks).tolist()
-    if not all(
-        run_tasks(lambda i: reduce_rows(rows, parts, False, *cuts[i : i + 2]), tasks, workers)
+    return _merged(_reduce_segments(rows, p, 1, cuts, workers), owners, len(sizes))
+
+
+def _reduce_segments(
+    rows: Rows, p: int, k: int, cuts: Sequence[int], workers: int | None
+) -> Triangles | None:
+    """Return a triangle for each segment of the rows. A task takes those between two cuts."""
+    count, bands = rows.segments, 1
+    if _BANDED_COLUMNS <= p < BLAS_COLUMNS and count and rows.n * _row_cost(p, k) >= 2 * GRAIN:
+        bands = min(math.ceil((workers or available_cpus()) / count), p // _NARROWEST_BAND)
+    out = new_triangles(count, p, k, cleared=bands > 1)
+    if bands > 1 and not all(
+        run_tasks(lambda i: sum_band(rows, out, *divmod(i, bands), bands), count * bands, workers)
     ):
         return None
-    if len(owners) == len(sizes):
+    if p >= BLAS_COLUMNS:
+        with blas_lock:  # a segment a call, so that an interrupt gets through
+            valid = all(reduce_rows(rows, out, True, i, i + 1) for i in range(count))
+    else:
+        task = partial(reduce_rows, rows, out, False, summed=bands > 1)
+        valid = all(run_tasks(lambda i: task(cuts[i], cuts[i + 1]), len(cuts) - 1, workers))
+    return out if valid else None
+
+
+def _merged(parts: Triangles | None, owners: Indices, count: int) -> Triangles | None:
+    if parts is None or parts.count == count:
         return parts
-    out = new_triangles(len(sizes), p, k)
+    out = new_triangles(count, parts.p, parts.k)
     out.merge(parts, owners)
     return out
 
 
 def _reduce_stack(data: Data, workers: int | None) -> Triangles | None:
     rows, p = data.rows(), data.p
-    if p >= BLAS_COLUMNS:
-        return _by_blas(rows, p, 1)
+    if p >= _BANDED_COLUMNS:
+        return _reduce_segments(rows, p, 1, range(rows.models + 1), workers)
     out = new_triangles(rows.models, p, 1, cleared=False)
     cost = data.n * _row_cost(p, 1) + _model_cost(p)
     if data.n > _MOST_ROWS_IN_LANES:  # few models can still be worth several threads

@@ -9,14 +9,17 @@
 #include "substitute.h"
 
 const blm_kernels KERNELS = {
+    .lanes = LANES,
     .pack = pack,
+    .pack_abreast = pack_abreast,
     .list_lines = list_lines,
     .locate = locate,
     .shift = shift,
     .gram = gram,
     .combine = combine,
     .eliminate = eliminate,
-    .reduce_lanes = reduce_lanes,
+    .gram_abreast = gram_abreast,
+    .eliminate_abreast = eliminate_abreast,
     .rotate = rotate,
     .forward = forward,
     .forecast = forecast,

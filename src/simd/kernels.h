@@ -38,6 +38,11 @@ typedef struct {
     const char **next, **end;
 } blm_lookahead;
 
+/* Within these, cross products keep about ten digits. reduce.pxi explains them. */
+typedef struct {
+    double least_squares, most_squares, most_inflation, most_offset;
+} blm_limits;
+
 /* A node of the tree of subsets, on the way down, with m columns undecided: its last choice, its
  * subset as bits, its terms, its columns, m rounding floors, and the rows of a triangle from their
  * diagonal on, which end with the residual squares. A dependent column adds BLM_DEFICIENT. */
@@ -57,9 +62,13 @@ static inline ptrdiff_t blm_ascent_entries(ptrdiff_t variables)
 }
 
 typedef struct {
+    ptrdiff_t lanes;
     void (*pack)(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const ptrdiff_t *order,
                  ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
                  blm_lookahead *ahead);
+    void (*pack_abreast)(const blm_span *span, ptrdiff_t model, ptrdiff_t start, ptrdiff_t count,
+                         const double *zeros, double *block, ptrdiff_t stride,
+                         blm_lookahead *ahead);
     const char **(*list_lines)(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
                                const char **limit);
@@ -72,9 +81,10 @@ typedef struct {
     void (*combine)(double *out, const double *rows, ptrdiff_t ld, const double *factors,
                     ptrdiff_t count, ptrdiff_t length);
     int (*eliminate)(const blm_triangle *t, const double *floors, double *scratch);
-    void (*reduce_lanes)(const double *x, const double *y, ptrdiff_t n, const blm_triangle *first,
-                         double least, double most, double *scratch, double *losses,
-                         blm_lookahead ahead);
+    void (*gram_abreast)(double *block, ptrdiff_t stride, ptrdiff_t count, int first,
+                         const blm_triangle *like, double *sums, blm_lookahead ahead);
+    void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
+                              double *squares, double *losses);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
     void (*forward)(const blm_triangle *t, double *row);
     void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *row,

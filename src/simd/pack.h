@@ -1,40 +1,58 @@
 /* From the caller's arrays, in any layout and type, to a shifted and weighted block. */
 #include "vector.h"
 
-INLINE void pack_tile(const char *const rows[LANES], ptrdiff_t j, ptrdiff_t columns,
+/* Takes `columns` from j on, which are at most `most`. */
+INLINE void pack_tile(const char *const rows[LANES], ptrdiff_t j, ptrdiff_t columns, const int most,
                       const double *origin, double *out, ptrdiff_t stride, int single)
 {
+    const vec centre = load_some((const char *)(origin + j), columns, 0);
     vec tile[LANES];
     UNROLLED for (int r = 0; r < LANES; r++)
-        tile[r] = load_some(rows[r] + j * (single ? 4 : 8), columns, single);
+        tile[r] = load_some(rows[r] + j * (single ? 4 : 8), columns, single) - centre;
     transpose(tile);
-    UNROLLED for (int c = 0; c < LANES; c++)
-        if (c < columns) store(out + (j + c) * stride, tile[c] - origin[j + c]);
+    UNROLLED for (int c = 0; c < most; c++)
+        if (c < columns) store(out + (j + c) * stride, tile[c]);
 }
 
-/* Row-major floats: LANES x LANES tiles, transposed in registers. */
-INLINE void pack_row_major(const blm_span *span, const char *data, const ptrdiff_t *order,
-                           ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
-                           blm_lookahead *lookahead, int single)
+/* Row-major floats: LANES x LANES tiles, transposed in registers. The rows of a vector are `step`
+ * bytes apart, and the next vector's are `leap` further on. */
+INLINE void pack_tiles(const char *data, ptrdiff_t width, ptrdiff_t step, ptrdiff_t leap,
+                       const ptrdiff_t *order, ptrdiff_t count, const double *origin, double *block,
+                       ptrdiff_t stride, blm_lookahead *lookahead, int single)
 {
     blm_lookahead ahead = *lookahead;
-    const ptrdiff_t whole = vector_start(span->width), rest = span->width - whole;
-    const ptrdiff_t step = span->row_stride;
+    const ptrdiff_t whole = vector_start(width), rest = width - whole;
     for (ptrdiff_t i = 0; i < count; i += LANES) {
         const char *rows[LANES];
+        double *out = block + i;
         if (!order && i + LANES <= count)
-            UNROLLED for (int r = 0; r < LANES; r++) rows[r] = data + (i + r) * step;
+            UNROLLED for (int r = 0; r < LANES; r++) rows[r] = data + i / LANES * leap + r * step;
         else
             UNROLLED for (int r = 0; r < LANES; r++) {
                 ptrdiff_t row = smaller(i + r, count - 1);
                 rows[r] = data + (order ? order[row] : row) * step;
             }
-        fetch(&ahead, smaller(span->width * LANES / 16, LANES));
+        fetch(&ahead, smaller(width * LANES / 16, LANES));
         for (ptrdiff_t j = 0; j < whole; j += LANES)
-            pack_tile(rows, j, LANES, origin, block + i, stride, single);
-        if (rest) pack_tile(rows, whole, rest, origin, block + i, stride, single);
+            pack_tile(rows, j, LANES, LANES, origin, out, stride, single);
+        if (rest > LANES / 2) pack_tile(rows, whole, rest, LANES, origin, out, stride, single);
+        else if (rest > 2) pack_tile(rows, whole, rest, LANES / 2, origin, out, stride, single);
+        else if (rest) pack_tile(rows, whole, rest, 2, origin, out, stride, single);
     }
     *lookahead = ahead;
+}
+
+/* `pack_tiles`, if the span's rows suit it. Returns whether they do. */
+static int pack_row_major(const blm_span *span, const char *data, ptrdiff_t step, ptrdiff_t leap,
+                          const ptrdiff_t *order, ptrdiff_t count, const double *origin,
+                          double *block, ptrdiff_t stride, blm_lookahead *ahead)
+{
+    if (span->width < 2 || span->column_stride != span->itemsize || span->swapped) return 0;
+    if (span->type == BLM_FLOAT64)
+        pack_tiles(data, span->width, step, leap, order, count, origin, block, stride, ahead, 0);
+    else if (span->type == BLM_FLOAT32)
+        pack_tiles(data, span->width, step, leap, order, count, origin, block, stride, ahead, 1);
+    return span->type <= BLM_FLOAT32;
 }
 
 INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, double *out,
@@ -90,17 +108,30 @@ static void pack(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const p
     if (order) order += start;
     else data += start * span->row_stride;
 
-    int row_major = span->width > 1 && span->column_stride == span->itemsize && !span->swapped;
-    if (row_major && span->type == BLM_FLOAT64)
-        pack_row_major(span, data, order, count, origin, block, stride, ahead, 0);
-    else if (row_major && span->type == BLM_FLOAT32)
-        pack_row_major(span, data, order, count, origin, block, stride, ahead, 1);
-    else
+    const ptrdiff_t step = span->row_stride;
+    if (!pack_row_major(span, data, step, LANES * step, order, count, origin, block, stride, ahead))
         for (ptrdiff_t j = 0; j < span->width; j++) {
             pack_column(span, data + j * span->column_stride, order, count, origin[j],
                         block + j * stride);
             fetch(ahead, count / 32);
         }
+}
+
+/* As `pack`, with LANES models abreast: row i * LANES + m of the block is
+ * span[model + m, start + i]. `zeros` has as many as the span has columns, and `count`. */
+static void pack_abreast(const blm_span *span, ptrdiff_t model, ptrdiff_t start, ptrdiff_t count,
+                         const double *zeros, double *block, ptrdiff_t stride, blm_lookahead *ahead)
+{
+    const ptrdiff_t step = span->model_stride, leap = span->row_stride;
+    const char *data = span->data + model * step + start * leap;
+    if (pack_row_major(span, data, step, leap, NULL, count, zeros, block, stride, ahead)) return;
+    /* One column at a time, as a span with a row for each model. */
+    blm_span column = *span;
+    column.row_stride = step, column.column_stride = leap, column.width = count / LANES;
+    for (ptrdiff_t j = 0; j < span->width; j++) {
+        column.data = data + j * span->column_stride;
+        pack(&column, 0, 0, NULL, LANES, zeros, block + j * stride, LANES, ahead);
+    }
 }
 
 INLINE const char **list_run(const char *from, ptrdiff_t bytes, const char **lines,

@@ -120,7 +120,8 @@ static void backward(const blm_triangle *t, double *column)
         UNROLLED for (int r = 0; r < LANES; r++)
             rows[r] = t->upper + smaller(top + r, size - 1) * ld;
         if (top + LANES < size) {
-            vec sums[LANES] = {0};
+            vec sums[LANES];
+            zero_each(sums, LANES);
             for (ptrdiff_t l = vector_start(size - 1); l > top; l -= LANES)
                 UNROLLED for (int r = 0; r < LANES; r++)
                     sums[r] += load(rows[r] + l) * load(column + l);

@@ -47,6 +47,12 @@ INLINE void store(double *to, vec v) { *(loose_vec *)to = v; }
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec keep(mask lanes, vec v) { return (vec)((mask)v & lanes); }
 
+/* An initialiser would keep the array in memory, and clear it there by a slow string operation. */
+INLINE void zero_each(vec *v, const int count)
+{
+    UNROLLED for (int i = 0; i < count; i++) v[i] = splat(0);
+}
+
 /* Stops the compiler from loading a value again at each use, which starves the multipliers. */
 INLINE vec in_register(vec v)
 {
@@ -103,7 +109,7 @@ INLINE vec load_some(const char *from, ptrdiff_t count, int single)
 /* Fetches the next few lines of a lookahead. */
 INLINE void fetch(blm_lookahead *ahead, ptrdiff_t lines)
 {
-    for (; lines > 0 && ahead->next < ahead->end; lines--) __builtin_prefetch(*ahead->next++, 0, 2);
+    for (; lines > 0 && ahead->next < ahead->end; lines--) __builtin_prefetch(*ahead->next++);
 }
 
 /* The lines to fetch at each of about `steps` steps, so that all are fetched by the end. */
@@ -112,16 +118,29 @@ INLINE ptrdiff_t pace(blm_lookahead ahead, ptrdiff_t steps)
     return ahead.end > ahead.next ? 1 + (int)(ahead.end - ahead.next) / (float)(steps + 1) : 0;
 }
 
+/* Shuffles each pair of vectors that lie `apart`, into the lanes `low` and `high` of the two. */
+#define LIST(...) __VA_ARGS__
+#define EXCHANGE(v, apart, low, high)                               \
+    UNROLLED for (int i = 0; i < LANES; i++)                        \
+        if (!(i & apart)) {                                         \
+            const vec first = v[i], second = v[i + apart];          \
+            v[i] = SHUFFLE(first, second, LIST low);                \
+            v[i + apart] = SHUFFLE(first, second, LIST high);       \
+        }
+
+/* Halves go first, so that the compiler drops most of the work for vectors that are not used. */
 INLINE void transpose(vec v[LANES])
 {
-    UNROLLED for (int pass = 1; pass < LANES; pass *= 2) {
-        vec dealt[LANES];
-        UNROLLED for (int i = 0; i < LANES / 2; i++) {
-            dealt[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN_LANES);
-            dealt[i + LANES / 2] = SHUFFLE(v[2 * i], v[2 * i + 1], ODD_LANES);
-        }
-        UNROLLED for (int i = 0; i < LANES; i++) v[i] = dealt[i];
-    }
+#if LANES == 8
+    EXCHANGE(v, 4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15));
+    EXCHANGE(v, 2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15));
+    EXCHANGE(v, 1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15));
+#elif LANES == 4
+    EXCHANGE(v, 2, (0, 1, 4, 5), (2, 3, 6, 7));
+    EXCHANGE(v, 1, (0, 4, 2, 6), (1, 5, 3, 7));
+#else
+    EXCHANGE(v, 1, (0, 2), (1, 3));
+#endif
 }
 
 /* Lane i of the result is the sum of v[i]. Overwrites v. */
