@@ -189,7 +189,6 @@ cdef class Rows:
 
         Models abreast are not shifted, and have a tally each, one after another.
         """
-        cdef Py_ssize_t lane, before = block.count
         self.pack(block, rest, origin, 1)
         return self.weigh_block(block, rest, 1 + self.width, tally)
 
@@ -197,8 +196,10 @@ cdef class Rows:
         self, Block* block, Segment rest, Py_ssize_t width, double* tally
     ) noexcept nogil:
         """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
+        cdef Py_ssize_t lane
         if self.is_plain():
-            if block.count != before:  # or else the last block's are still there
+            if block.ones != block.count:
+                block.ones = block.count
                 fill_ones(block.values, block.count)
             for lane in range(block.abreast):
                 tally[lane * TALLIES + COUNT] += min(block.height, rest.stop - rest.start)
@@ -232,6 +233,7 @@ cdef struct Block:
     const char** lines  # room for it
     const char** limit
     Py_ssize_t height, stride, count
+    Py_ssize_t ones  # that the last `load` left in column 0
     Py_ssize_t abreast  # models whose rows alternate, each with up to `height` of the `count`
 
 
@@ -244,7 +246,7 @@ cdef Buffer new_block(
     Block* block, Py_ssize_t height, Py_ssize_t ld, Py_ssize_t extra, Py_ssize_t abreast=1
 ):
     """Allocate a block of ``ld`` columns; the buffer starts with ``extra`` doubles of scratch."""
-    block.height, block.abreast, block.count = max(height, 1), abreast, 0
+    block.height, block.abreast, block.ones = max(height, 1), abreast, 0
     # An odd number of cache lines, so that the columns spread over the cache's sets.
     block.stride = padded(block.height * abreast) | PADDING
     cdef Py_ssize_t lines = (ld // PADDING + 4) * block.stride + ld
