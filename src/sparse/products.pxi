@@ -181,12 +181,13 @@ cdef class SparsePass:
         cdef size_t at
         self.others.pack(block, rest, &self.origin[0], self.size)
         for slot in range(1, self.size):
+            block.ones = 0  # since column 0 takes the entries that have no slot
             for i in range(padded(block.count)):
                 block.values[slot * block.stride + i] = -self.origin[slot]
         for i in range(block.count if self.size > 1 else 0):
             row = self.others.position(rest.start + i)
             for at in range(row_start(X, row), row_start(X, row + 1)):
-                slot = self.slots[column_of(X, at)]  # column 0 is set below
+                slot = self.slots[column_of(X, at)]
                 block.values[slot * block.stride + i] += X.values[at]
         for i in range(block.count if self.others.drop_missing else 0):
             row = self.others.position(rest.start + i)
@@ -236,7 +237,7 @@ cdef class SparsePass:
         cdef double* sums
         kernels.shift(block.values, stride, block.count, dense.width, block.zeros)
         kernels.gram(block.values, stride, block.count, first, dense, block.ahead)
-        mark_underflow(dense, block)
+        mark_underflow(dense, block.values, block)
         for i in range(block.count):
             root, row = block.values[i], self.others.position(rest.start + i)
             # Unless it is dropped, a NaN must reach the sums even with no weight.
