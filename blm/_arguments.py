@@ -29,7 +29,7 @@ def positive_number(value: Any, name: str, *, zero: bool = False, infinite: bool
 
 def whole_number(value: Any, name: str, least: int) -> int:
     """Return ``value`` as an integer of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):  # int is quicker
         raise TypeError(f"{name} must be an integer; got {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._arguments import flag, position_in
+from blm._core import generator_for
 from blm._range import beyond_range, in_range
 from blm._typing import Seed, Size, Values
 from blm.distributions import Distribution
@@ -206,22 +207,28 @@ class Posterior:
         with in_range("the results at these rows", "rescale X"):
             result = solution.distribution(query)
             if not (np.any(query.noise) or (self._intercept and layout.get("ones"))):
-                self._check_underflow(result)
+                self._check_underflow(result, query)
         return result
 
-    def _check_underflow(self, result: Distribution) -> None:
+    def _check_underflow(self, result: Distribution, query: Query) -> None:
         """With no noise and no intercept to add to it, the variance at a tiny row can vanish."""
         if not (np.abs(result.mean) < 1e-20).any():
             return
         sigma = np.sqrt(np.nanmax(np.append(self.noise_var.quantile(0.5), 0)))
-        faint = (result.mean != 0) & (np.abs(result.mean) < 1e-130 * max(sigma, 1))
-        if sigma and faint.any() and (faint & (result.std < 1e-150 * max(sigma, 1))).any():
+        faint = np.abs(result.mean) < 1e-130 * max(sigma, 1)
+        if not (sigma and faint.any()):
+            return
+        if not (faint := faint & (result.std < 1e-150 * max(sigma, 1))).any():
+            return
+        sizes = query.by_blocks(lambda block: np.abs(block.matrix()).max(axis=-1, initial=0))
+        sizes = query.arrange(np.broadcast_to(sizes, (math.prod(query.lines), query.m)))
+        if (faint & ((result.mean != 0) | ((sizes > 0) & (sizes < 1e-20)))).any():
             raise beyond_range("the variance at these rows", "underflow", "rescale X")
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Draws:
         """Return joint draws ``(coef, noise_var)``, with the axes of ``size`` first."""
         shape = draw_shape(size, self._solution.coef.size)
-        coef, noise_var = self._solution.draw(math.prod(shape), np.random.default_rng(rng))
+        coef, noise_var = self._solution.draw(math.prod(shape), generator_for(rng))
         shape += self._models
         return Draws(coef.reshape(shape + coef.shape[2:]), noise_var.reshape(shape)[()])
 

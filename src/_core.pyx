@@ -4,6 +4,7 @@
 
 include "runtime.pxi"
 include "random.pxi"
+include "roots.pxi"
 
 # The triangle
 include "triangle.pxi"
@@ -21,6 +22,7 @@ include "lanes.pxi"
 include "prior.pxi"
 include "condition.pxi"
 include "predict.pxi"
+include "draws.pxi"
 include "sparse/products.pxi"
 include "sparse/elimination.pxi"
 include "sparse/predict.pxi"

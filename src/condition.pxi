@@ -124,28 +124,6 @@ cdef class Conditioned:
             fill_nan(self.coefs + model * q, q)
             self.dfs[model] = self.variances[model] = NAN
 
-    def perturb(self, double[:, :, ::1] noise not None):
-        """Turn normal noise (draws, models, q) into coefficients, in place.
-
-        Noise of variance v gives draws from the posterior given that the noise variance is v.
-        """
-        cdef Py_ssize_t k = self.data.k, q = noise.shape[2], model, draw
-        require(
-            noise.shape[1] == self.data.count * k and q == self.data.p + self.prior.intercept,
-            "noise for each coefficient",
-        )
-        cdef Buffer scratch = new_buffer(3 * self.data.ld())
-        cdef Triangle t
-        with nogil:
-            for model in range(noise.shape[1] if q else 0):
-                t = self.triangles.at(model // k)
-                prepare_draws(&t, model % k, scratch.values)
-                for draw in range(noise.shape[0]):
-                    if self.statuses[model // k] == Status.OK:
-                        draw_coef(&t, model % k, &noise[draw, model, 0], q, scratch.values)
-                    else:
-                        fill_nan(&noise[draw, model, 0], q)
-
 
 def _condition_all(prior, data, weights):
     conditioned = Conditioned(prior, data, weights)
@@ -153,25 +131,3 @@ def _condition_all(prior, data, weights):
     if data.k > 1:
         conditioned.solve_responses(0, data.count * data.k)
     return conditioned
-
-
-cdef inline void prepare_draws(
-    const Triangle* t, Py_ssize_t response, double* scratch
-) noexcept nogil:
-    """Fill the first two of the three rows of scratch that `draw_coef` uses."""
-    cdef Py_ssize_t j
-    read_response(t, response, scratch)
-    for j in range(t.size):
-        scratch[t.ld + j] = 1 / sqrt(t.pivots[j])
-
-
-cdef inline void draw_coef(
-    const Triangle* t, Py_ssize_t response, double* noise, Py_ssize_t q, double* scratch
-) noexcept nogil:
-    cdef double* column = scratch + 2 * t.ld
-    cdef Py_ssize_t skip = t.size - q, j
-    copy(column, scratch, padded(t.size))
-    for j in range(skip, t.size):
-        column[j] += noise[j - skip] * scratch[t.ld + j]
-    solve(t, response, column)
-    copy(noise, column + skip, q)

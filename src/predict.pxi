@@ -61,7 +61,7 @@ cdef inline Moments predict_row(const Triangle* t, const double* x, double* rows
 
 cdef inline bint is_faint(Moments moments) noexcept nogil:
     """Whether the variance may have underflowed."""
-    return moments.variance < LEAST_SQUARES and moments.mean != 0
+    return moments.variance < LEAST_SQUARES
 
 
 cdef object row_predictive(

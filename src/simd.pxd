@@ -1,5 +1,8 @@
 # The vector kernels. Each is specified above its definition in simd/.
 
+from libc.stdint cimport uint64_t
+
+
 cdef extern from "simd/kernels.h" nogil:
     enum:
         PADDING "BLM_PADDING"
@@ -39,6 +42,17 @@ cdef extern from "simd/kernels.h" nogil:
 
     ctypedef struct Limits "blm_limits":
         double least_squares, most_squares, most_inflation, most_offset
+
+    enum:
+        T_STEPS "BLM_T_STEPS"
+        T_REACH "BLM_T_REACH"
+        T_TERMS "BLM_T_TERMS"
+
+    ctypedef struct Mixture "blm_mixture":
+        const double* weights
+        const double* means
+        const double* scales
+        Py_ssize_t count
 
     ctypedef struct Kernels "blm_kernels":
         Py_ssize_t lanes
@@ -98,6 +112,11 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*logs)(double* values, Py_ssize_t count) noexcept nogil
         void (*exps)(double* values, Py_ssize_t count, double shift) noexcept nogil
+        void (*normals)(const uint64_t* words, Py_ssize_t pairs, double* out) noexcept nogil
+        void (*t_sums)(
+            const Mixture* m, const double* table, double df, double at, double* sums
+        ) noexcept nogil
+        void (*t_bracket)(const Mixture* m, double standard, double* out) noexcept nogil
         void (*decide_column)(
             const double* parents, double* children, Py_ssize_t groups, Py_ssize_t m,
             const double* choices, double bit, double* scratch

@@ -4,9 +4,11 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import blm
+from blm._core import draw_normal
+from blm.distributions.mixture import Components
 
 X, Y = oracle.make_data(16, 3)
 KNOWN = {"cov": 2.0, "noise_var": 0.6}
@@ -153,3 +155,56 @@ def test_joint_draws_are_a_named_pair(data, model):
     one, many = post.sample(rng=0), post.sample(7, rng=0)
     assert (one.coef.shape, np.shape(one.noise_var)) == ((5,), ())
     assert (many.coef.shape, many.noise_var.shape) == ((7, 5), (7,))
+
+
+@pytest.mark.parametrize("df", [1.0, 2.5, 7.0, 29.0, 59.0, 61.0, 1e3, 1e9])
+def test_many_student_probabilities_keep_their_digits(df):
+    z = np.r_[np.linspace(-20, 20, 4001), -1e3, 1e3, -1e50, -np.inf, np.inf, np.nan]
+    t = blm.distributions.StudentT(np.zeros(len(z)), np.ones(len(z)), 0.0, 1.0, df)
+    assert_allclose(t.cdf(z), stats.t.cdf(z, df), rtol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 43])
+@pytest.mark.parametrize("df", [1.5, 20.0, 500.0])
+def test_mixtures_of_any_size_agree_with_sums_over_their_components(count, df):
+    rng, n = np.random.default_rng(count), 400
+    weights, means = rng.dirichlet(np.ones(count), n), rng.normal(size=(n, count))
+    scales, v = np.exp(2 * rng.normal(size=(n, count))), 3 * rng.normal(size=n)
+    mixtures, each = Components(weights, means, scales, np.full(n, df)), stats.t(df, means, scales)
+    assert_allclose(mixtures.cdf(v), np.vecdot(weights, each.cdf(v[:, None])), rtol=1e-11)
+    with np.errstate(divide="ignore"):
+        density = special.logsumexp(each.logpdf(v[:, None]), axis=1, b=weights)
+        assert_allclose(mixtures.logpdf(v), density, rtol=1e-10, atol=1e-9)
+    for u in np.full(n, 1e-8), rng.random(n):
+        assert_allclose(np.vecdot(weights, each.cdf(mixtures.quantile(u)[:, None])), u, rtol=1e-8)
+
+
+def test_normal_draws_are_the_box_muller_transform_of_the_generators_words():
+    words = np.random.PCG64(3).random_raw((40, 2, 256))
+    first, second = np.moveaxis((words >> 12) / 2**52, 1, 0)
+    points = np.sqrt(-2 * np.log(1 - first)) * np.exp(2j * np.pi * (second - 0.5))
+    expected = np.stack([points.real, points.imag], axis=1)
+    assert_allclose(draw_normal(np.random.default_rng(3), words.shape), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("bits", [np.random.MT19937, np.random.Philox, np.random.SFC64])
+@pytest.mark.parametrize("size", [15, 16, 531])
+def test_normal_draws_from_any_generator_are_independent(bits, size):
+    rng = np.random.Generator(bits(0))
+    draws = np.array([draw_normal(rng, size) for _ in range(2000)])
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 1e-4
+    for values in draws, draws**2:
+        assert np.abs(np.corrcoef(values.T) - np.eye(size)).max() < 0.14
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("size", [3, 8, 41, 30_000])
+def test_draws_are_the_mean_plus_a_root_of_the_covariance_times_noise(size, intercept):
+    X, y = oracle.make_data(60, 11)
+    prior = blm.Gaussian(**KNOWN)
+    post = blm.fit(X, np.c_[y, -y], prior, intercept=intercept)
+    draws = post.sample(size, rng=0).coef
+    root = np.linalg.cholesky(np.linalg.inv(post.coef.cov[0]))
+    assert_allclose((draws - post.coef.mean) @ root, draw_normal(0, draws.shape), atol=1e-8)
+    alone = blm.fit(X, np.c_[y, -y], prior, intercept=intercept, workers=1)
+    assert_array_equal(alone.sample(size, rng=0).coef, draws)

@@ -112,6 +112,12 @@ def stream(X, y, w, u, prior):
     yield lambda: stream.sample(rng=0).coef, u.coef()
 
 
+def snapshot(X, y, w, u, prior):
+    stream = blm.Stream(3, prior)
+    stream.update(X, y, w)
+    yield from reads(lambda: stream.posterior.coef, u.coef(), 0.9)
+
+
 def bank(X, y, w, u, prior):
     bank = blm.StreamBank(2, 3, prior)
     bank.update(np.arange(len(y)) % 2, X, y, w)
@@ -172,6 +178,11 @@ CASES = {
     "gaussian stream": (stream, TALL, gaussian),
     "bank": (bank, TALL, nig),
     "rolling": (rolling, TALL, blm.Flat()),
+    **{
+        f"{name} {verb.__name__}": (verb, TALL, TALL_PRIORS[name])
+        for name in ("tuned ridge", "raw ridge", "hyper-g")
+        for verb in (snapshot, bank, rolling)
+    },
     "checks": (checks, TALL, blm.Ridge(1.0)),
     "path": (path, TALL, None),
     "cv": (partial(estimate, partial(blm.lasso_cv, rng=0), "best.coef"), TALL, None),
@@ -300,3 +311,84 @@ def test_far_tails_of_a_student_t():
     assert_allclose(float(tail), 0.025, rtol=1e-10)
     density = (1 + x * x / df) ** (-(df + 1) / 2) / mpmath.beta(df / 2, 0.5) / mpmath.sqrt(df)
     assert_allclose(t.logpdf(float(x)), float(mpmath.log(density)))
+    assert_allclose(t.cdf(-float(x)), 0.025, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("verb", "needed"), [("flat", 4), ("tuned ridge", 1), ("hyper-g", 1)])
+def test_quantiles_with_next_to_no_degrees_of_freedom(verb, needed):
+    post = FITS[verb](X, Y, counts=(needed + 1e-3) / len(Y))
+    for distribution in post.coef, post.predict(X), post.noise_var:
+        for read in distribution.interval, partial(distribution.quantile, 0.99):
+            with pytest.raises(ValueError, match="overflow"):
+                read()
+        assert np.isposinf(distribution.quantile(1.0)).all()
+
+
+def test_a_quantile_that_overflows_only_in_its_units():
+    coef = blm.fit(X * 1e-130, Y * 1e130, counts=4.02 / len(Y)).coef
+    for read in coef.interval, partial(coef.quantile, 0.01):
+        with pytest.raises(ValueError, match="overflow"):
+            read()
+
+
+def test_far_quantiles_of_a_mixture():
+    coef = blm.fit(X, Y, blm.Ridge(), counts=1.007 / len(Y)).coef
+    lower, upper = coef.interval()
+    assert (np.abs([lower, upper]) > 1e160).all()
+    assert_allclose([coef.cdf(lower), 1 - coef.cdf(upper)], 0.025)
+
+
+@pytest.mark.parametrize("x", [X[0], X[:20]])
+def test_thompson_with_next_to_no_degrees_of_freedom(x):
+    bank = blm.StreamBank(20, 3, blm.NormalInverseGamma(cov=1.0, nu=1e-6, s=1.0), intercept=False)
+    with pytest.raises(ValueError, match="overflow"):
+        bank.thompson(x, rng=0)
+
+
+@pytest.mark.parametrize("learnt", [0, len(Y)])
+@pytest.mark.parametrize("x", [X[0], X[:4]])
+def test_a_bank_at_tiny_rows(x, learnt):
+    bank = blm.StreamBank(2, 3, blm.Gaussian(cov=1.0, noise_var=1.0), intercept=False)
+    bank.update(np.arange(learnt) % 2, X[:learnt], Y[:learnt])
+    line = partial(bank.predict, noise=False)
+    assert_allclose(line(x * 1e-145).std * 1e145, line(x).std)
+    assert not line(0 * x).std.any()
+    for read in line, bank.thompson, partial(bank[0].predict, noise=False):
+        with pytest.raises(ValueError, match="underflow"):
+            read(x * 1e-170)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("quiet", [[0], [0, 1, 2], [3]])
+@pytest.mark.parametrize("unit", [1.0, 1e30])
+def test_columns_go_quiet_under_a_tuned_prior(standardize, intercept, quiet, unit):
+    rows = np.column_stack(oracle.make_data(2100, 3)) * [1e3, 1, 1, unit]
+    rows[30:, quiet] = 0
+    prior, options = blm.Ridge(standardize=standardize), {"forget": 0.7, "intercept": intercept}
+    stream = blm.Stream(3, prior, **options)
+    for block in np.split(rows, 70):
+        stream.update(block[:, :3], block[:, 3])
+        assert np.isfinite(stream.predict(block[-1, :3]).interval()).all()
+    forecast = blm.rolling(rows[:, :3], rows[:, 3], prior, **options).forecast
+    assert np.isfinite(forecast.mean[5:]).all()
+
+
+def test_a_run_out_of_a_tuned_priors_range_learns_nothing():
+    stream = blm.Stream(3, blm.Ridge())
+    with pytest.raises(ValueError, match="overflow"):
+        stream.run(X * 1e-130, Y * 1e130)
+    stream.update(X, Y)
+    assert_allclose(stream.posterior.coef.mean, blm.fit(X, Y, blm.Ridge()).coef.mean)
+
+
+@pytest.mark.parametrize("g", ["eb", "hyper-g"])
+def test_a_tuned_g_far_from_one(g):
+    assert_allclose(blm.fit(X, Y, blm.GPrior(g, mean=1e7)).coef.mean, blm.fit(X, Y).coef.mean, 1e-5)
+    for mean in 1e17, 1e135:
+        with pytest.raises(ValueError, match=OUT_OF_RANGE):
+            blm.fit(X, Y, blm.GPrior(g, mean=mean))
+    exact = X.sum(axis=1)
+    assert_allclose(blm.fit(X, exact, blm.GPrior(g, nu=1, s=1e-200)).coef.mean[1:], 1)
+    with pytest.raises(ValueError, match="overflow"):
+        blm.fit(X, exact, blm.GPrior(g, nu=1, s=1e-300))

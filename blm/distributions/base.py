@@ -8,8 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from blm._arguments import real_number, whole_number
+from blm._core import generator_for
 from blm._memory import check_memory
 from blm._range import beyond_range, in_range
+from blm._threads import in_threads
 from blm._typing import Array, Seed, Size, Values
 from blm.inputs.arrays import real_array
 
@@ -86,11 +88,12 @@ class Distribution(ABC):
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Values:
         """Return joint draws, with the axes of ``size`` first."""
-        shape = draw_shape(size, np.size(self.mean))
+        each = np.shape(self.mean)
+        shape = draw_shape(size, math.prod(each))
         draw = self._draw if (joint := self._dependence()) is None else joint.draw
         with in_range("the draws"):
-            draws = draw(math.prod(shape), np.random.default_rng(rng))
-        return draws.reshape(shape + np.shape(self.mean))[()]
+            draws = draw(math.prod(shape), generator_for(rng))
+        return draws.reshape(shape + each)[()]
 
     def _dependence(self) -> Joint | None:
         return self._joint() if callable(self._joint) else self._joint
@@ -130,10 +133,17 @@ class Distribution(ABC):
 
 def draw_shape(size: Size, values_per_draw: int) -> tuple[int, ...]:
     """Return the leading shape that ``size`` asks for."""
-    lengths = () if size is None else size if isinstance(size, (tuple, list)) else (size,)
-    shape = tuple(whole_number(length, "size", 0) for length in lengths)
+    if size is None:
+        return ()
+    lengths = size if isinstance(size, (tuple, list)) else (size,)
+    shape = tuple([whole_number(length, "size", 0) for length in lengths])
     check_memory(math.prod(shape) * values_per_draw, "the draws", "take fewer at a time")
     return shape
+
+
+def quantile_in_range() -> np.errstate:
+    """Return the context for the product that gives a quantile its units."""
+    return in_range("a quantile", "rescale X or y, or ask for one that is less extreme")
 
 
 def variance_in_range() -> np.errstate:
@@ -141,17 +151,29 @@ def variance_in_range() -> np.errstate:
     return in_range("the variance", "read std instead, or rescale X or y", tiny=True)
 
 
-def drawable(df: Values) -> Values:
-    """Return degrees of freedom that a generator takes. Those of a model with none are NaN."""
-    return np.where(df > 0, df, 1)
+def heavy_tail_error(what: str) -> ValueError:
+    """Return the error for a value so far out in a tail that it cannot be held."""
+    remedy = "the degrees of freedom are too near 0, so add rows or raise the prior's nu"
+    return beyond_range(what, "overflow", remedy)
 
 
-def check_draws(draws: Array) -> Array:
-    """Return draws from a heavy tail, unless one is too large to hold."""
+def draw_t(df: Values, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Return standard Student-t draws. ``df`` is NaN for a model with no posterior."""
+    draws = rng.standard_t(np.where(df > 0, df, 1), shape)
     if np.isinf(draws).any():
-        remedy = "the degrees of freedom are too near 0, so add rows or raise the prior's nu"
-        raise beyond_range("a draw", "overflow", remedy)
+        raise heavy_tail_error("a draw")
     return draws
+
+
+def by_distinct(ufunc: Any, df: Values, u: Values) -> Values:
+    """Apply a slow function of df and a probability. The models of a batch share few df."""
+    if isinstance(df, float) and isinstance(u, float):
+        return ufunc(df, u)
+    if np.size(u) == 1 and np.size(df) > 100:
+        distinct, which = np.unique(df, return_inverse=True)
+        shape = np.broadcast(df, u).shape
+        return in_threads(ufunc, distinct, np.ravel(u))[which.reshape(shape)]
+    return in_threads(ufunc, df, u)
 
 
 def point_logpdf(v: Array, point: Values) -> Array:

@@ -3,11 +3,13 @@
 import numpy as np
 from scipy import special
 
+from blm._core import draw_variances
+from blm._threads import in_threads
 from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,
-    check_draws,
-    drawable,
+    by_distinct,
+    heavy_tail_error,
     point_logpdf,
     variance_in_range,
 )
@@ -56,10 +58,14 @@ class InverseGamma(Distribution):
             return np.square(std)
 
     def _quantile(self, u: Array) -> Values:
-        return np.where(self.scale == 0, 0, self.scale / special.gammainccinv(self.shape, u))
+        scale, gamma = self.scale, by_distinct(special.gammainccinv, self.shape, u[()])
+        quantile = np.where(scale == 0, 0, scale / gamma)
+        if ((np.isinf(quantile) | (gamma < 1e-307)) & (u < 1) & (scale > 0)).any():
+            raise heavy_tail_error("a quantile")
+        return quantile
 
     def _cdf(self, v: Array) -> Values:
-        below = special.gammaincc(self.shape, self.scale / np.maximum(v, 0))
+        below = in_threads(special.gammaincc, self.shape, self.scale / np.maximum(v, 0))
         return np.where(self.scale == 0, np.heaviside(v, 1), below)
 
     def _logpdf(self, v: Array) -> Values:
@@ -68,7 +74,13 @@ class InverseGamma(Distribution):
         return np.where(self.scale == 0, point_logpdf(v, 0), np.where(v <= 0, -np.inf, density))
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        shape = drawable(self.shape)
-        gamma = rng.standard_gamma(shape, (count, *np.shape(self._variance)))
-        with np.errstate(divide="ignore", over="ignore"):
-            return check_draws(np.divide(self.scale, gamma + (self.scale == 0), out=gamma))
+        variance, df = np.broadcast_arrays(self._variance, self._df)
+        draws = draw_inverse_gamma(variance.ravel(), df.ravel(), count, rng)
+        return draws.reshape(count, *df.shape)
+
+
+def draw_inverse_gamma(variance: Array, df: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return draws (count, models) of `InverseGamma`, for vectors of its arguments."""
+    if (draws := draw_variances(rng, count, variance, df)) is None:
+        raise heavy_tail_error("a draw")
+    return draws

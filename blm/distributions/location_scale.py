@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from blm._core import scaled_root
-from blm._threads import in_threads
+from blm._core import draw_normal, scaled_root
 from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,
     Joint,
-    check_draws,
-    drawable,
+    draw_t,
     point_logpdf,
+    quantile_in_range,
     variance_in_range,
 )
+from blm.distributions.standard_t import t_cdf, t_logpdf, t_quantile
 
 
 class LocationScale(Distribution):
@@ -86,16 +86,20 @@ class LocationScale(Distribution):
         return scaled_root(self._known_spread(), self._noise, variance)
 
     def _interval(self, tail: float) -> tuple[Values, Values]:
-        half_width = _times(self._root(self._variance), -self._standard_quantile(tail))
-        return self._mean - half_width, self._mean + half_width
+        standard = self._standard_quantile(tail)
+        with quantile_in_range():
+            half_width = _times(self._root(self._variance), -standard)
+            return self._mean - half_width, self._mean + half_width
 
     def _quantile(self, u: Array) -> Values:
-        scale, standard = self._root(self._variance), self._standard_quantile(u)
-        return self._mean + np.where((scale == 0) | (u == 0.5), 0, scale * standard)
+        scale, standard = self._root(self._variance), self._standard_quantile(u[()])
+        with quantile_in_range():
+            return self._mean + np.where((scale == 0) | (u == 0.5), 0, scale * standard)
 
     def _cdf(self, v: Array) -> Values:
         scale, offset = self._root(self._variance), v - self._mean
-        return np.where(scale == 0, np.heaviside(offset, 1), self._standard_cdf(offset / scale))
+        below = self._standard_cdf(offset / scale)
+        return below if scale.all() else np.where(scale == 0, np.heaviside(offset, 1), below)
 
     def _logpdf(self, v: Array) -> Values:
         scale = self._root(self._variance)
@@ -148,7 +152,7 @@ class Normal(LocationScale):
         return -0.5 * (z * z + np.log(2 * np.pi))
 
     def _standard_draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return rng.standard_normal(shape)
+        return draw_normal(rng, shape)
 
 
 class StudentT(LocationScale):
@@ -173,43 +177,16 @@ class StudentT(LocationScale):
         return noise_mean(self._variance, self._df)
 
     def _standard_quantile(self, u: Values) -> Values:
-        df, quantile = self._df, t_quantile(self._df, u)
-        if (isinstance(df, float) and df >= 3) or not (far := np.abs(quantile) > 1e100).any():
-            return quantile
-        # SciPy's search stops where the square overflows. Out there the tail is a power.
-        with np.errstate(divide="ignore", over="ignore"):
-            logs = np.log(np.minimum(u, 1 - u) * df) + special.betaln(df / 2, 0.5)
-            return np.where(far, np.sign(quantile) * np.sqrt(df) * np.exp(-logs / df), quantile)[()]
+        return t_quantile(self._df, u)
 
     def _standard_cdf(self, z: Values) -> Values:
-        return in_threads(special.stdtr, self._df, z)
+        return t_cdf(z, self._df)
 
     def _standard_logpdf(self, z: Values) -> Values:
         return t_logpdf(z, self._df)
 
     def _standard_draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return check_draws(rng.standard_t(drawable(self._df), shape))
-
-
-def t_quantile(df: Values, u: Values) -> Values:
-    """Return the quantile of a standard Student-t."""
-    if np.size(u) == 1 and np.size(df) > 100:  # the models of a batch mostly share a few df
-        distinct, which = np.unique(df, return_inverse=True)
-        standard = in_threads(special.stdtrit, distinct, np.ravel(u))[which.reshape(np.shape(df))]
-    else:
-        standard = in_threads(special.stdtrit, df, u)
-    # SciPy's versions disagree about the two ends.
-    return np.where(u * (1 - u) == 0, special.ndtri(u), standard)[()]
-
-
-def t_logpdf(z: Values, df: Values) -> Values:
-    """Return the log density of a standard Student-t."""
-    # The Pochhammer symbol is the ratio of the gamma functions, whose logarithms would cancel.
-    constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
-    logs = np.log1p(z * z / df)
-    if np.isinf(logs).any():  # the square overflowed
-        logs = np.where(np.isinf(logs), 2 * np.log(np.abs(z)) - np.log(df), logs)
-    return constant - (df + 1) / 2 * logs
+        return draw_t(self._df, shape, rng)
 
 
 def noise_mean(variance: Values, df: Values) -> Values:

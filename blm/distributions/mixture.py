@@ -1,28 +1,31 @@
 """Mixtures of Student-t distributions: results averaged over a prior's scale, or over models."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
 
-from blm._core import t_mixture
+from blm._core import bracket_quantiles, invert, t_mixture
 from blm._typing import Array, Indices, Values
-from blm.distributions.base import Distribution, Joint, drawable
-from blm.distributions.location_scale import t_logpdf, t_quantile
-from blm.distributions.roots import invert
+from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
+from blm.distributions.standard_t import (
+    TABLE_TAIL,
+    exact_t_cdf,
+    t_logpdf,
+    t_quantile,
+    t_table,
+    table_df,
+)
 
-#: The table of the t distribution has this spacing and reach.
-_SPACING, _REACH = 1 / 32, 16
-#: Its error is absolute, so probabilities nearer than this to an end are computed without it.
-_TABLE_TAIL = 1e-5
+#: The table's error in a density is about 1e-15 of the peak, so it serves down to this share.
+_TABLE_DENSITY = 1e-5
 
 
 class Components(NamedTuple):
     """The K components of each of n mixtures. A scale of zero is a point mass.
 
-    ``weights``, ``means`` and ``scales`` have shape (n, K), and ``df`` has shape (n,).
+    ``means`` and ``scales`` have shape (n, K), ``weights`` that or (1, K), and ``df`` (n,).
     """
 
     weights: Array
@@ -32,34 +35,38 @@ class Components(NamedTuple):
 
     def take(self, which: Indices | slice) -> "Components":
         """Return some of the mixtures."""
-        return Components(*(part[which] for part in self))
+        weights = self.weights[which] if len(self.weights) > 1 else self.weights
+        return Components(weights, self.means[which], self.scales[which], self.df[which])
 
-    def evaluate(self, v: Array, tabulated: bool) -> tuple[Array, Array]:
-        """Return the cdfs and the densities, less any point masses."""
-        if tabulated:
-            shared = float(self.df[0])
-            below, density = t_mixture(v, *self[:3], _quintics(shared), _SPACING, shared)
-            return below, density
+    def evaluate(self, v: Array, shared_df: float | None) -> Any:
+        """Return the cdfs and the densities, less any point masses; by a table, given its df."""
+        if shared_df is not None:
+            return t_mixture(v, *self[:3], t_table(shared_df), shared_df)
         offsets, df, spread = v[:, None] - self.means, self.df[:, None], self.scales > 0
         z = offsets / self.scales
-        below = np.where(spread, special.stdtr(df, z), np.heaviside(offsets, 1))
+        below = np.where(spread, exact_t_cdf(z, df), np.heaviside(offsets, 1))
         density = np.where(spread, np.exp(t_logpdf(z, df)) / self.scales, 0)
         return np.vecdot(self.weights, below), np.vecdot(self.weights, density)
 
-    def suit_table(self) -> bool:
-        """Whether enough components share one df to pay for its table."""
-        return self.means.size > 300 and self.df[0] >= 1 and (self.df == self.df[0]).all()
-
     def cdf(self, v: Array) -> Array:
         """Return each mixture's probability of its ``v`` or less."""
-        tabulated = self.suit_table()
-        below = self.evaluate(v, tabulated)[0]
-        if tabulated and len(tail := np.flatnonzero(below < _TABLE_TAIL)):
-            below[tail] = self.take(tail).evaluate(v[tail], False)[0]
+        shared_df = table_df(self.df, self.means.size)
+        below = self.evaluate(v, shared_df)[0]
+        if shared_df is not None and len(tail := np.flatnonzero(below < TABLE_TAIL)):
+            below[tail] = self.take(tail).evaluate(v[tail], None)[0]
         return np.minimum(below, 1)
 
     def logpdf(self, v: Array) -> Array:
         """Return each mixture's log density, which is infinite at a point mass."""
+        if (shared_df := table_df(self.df, self.means.size)) is None:
+            return self._exact_logpdf(v)
+        _, density, peaks = self.evaluate(v, shared_df)
+        logs = np.log(density)
+        if len(faint := np.flatnonzero(~(density > _TABLE_DENSITY * peaks))):
+            logs[faint] = self.take(faint)._exact_logpdf(v[faint])
+        return logs
+
+    def _exact_logpdf(self, v: Array) -> Array:
         offsets = v[:, None] - self.means
         logs = t_logpdf(offsets / self.scales, self.df[:, None]) - np.log(self.scales)
         logs = np.where(self.scales == 0, np.where(offsets == 0, np.inf, -np.inf), logs)
@@ -70,39 +77,31 @@ class Components(NamedTuple):
         """Return each mixture's quantile."""
         # Reflecting the upper half keeps the digits of its tail probability.
         sign, tail = np.where(u > 0.5, -1.0, 1.0), np.minimum(u, 1 - u)
-        parts = self._replace(means=self.means * sign[:, None])
-        same = (tail == tail[0]).all() and (self.df == self.df[0]).all()
-        standard = t_quantile(*((self.df[:1], tail[:1]) if same else (self.df, tail)))[:, None]
-        own = parts.means + np.where(self.scales == 0, 0, self.scales * standard)
-        lower, upper = own.min(axis=1), own.max(axis=1)
-        tabulated = self.suit_table() and tail.min() >= _TABLE_TAIL
+        parts = self._replace(means=self.means * sign[:, None]) if sign.min() < 0 else self
+        least, shared_df = tail.min(), table_df(self.df, self.means.size)
+        standard = t_quantile(shared_df or self.df, least if least == tail.max() else tail)
+        lower, upper, start, atoms = bracket_quantiles(np.full(len(u), standard), *parts[:3])
+        if least < TABLE_TAIL:
+            shared_df, upper = None, np.where(tail == 0, lower, upper)
+        endless = np.isinf(lower) & (tail > 0)
+        if endless.any() and np.isfinite(self.scales[endless]).all(axis=1).any():
+            raise heavy_tail_error("a quantile")
 
-        if len(atoms := np.flatnonzero((self.scales == 0).any(axis=1) & (lower < upper))):
-            held = parts.take(atoms)
-            masses = held.weights * (held.scales == 0)
-            point = held.means[np.arange(len(atoms)), masses.argmax(axis=1)]
-            through = held.evaluate(point, tabulated)[0]
-            before = through - np.vecdot(masses, held.means == point[:, None])
-            inside = (before <= tail[atoms]) & (tail[atoms] <= through) & (before < through)
-            lower[atoms[inside]] = upper[atoms[inside]] = point[inside]
+        if atoms.any():
+            held = parts.take(rows := np.flatnonzero((atoms > 0) & (lower < upper)))
+            point, before, through = held._heaviest_point(shared_df)
+            inside = (before <= tail[rows]) & (tail[rows] <= through) & (before < through)
+            lower[rows[inside]] = upper[rows[inside]] = point[inside]
 
-        upper = np.where(tail == 0, lower, upper)
-        start = np.clip(np.vecdot(self.weights, own), lower, upper)
-        found = invert(lambda v, i: parts.take(i).evaluate(v, tabulated), tail, lower, upper, start)
+        found = invert(lambda v, i: parts.take(i).evaluate(v, shared_df), tail, lower, upper, start)
         return sign * found + 0.0
 
-
-@lru_cache(16)
-def _quintics(df: float) -> Array:
-    """Return the polynomials that match the tail and two of its derivatives at each knot."""
-    z = np.arange(round(_REACH / _SPACING) + 1) * _SPACING
-    density = np.exp(t_logpdf(z, df))
-    tail, fall = special.stdtr(df, -z), -density * _SPACING
-    bend = density * (df + 1) * z / (df + z * z) * _SPACING**2
-    known = np.column_stack([tail[:-1], fall[:-1], bend[:-1] / 2])
-    at_one = np.array([[1, 1, 1, 1, 1, 1], [0, 1, 2, 3, 4, 5], [0, 0, 2, 6, 12, 20]], float)
-    rest = np.array([tail[1:], fall[1:], bend[1:]]) - at_one[:, :3] @ known.T
-    return np.column_stack([known, np.linalg.solve(at_one[:, 3:], rest).T]).copy("C")
+    def _heaviest_point(self, shared_df: float | None) -> tuple[Array, Array, Array]:
+        """Return each mixture's heaviest point mass, and the cdf just below it and at it."""
+        masses = self.weights * (self.scales == 0)
+        point = self.means[np.arange(len(masses)), masses.argmax(axis=1)]
+        through = self.evaluate(point, shared_df)[0]
+        return point, through - np.vecdot(masses, self.means == point[:, None]), through
 
 
 class Source(Joint, Protocol):
@@ -174,7 +173,7 @@ class Mixture(Distribution):
         def draw(parts: Components, u: Array) -> Array:
             passed = (parts.weights.cumsum(axis=1)[:, :-1] < u[:, None]).sum(axis=1)
             chosen = np.arange(len(u)), passed
-            standard = rng.standard_t(drawable(parts.df))
+            standard = draw_t(parts.df, u.shape, rng)
             return parts.means[chosen] + parts.scales[chosen] * standard
 
         return self._each(draw, rng.random((count, *np.shape(self._mean))))[0]

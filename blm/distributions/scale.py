@@ -6,13 +6,12 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from blm._core import Profiles, Reading
+from blm._core import Profiles, Reading, invert
 from blm._threads import run_ranges
 from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, point_logpdf, variance_in_range
-from blm.distributions.inverse_gamma import InverseGamma
+from blm.distributions.inverse_gamma import InverseGamma, draw_inverse_gamma
 from blm.distributions.location_scale import noise_mean
-from blm.distributions.roots import invert
 
 #: Models whose nodes are held at a time.
 _BLOCK = 4096
@@ -157,13 +156,12 @@ class NoiseMixture(Distribution):
     def _quantile(self, u: Array) -> Values:
         def read(weights: Array, parts: InverseGamma, u: Array) -> Array:
             # In logs, since the components may span many orders of magnitude.
-            own = np.log(parts.scale / special.gammainccinv(parts.shape, u[:, None]))
-            own = np.where(parts.scale == 0, -np.inf, own)
+            own = np.log(parts._quantile(u[:1] if (u == u[0]).all() else u[:, None]))
 
             def evaluate(x: Array, i: Indices | slice) -> tuple[Array, Array]:
                 some, v = InverseGamma(parts._variance[i], parts._df[i]), np.exp(x)[:, None]
-                density = np.exp(some.logpdf(v) + x[:, None])
-                return _average(weights[i], some.cdf(v)), _average(weights[i], density)
+                density = np.exp(some._logpdf(v) + x[:, None])
+                return _average(weights[i], some._cdf(v)), _average(weights[i], density)
 
             return np.exp(invert(evaluate, u, own.min(1), own.max(1), _average(weights, own)))
 
@@ -172,9 +170,8 @@ class NoiseMixture(Distribution):
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         models = np.atleast_1d(self._models)
         _, noise, _ = draw_nodes(self._profiles, models, count, rng)
-        return noise * InverseGamma(np.ones(len(models)), self._profiles.df[models])._draw(
-            count, rng
-        )
+        df = self._profiles.df[models]
+        return noise * draw_inverse_gamma(np.ones(len(df)), df, count, rng)
 
 
 def _average(weights: Array, values: Array) -> Array:

@@ -12,15 +12,14 @@ from blm._memory import check_memory
 from blm._range import in_range
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
+from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
 from blm.inputs.new_rows import new_rows
 from blm.online.base import Online, Settings, fading_factor
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
-from blm.solvers.base import Solution
-from blm.solvers.query import Query
-from blm.solvers.triangular.solution import TriangularSolution
+from blm.stats.batch import MODELS
 
 
 class StreamBank(BankCore, Online):
@@ -115,44 +114,45 @@ class StreamBank(BankCore, Online):
         if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy()):
             data.reject("")
 
-    def _solved(self, mask: NDArray[np.bool_] | None) -> tuple[Solution, Indices]:
+    def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Posterior, Indices]:
         """Return the posteriors and the indices of some streams, which must be proper."""
         if mask is None and (cached := self._conditioned()) is not None:
-            return TriangularSolution(cached), np.arange(cached.data.count)
+            return self._settings.cached(cached, MODELS), np.arange(cached.data.count)
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         data = data.take(streams)
-        solution = self._settings.solve_stack(data)
-        for at in np.flatnonzero(~solution.ok):
+        batch = self._settings.posterior(data, MODELS)
+        for at in np.flatnonzero(~batch.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
-        return solution, streams
+        return batch, streams
 
-    def _predictive(self, solution: Solution, x: Any, noise: bool) -> Distribution:
-        settings, (models, q) = self._settings, solution.coef.shape
-        rows, bare = new_rows(x, settings.p, settings.names)
+    def _predictive(self, batch: Posterior, x: Any, noise: bool) -> Distribution:
+        rows, bare = new_rows(x, self._settings.p, self._settings.names)
         if rows[0].ndim > 2:
             raise ValueError(f"x must have shape (p,) or (m, p); got shape {rows[0].shape}")
-        layout: dict[str, Any] = {"ones": True, "bare": bare, "models_last": True}
-        query = Query(rows, q, settings.intercept, (models,), noise=float(noise), **layout)
-        check_memory(2 * models * query.m, "the predictions", "predict fewer rows at a time")
-        with in_range("the results at these rows", "rescale X"):
-            return solution.distribution(query)
+        values = 2 * len(batch) * rows[0].shape[0]
+        check_memory(values, "the predictions", "predict fewer rows at a time")
+        return batch._ask(rows, ones=True, bare=bare, models_last=True, noise=float(noise))
 
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
-        return self._predictive(self._solved(None)[0], x, noise)
+        return self._predictive(self._batch(None)[0], x, noise)
 
     def _thompson_rows(
         self, x: Any, rng: np.random.Generator, mask: NDArray[np.bool_] | None
     ) -> Array:
-        solution, streams = self._solved(mask)
-        if (exact := solution.is_exact()).any():
+        batch, streams = self._batch(mask)
+        if (exact := batch._solution.is_exact()).any():
             _refuse_certainty(streams[exact.argmax()])
-        mean = self._predictive(solution, x, noise=False)
+        mean = self._predictive(batch, x, noise=False)
         if np.isnan(mean.mean).any():
             raise ValueError("x has a missing value (NaN), so there is nothing to draw")
         draws = np.full((*mean.mean.shape[:-1], len(streams if mask is None else mask)), -np.inf)
-        draws[..., streams] = mean._draw(1, rng)[0]
+        with in_range("the draws"):
+            draws[..., streams] = mean._draw(1, rng)[0]
         return draws
+
+    def _refuse_draw(self) -> NoReturn:
+        raise heavy_tail_error("a draw")
 
     def __repr__(self) -> str:
         return f"StreamBank(k={len(self)}, {self._describe()})"

@@ -7,7 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from blm._arguments import flag, real_number, whole_number
-from blm._core import Learners, StreamCore, Triangles, from_fields, new_state
+from blm._core import (
+    Conditioned,
+    Learners,
+    StreamCore,
+    Triangles,
+    erase_quiet_columns,
+    from_fields,
+    new_state,
+)
 from blm._memory import check_memory
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
@@ -25,8 +33,9 @@ from blm.inputs.new_rows import more_data
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior
 from blm.solvers.base import Solution
+from blm.solvers.triangular.solution import TriangularSolution
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS
+from blm.stats.batch import MODELS, Batch
 from blm.stats.triangles import footprint
 
 
@@ -90,17 +99,33 @@ class Settings:
             raise ValueError(f"y must be a number or have shape (m,); got shape {np.shape(y)}")
         return data
 
-    def posterior(self, data: Triangles) -> Posterior:
-        """Return the posterior of one stream, or raise."""
+    def stats(self, data: Triangles, batch: Batch | None = None) -> SufficientStats:
+        """Return the statistics of ``data``, a copy, unless the prior cannot take their units."""
+        stats = SufficientStats(data, self.names, batch)
         try:
-            return Posterior(SufficientStats(data, self.names), self.prior, self.intercept)
+            self.prior._check_range(stats)
+        except ValueError:  # a column that is being forgotten passes through all units
+            erase_quiet_columns(data)
+            self.prior._check_range(stats)
+        return stats
+
+    def posterior(
+        self, data: Triangles, batch: Batch | None = None, workers: int | None = None
+    ) -> Posterior:
+        """Return the posterior of one stream, or raise; or of a batch, with NaN for failures."""
+        try:
+            return Posterior(self.stats(data, batch), self.prior, self.intercept, workers)
         except ImproperPosteriorError as error:
             raise ImproperPosteriorError(f"{error}{self.why_never_proper()}") from None
 
+    def cached(self, conditioned: Conditioned, batch: Batch | None = None) -> Posterior:
+        """Return the same, where the core has already conditioned the data."""
+        stats = SufficientStats(conditioned.data, self.names, batch)
+        return Posterior(stats, self.prior, self.intercept, None, TriangularSolution(conditioned))
+
     def solve_stack(self, data: Triangles, workers: int | None = None) -> Solution:
-        """Return the posteriors of many triangles, with NaN for those that have none."""
-        stats = SufficientStats(data, self.names, MODELS)
-        return self.prior._solve(stats, self.intercept, workers)
+        """Return the solution of a batch."""
+        return self.posterior(data, MODELS, workers)._solution
 
     def why_never_proper(self) -> str:
         """Return a sentence to add to a message if rows of count 1 can never be enough."""

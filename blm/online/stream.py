@@ -1,19 +1,21 @@
 """One posterior that learns a row at a time."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
-from blm._core import StreamCore, new_state
+from blm._core import StreamCore, Trace, new_state
 from blm._typing import Seed, Size
 from blm.distributions import Distribution
+from blm.inputs.data import Data
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.traces import forecasts, new_trace
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
 from blm.solvers.base import Draws
-from blm.solvers.triangular.solution import TriangularSolution
 from blm.stats import SufficientStats
+from blm.stats.batch import MODELS
 
 
 class Stream(StreamCore, Online):
@@ -73,19 +75,21 @@ class Stream(StreamCore, Online):
 
         They are NaN while the posterior is improper. The arguments are those of `update`.
         """
-        data = self._settings.data(X, y, weight, count)
+        settings, data = self._settings, self._settings.data(X, y, weight, count)
+        if not settings.is_compiled:  # so that rows out of the prior's range change nothing
+            settings.stats(copy.copy(self)._trace(data).before, MODELS)
+        return forecasts(settings, self._trace(data), data, (data.n,))
+
+    def _trace(self, data: Data) -> Trace:
         trace = new_trace(self._settings, data.n, 1, ["forecast"])
         if not trace.run(self, data.rows()):
             data.reject("")
-        return forecasts(self._settings, trace, data, (data.n,))
+        return trace
 
     def _current(self) -> Posterior:
         """Return `posterior`, in O(p²) where the core has it cached."""
-        cached, settings = self._conditioned(), self._settings
-        if cached is None:
-            return self.posterior
-        stats, solution = SufficientStats(cached.data, settings.names), TriangularSolution(cached)
-        return Posterior(stats, settings.prior, settings.intercept, None, solution)
+        cached = self._conditioned()
+        return self.posterior if cached is None else self._settings.cached(cached)
 
     def _update_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
         data = self._settings.data(x, y, weight, count)

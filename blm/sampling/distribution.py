@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from blm._core import invert
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, Joint, point_logpdf, variance_in_range
-from blm.distributions.roots import invert
 
 #: Draws that are held at a time.
 _BLOCK = 2**20
@@ -170,7 +170,7 @@ def _blurred_quantile(draws: Array, scales: Array, u: Array) -> Array:
     own = draws + scales * standard[:, None]
     lower, upper = own.min(axis=1), own.max(axis=1)
     start = draws.mean(axis=1) + standard * np.hypot(_std(draws), scales.mean(axis=1))
-    return sign * invert(evaluate, tail, lower, upper, np.clip(start, lower, upper))
+    return sign * invert(evaluate, tail, lower, upper, start)
 
 
 def _blurred_cdf(draws: Array, scales: Array, v: Array) -> Array:

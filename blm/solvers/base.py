@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from blm._core import draw_normal
 from blm._memory import check_memory
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
+from blm.distributions.inverse_gamma import draw_inverse_gamma
 from blm.distributions.location_scale import noise_mean
 from blm.solvers.query import Query
 
@@ -116,8 +118,9 @@ class Dependence:
         coef, noise_var = self._solution.draw(count, rng)
         draws = query.apply(coef)
         if np.any(query.noise):
-            noise = (noise_rng or rng).standard_normal(draws.shape)
-            draws += np.sqrt(query.by_line(noise_var) * query.noise) * noise
+            noise = draw_normal(noise_rng or rng, draws.shape)
+            noise *= np.sqrt(query.by_line(noise_var) * query.noise)
+            draws += noise
         return query.arrange(draws)
 
     def checked_query(self) -> Query:
@@ -193,9 +196,8 @@ class ConjugateSolution(Solution):
         if self.df is None:
             noise_var = np.tile(self.variance, (count, 1))
         else:
-            noise_var = InverseGamma(self.variance, self.df)._draw(count, rng)
-        noise = rng.standard_normal((count, *self.coef.shape))
-        noise *= np.sqrt(noise_var)[..., None]
+            noise_var = draw_inverse_gamma(self.variance, self.df, count, rng)
+        noise = draw_normal(rng, (count, *self.coef.shape), noise_var)
         return Draws(self.perturb(noise), noise_var)
 
 

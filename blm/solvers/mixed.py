@@ -79,7 +79,7 @@ class _Source(Dependence):
         def components(elements: Indices) -> Components:
             parts = read(elements)
             squares = parts.squares + noise.flat[elements][:, None] * parts.noise
-            weights = np.broadcast_to(parts.weights, squares.shape)
+            weights = np.ascontiguousarray(np.atleast_2d(parts.weights))
             df = solution.df[query.models_of(elements)]
             return Components(weights, parts.means, np.sqrt(squares, out=squares), df)
 

@@ -27,7 +27,7 @@ cdef class BankCore(Learners):
 
         It raises if a stream has no proper posterior.
         """
-        cdef cnp.ndarray table = self.forecast(x, NULL)
+        cdef cnp.ndarray table = self.forecast(x, noise, NULL)
         if table is None:
             return self._predict_rows(x, noise)
         if self.prior.noise_var > 0:
@@ -55,7 +55,7 @@ cdef class BankCore(Learners):
         rng = generator_for(rng)
         if mask is not None:
             on = <unsigned char*>cnp.PyArray_DATA(mask)
-        table = self.forecast(x, on, -1 if mask is None else len(mask), True)
+        table = self.forecast(x, False, on, -1 if mask is None else len(mask), True)
         if table is None:
             return self._thompson_rows(x, rng, mask)
 
@@ -66,7 +66,7 @@ cdef class BankCore(Learners):
         cdef double* spread = mean + k
         cdef double* variance = spread + k
         cdef double* df = variance + k
-        cdef bint known = self.prior.noise_var > 0
+        cdef bint known = self.prior.noise_var > 0, overflows = False
         source = rng.bit_generator
         cdef bitgen_t* bits = bits_of(source)
         with source.lock:
@@ -76,10 +76,14 @@ cdef class BankCore(Learners):
                     draws[i] = mean[i] + sqrt(spread[i]) * sqrt(variance[i]) * (
                         random_standard_normal(bits) if known else random_standard_t(bits, df[i])
                     )
+                    overflows |= not isfinite(draws[i])
+        if overflows:
+            self._refuse_draw()
         return result
 
     cdef cnp.ndarray forecast(
-        self, x, const unsigned char* active, Py_ssize_t marked=-1, bint needs_noise=False
+        self, x, bint noise, const unsigned char* active, Py_ssize_t marked=-1,
+        bint needs_noise=False
     ):
         """The rows [mean, spread, variance, df] for one bare row; None if Python must take over."""
         cdef Py_ssize_t k = self._count, i
@@ -98,12 +102,12 @@ cdef class BankCore(Learners):
                 ):
                     return None
                 out[2 * k + i], out[3 * k + i] = self.prior.variance(post, 0), self.prior.df(post)
-        return table if self.fill_moments(active, out, out + k) else None
+        return table if self.fill_moments(noise, active, out, out + k) else None
 
     cdef bint fill_moments(
-        self, const unsigned char* active, double* means, double* spreads
+        self, bint noise, const unsigned char* active, double* means, double* spreads
     ) noexcept:
-        """Set each active stream's moments at the row in hand; false if one is not finite."""
+        """Set each active stream's moments at the row in hand; false if one may be out of range."""
         cdef const Triangle* posts[ABREAST]
         cdef Py_ssize_t[ABREAST] streams
         cdef double[ABREAST] variances
@@ -121,6 +125,8 @@ cdef class BankCore(Learners):
                     means[streams[j]] = 0 - solved[j * ld + self.p + 1]
                     spreads[streams[j]] = variances[j]
                     if not isfinite(means[streams[j]] + variances[j]):
+                        return False
+                    if not noise and is_faint(Moments(means[streams[j]], variances[j])):
                         return False
                 waiting = 0
         return True

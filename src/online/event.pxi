@@ -121,6 +121,34 @@ cdef void erase_pivot(const Triangle* t, Py_ssize_t j) noexcept nogil:
         t.origin[j] = 0
 
 
+def erase_quiet_columns(Triangles data not None):
+    """Finish forgetting each column, of X or y, that is next to nothing beside the other side.
+
+    A column in tiny units is as small, but its correlation with y has not faded below rounding.
+    """
+    cdef Buffer memory = new_buffer(data.ld())
+    cdef double* squares = memory.values
+    cdef Py_ssize_t y = 1 + data.p, model, quiet, i, j
+    cdef double slope, other
+    cdef Triangle t
+    for model in range(data.count):
+        t = data.at(model)
+        kernels.column_squares(&t, squares)
+        for j in range(1, y):
+            slope = fabs(t.upper[j * t.ld + y])
+            quiet, other = j if squares[j] < squares[y] else y, max(squares[j], squares[y])
+            if not (
+                LEAST_SQUARES <= squares[quiet] < 1e-200 * other
+                and 0 < slope < 1e-50 * sqrt(squares[y]) / sqrt(squares[j])
+            ):
+                continue
+            t.pivots[quiet] = 0
+            for i in range(quiet):
+                t.upper[i * t.ld + quiet] = 0
+            if t.pivots[0] * t.origin[quiet] * t.origin[quiet] < 1e-200 * other:
+                t.origin[quiet] = 0
+
+
 @cython.final
 @cython.internal
 @cython.no_gc

@@ -1,5 +1,9 @@
 # Running a stream down a series of rows, and recording what it knew at each.
 
+cdef enum:
+    SPREAD_ROWS = 32
+
+
 @cython.final
 @cython.no_gc
 cdef class Trace:
@@ -50,7 +54,8 @@ cdef class Trace:
         """
         cdef Events events = new_events(rows, self.p)
         cdef Block block
-        cdef Buffer memory = new_block(&block, self.p + 1, leading_dimension(self.p + 2), 0)
+        cdef Py_ssize_t ld = leading_dimension(self.p + 2)
+        cdef Buffer memory = new_block(&block, min(self.p + 1, <Py_ssize_t>SPREAD_ROWS), ld, 0)
         cdef Py_ssize_t i, count = -1 if stretches is None else stretches.shape[0]
         cdef bint valid = True
         require(stream.p == self.p and rows.n == self.n and 0 <= series < self.k, "equal shapes")
@@ -144,15 +149,27 @@ cdef class Trace:
     cdef void record_spread(self, Learners stream, Py_ssize_t at, Block* block) noexcept nogil:
         """The variances of the coefficients: predictions at the rows of the identity."""
         cdef const Triangle* post = &stream.learners.post
-        cdef Py_ssize_t j
+        cdef Triangle rest = post[0]
+        cdef double* variances = stream.scratch + post.ld
+        cdef Py_ssize_t first = 0, count, j
         if not self.is_ready(stream):
             fill_nan(self.spreads + at * self.q, self.q)
             return
-        clear(block.values, post.ld * block.stride)
         for j in range(post.size):
-            block.values[j * block.stride + j] = 1
             stream.scratch[j] = 1 / post.pivots[j]
-        kernels.forward_block(
-            post, stream.scratch, block.values, block.stride, post.size, block.spare, block.ahead
-        )
-        copy(self.spreads + at * self.q, block.spare + post.size - self.q, self.q)
+        # Later rows start with zeros, so each strip of them needs only a corner of the triangle.
+        while first < post.size:
+            rest.upper = post.upper + first * (post.ld + 1)
+            rest.size = rest.width = post.size - first
+            rest.origin = block.zeros if first else post.origin
+            count = min(rest.size, <Py_ssize_t>SPREAD_ROWS)
+            clear(block.values, padded(rest.size) * block.stride)
+            for j in range(count):
+                block.values[j * block.stride + j] = 1
+            kernels.forward_block(
+                &rest, stream.scratch + first, block.values, block.stride, count,
+                block.spare, block.ahead,
+            )
+            copy(variances + first, block.spare, count)
+            first += count
+        copy(self.spreads + at * self.q, variances + post.size - self.q, self.q)

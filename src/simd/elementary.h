@@ -1,28 +1,28 @@
-/* Logarithms and exponentials of arrays, to about one unit in the last place. The C library's take
- * one value at a time, and would be most of the cost of visiting a subset. */
+/* Logarithms, exponentials and normal variates, to about one unit in the last place. The libraries'
+ * take one value at a time, and would be most of the cost of visiting a subset, or of a draw. */
 #include "vector.h"
 
 #define LOG_2_HIGH 0x1.62e42feep-1 /* so few bits that its product with an exponent is exact */
 #define LOG_2_LOW 0x1.a39ef35793c76p-33
-#define ROUNDER 0x1.8p52 /* adding this leaves an integer in the low bits */
 
-typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
+INLINE vec logarithm(vec values)
+{
+    const bits root_half = (bits)splat(0.70710678118654752), one = (bits)splat(1);
+    const bits raw = (bits)values, biased = (raw - root_half + one) >> 52;
+    const vec exponent = (vec)(biased + (bits)splat(ROUNDER)) - (ROUNDER + 1023);
+    const vec mantissa = (vec)(raw - (biased << 52) + one);
+    /* log(m) = 2 atanh(z), where |z| < 0.172 */
+    const vec z = (mantissa - 1) / (mantissa + 1), square = z * z;
+    vec series = {0};
+    _Pragma("GCC unroll 10") for (int power = 21; power > 1; power -= 2)
+        series = (series + 2.0 / power) * square;
+    return exponent * LOG_2_HIGH + (2 * z + (z * series + exponent * LOG_2_LOW));
+}
 
 /* values = log(values), for positive normal numbers; `count` is a multiple of BLM_PADDING. */
 static void logs(double *values, ptrdiff_t count)
 {
-    const bits root_half = (bits)splat(0.70710678118654752), one = (bits)splat(1);
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
-        const bits raw = (bits)load(values + i), biased = (raw - root_half + one) >> 52;
-        const vec exponent = (vec)(biased + (bits)splat(ROUNDER)) - (ROUNDER + 1023);
-        const vec mantissa = (vec)(raw - (biased << 52) + one);
-        /* log(m) = 2 atanh(z), where |z| < 0.172 */
-        const vec z = (mantissa - 1) / (mantissa + 1), square = z * z;
-        vec series = {0};
-        _Pragma("GCC unroll 10") for (int power = 21; power > 1; power -= 2)
-            series = (series + 2.0 / power) * square;
-        store(values + i, exponent * LOG_2_HIGH + (2 * z + (z * series + exponent * LOG_2_LOW)));
-    }
+    for (ptrdiff_t i = 0; i < count; i += LANES) store(values + i, logarithm(load(values + i)));
 }
 
 /* values = exp(values - shift), for differences under 700; those under -700 give zero. */
@@ -38,5 +38,30 @@ static void exps(double *values, ptrdiff_t count, double shift)
         _Pragma("GCC unroll 13") for (int power = 13; power > 0; power--)
             series = series * rest + (term *= power);
         store(values + i, keep(in_range, (vec)((bits)series + ((bits)rounded << 52))));
+    }
+}
+
+/* Uniform on [1, 2), from the high bits of random words. */
+INLINE vec one_to_two(const uint64_t *words)
+{
+    return (vec)((bits)load(words) >> 12 | (bits)splat(1));
+}
+
+/* Box and Muller's transform of 2 * `pairs` random words into as many standard normal values. Pair
+ * i is at i and at pairs + i, and `pairs` is a multiple of BLM_PADDING. */
+static void normals(const uint64_t *words, ptrdiff_t pairs, double *out)
+{
+    for (ptrdiff_t i = 0; i < pairs; i += LANES) {
+        const vec radius = square_root(-2 * logarithm(2 - one_to_two(words + i)));
+        const vec half_angle = (one_to_two(words + pairs + i) - 1.5) * 3.141592653589793;
+        const vec square = half_angle * half_angle;
+        vec sine = splat(1), cosine = splat(1);
+        _Pragma("GCC unroll 10") for (int power = 20; power > 0; power -= 2) {
+            sine = 1 - sine * (square * (1.0 / (power * (power + 1))));
+            cosine = 1 - cosine * (square * (1.0 / (power * (power - 1))));
+        }
+        sine *= half_angle;
+        store(out + i, radius * (cosine - sine) * (cosine + sine));
+        store(out + pairs + i, radius * 2 * sine * cosine);
     }
 }

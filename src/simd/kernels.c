@@ -5,6 +5,7 @@
 #include "lanes.h"
 #include "pack.h"
 #include "rotate.h"
+#include "student.h"
 #include "subsets.h"
 #include "substitute.h"
 
@@ -29,6 +30,9 @@ const blm_kernels KERNELS = {
     .orthogonalize = orthogonalize,
     .logs = logs,
     .exps = exps,
+    .normals = normals,
+    .t_sums = t_sums,
+    .t_bracket = t_bracket,
     .decide_column = decide_column,
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,

@@ -9,6 +9,7 @@
 #define BLM_KERNELS_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define BLM_PADDING 8 /* doubles in the widest vector */
 #define BLM_BATCH 8   /* rows that `rotate` takes at once */
@@ -61,6 +62,14 @@ static inline ptrdiff_t blm_ascent_entries(ptrdiff_t variables)
     return 2 + variables * (variables + 3) / 2;
 }
 
+/* The table of a Student-t: its knots to a unit, the units that it covers, and a knot's terms. */
+enum { BLM_T_STEPS = 32, BLM_T_REACH = 16, BLM_T_TERMS = 8 };
+
+typedef struct { /* unpadded; a scale of zero is a point mass */
+    const double *weights, *means, *scales;
+    ptrdiff_t count;
+} blm_mixture;
+
 typedef struct {
     ptrdiff_t lanes;
     void (*pack)(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const ptrdiff_t *order,
@@ -97,6 +106,9 @@ typedef struct {
     int (*orthogonalize)(double *rows, ptrdiff_t count, ptrdiff_t length, ptrdiff_t ld);
     void (*logs)(double *values, ptrdiff_t count);
     void (*exps)(double *values, ptrdiff_t count, double shift);
+    void (*normals)(const uint64_t *words, ptrdiff_t pairs, double *out);
+    void (*t_sums)(const blm_mixture *m, const double *table, double df, double at, double *sums);
+    void (*t_bracket)(const blm_mixture *m, double standard, double *out);
     void (*decide_column)(const double *parents, double *children, ptrdiff_t groups, ptrdiff_t m,
                           const double *choices, double bit, double *scratch);
     double (*recall_column)(double *nodes, ptrdiff_t step, const double *parents,

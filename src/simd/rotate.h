@@ -35,23 +35,30 @@ INLINE rotation find_rotation(double *pivot, double *weight, double lead)
     return (rotation){lead, 1, 0, 1};
 }
 
-/* Applies one column's rotations to the triangle's row `upper` and to the incoming rows. Adding a
- * correction is the more accurate form, unless the incoming rows outweigh the triangle's. */
+/* Applies one column's rotations to a vector of the triangle's row and of the incoming rows. Adding
+ * a correction is the more accurate form, unless the incoming rows outweigh the triangle's. */
+INLINE void rotate_vector(double *upper, double *rows, ptrdiff_t ld, mask live, const rotation *by,
+                          const int count, const int outweighed)
+{
+    vec u = load(upper);
+    if (count == 1) __builtin_prefetch(upper + ld, 1); /* one row is bound by memory */
+    UNROLLED for (int i = 0; i < count; i++) {
+        const vec x = load(rows + i * ld), rest = x - by[i].lead * u;
+        u = outweighed ? by[i].cosine * u + by[i].sine * x : u + by[i].sine * rest;
+        store(rows + i * ld, keep(live, outweighed ? rest * by[i].scale : rest));
+    }
+    store(upper, keep(live, u));
+}
+
 INLINE void apply_rotations(double *upper, double *rows, ptrdiff_t ld, ptrdiff_t first,
                             ptrdiff_t width, const rotation *by, const int count,
                             const int outweighed)
 {
-    mask live = lanes_from(first - vector_start(first));
-    for (ptrdiff_t l = vector_start(first); l < width; l += LANES) {
-        vec u = load(upper + l);
-        UNROLLED for (int i = 0; i < count; i++) {
-            const vec x = load(rows + i * ld + l), rest = x - by[i].lead * u;
-            u = outweighed ? by[i].cosine * u + by[i].sine * x : u + by[i].sine * rest;
-            store(rows + i * ld + l, keep(live, outweighed ? rest * by[i].scale : rest));
-        }
-        store(upper + l, keep(live, u));
-        live = lanes_from(0);
-    }
+    ptrdiff_t l = vector_start(first);
+    if (l >= width) return;
+    rotate_vector(upper + l, rows + l, ld, lanes_from(first - l), by, count, outweighed);
+    for (l += LANES; l < width; l += LANES)
+        rotate_vector(upper + l, rows + l, ld, ~(mask){0}, by, count, outweighed);
 }
 
 INLINE void rotate_together(const blm_triangle *t, double *rows, double *weights, const int count)

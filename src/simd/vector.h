@@ -20,6 +20,9 @@
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef double loose_vec __attribute__((vector_size(8 * LANES), aligned(1)));
 typedef int64_t mask __attribute__((vector_size(8 * LANES)));
+typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
+
+#define ROUNDER 0x1.8p52 /* adding this leaves an integer in the low bits */
 
 #if LANES == 8
 #define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
@@ -51,6 +54,11 @@ INLINE vec keep(mask lanes, vec v) { return (vec)((mask)v & lanes); }
 INLINE void zero_each(vec *v, const int count)
 {
     UNROLLED for (int i = 0; i < count; i++) v[i] = splat(0);
+}
+
+INLINE vec choose(mask lanes, vec a, vec b)
+{
+    return (vec)(((mask)a & lanes) | ((mask)b & ~lanes));
 }
 
 /* Stops the compiler from loading a value again at each use, which starves the multipliers. */

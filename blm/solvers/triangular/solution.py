@@ -1,11 +1,12 @@
 """The posterior as a triangle: the data's, with the prior's rows rotated in."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._core import Conditioned, PriorRows, Projection, Status, project_plain
+from blm._core import Conditioned, PriorRows, Projection, Status, perturb, project_plain
 from blm._threads import run_ranges
 from blm._typing import Array
 from blm.distributions import Distribution, Normal, StudentT
@@ -90,11 +91,9 @@ class TriangularSolution(ConjugateSolution):
         return cov if k == 1 else np.repeat(cov, k, axis=0)
 
     def perturb(self, noise: Array) -> Array:
-        def part(first: int, last: int) -> None:
-            self.conditioned.perturb(noise[first:last])
-
         count, models, q = noise.shape
-        run_ranges(part, count, models * (q + 20) ** 2 * 2, self.workers)
+        cost = (q + 40) * q + 3000 / (count + 1)
+        run_ranges(partial(perturb, self.conditioned, noise), count * models, cost, self.workers)
         return noise
 
     def log_evidence(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from blm._core import PriorRows
 from blm._lazy import lazy
+from blm._range import beyond_range
 from blm._typing import Array, Indices
 from blm.distributions.location_scale import noise_mean
 from blm.solvers.mixed import Parts, PartsReader
@@ -17,6 +18,7 @@ from blm.solvers.query import Query
 from blm.solvers.triangular.solution import condition
 from blm.solvers.tuned.base import Hyperprior, TunedSolution, profile
 from blm.stats import SufficientStats
+from blm.stats.moments import moments
 
 #: Models whose nodes are held at a time.
 _BLOCK = 4096
@@ -37,6 +39,7 @@ class ZellnerSolution(TunedSolution):
         self.full = condition(ends[1], stats, workers)
         self.null = condition(ends[0], stats, workers)
         surprise, residual = self.full.conditioned.surprise()
+        _check_reach(stats, surprise[:, 0], residual, ends[0].targets)
         values = np.ones((stats._triangles.count, 1))
         profiles = profile(values, surprise, residual, self.full.df, hyperprior, workers, stats.p)
         super().__init__(profiles, hyperprior)
@@ -98,6 +101,20 @@ class ZellnerSolution(TunedSolution):
             at_zero = -df / 2 * np.log(self.null.variance * df)
             gain = self.profiles.log_mass - at_zero + self.hyperprior.log_constant()
         return self.null.log_evidence() + np.where(np.isposinf(at_zero), 0, gain)
+
+
+def _check_reach(stats: SufficientStats, surprise: Array, residual: Array, mean: Array) -> None:
+    """Raise if g would be out of range, or if the prior's mean would swamp the fit's digits."""
+    if ((surprise * 1e-120 > np.sqrt(residual)) & (residual > 0)).any():
+        raise beyond_range("g", "overflow", "check the prior's mean and s against the units of y")
+    if mean.any():
+        y = moments(stats).of_response()
+        size = np.hypot(np.sqrt(y.squares), np.sqrt(y.weight) * y.mean)[:, 0]
+        if ((surprise * 1e-9 > size) & (size > 0)).any():
+            raise ValueError(
+                "the prior's mean predicts values over 1e9 times the size of y, so the fit would "
+                "underflow its rounding; check the units of mean"
+            )
 
 
 def _shares(g: Array) -> tuple[Array, Array]:

@@ -1,0 +1,91 @@
+"""The standard Student-t distribution."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from blm._core import t_knots, t_mixture
+from blm._threads import in_threads
+from blm._typing import Array, Values
+from blm.distributions.base import by_distinct, heavy_tail_error
+
+#: Smaller probabilities are computed without the table, which has fewer of their digits.
+TABLE_TAIL = 1e-9
+#: This many values pay for making a table.
+_TABLE_VALUES = 300
+#: SciPy's functions fail where the square of a value overflows. Out here the tail is a power.
+_FAR = 1e100
+
+
+def t_quantile(df: Values, u: Values) -> Values:
+    """Return the quantile, or raise if it is too large to hold."""
+    quantile = by_distinct(special.stdtrit, df, u)
+    if isinstance(u, float) and isinstance(df, float) and df >= 4 and 0 < u < 1:
+        return quantile
+    # SciPy's versions disagree about the two ends.
+    ends = u * (1 - u) == 0
+    quantile = np.where(ends, special.ndtri(u), quantile)
+    if (far := (np.abs(quantile) > _FAR) & ~ends).any():
+        with np.errstate(all="ignore"):
+            size = np.sqrt(df) * np.exp((_log_power(df) - np.log(np.minimum(u, 1 - u))) / df)
+        if (np.isinf(size) & far).any():
+            raise heavy_tail_error("a quantile")
+        quantile = np.where(far, np.copysign(size, u - 0.5), quantile)
+    return quantile[()]
+
+
+def t_cdf(z: Values, df: Values) -> Values:
+    """Return the cdf."""
+    if np.shape(z) != np.broadcast(z, df).shape or (shared := table_df(df, np.size(z))) is None:
+        return exact_t_cdf(z, df)
+    flat = np.ravel(z)
+    zeros, ones = np.zeros((len(flat), 1)), np.ones((len(flat), 1))
+    below = t_mixture(flat, ones, zeros, ones, t_table(shared), shared)[0].copy()
+    if len(tail := np.flatnonzero(below < TABLE_TAIL)):
+        below[tail] = exact_t_cdf(flat[tail], shared)
+    return below.reshape(np.shape(z))
+
+
+def exact_t_cdf(z: Values, df: Values) -> Values:
+    """Return the cdf, with no table."""
+    below = in_threads(special.stdtr, df, z)
+    if (far := np.abs(z) > _FAR).any():
+        tail = np.exp(_log_power(df) - df * (np.log(np.abs(z)) - np.log(df) / 2))
+        below = np.where(far, np.where(z > 0, 1 - tail, tail), below)
+    return below
+
+
+def t_logpdf(z: Values, df: Values) -> Values:
+    """Return the log density."""
+    # The Pochhammer symbol is the ratio of the gamma functions, whose logarithms would cancel.
+    constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
+    logs = np.log1p(z * z / df)
+    if np.isinf(logs).any():  # the square overflowed
+        logs = np.where(np.isinf(logs), 2 * np.log(np.abs(z)) - np.log(df), logs)
+    return constant - (df + 1) / 2 * logs
+
+
+def _log_power(df: Values) -> Values:
+    """Return the log of c, where the far tail is c (z / √df)^-df."""
+    return -np.log(df) - special.betaln(df / 2, 0.5)
+
+
+def table_df(df: Values, values: int) -> float | None:
+    """Return the df of a table for so many values, if they share one and it would pay."""
+    if values <= _TABLE_VALUES:
+        return None
+    first = float(np.ravel(df)[0])
+    return first if 1 <= first < _FAR and np.equal(df, first).all() else None
+
+
+@lru_cache(16)
+def t_table(df: float) -> Array:
+    """Return the Taylor series of the upper tail about each knot."""
+    z, terms = t_knots()
+    # Those of the density follow from (df + z²) f' = -(df + 1) z f.
+    density = [0 * z, np.exp(t_logpdf(z, df))]
+    for k in range(terms - 2):
+        rise = (2 * k + df + 1) * z * density[-1] + (k + df) * density[-2]
+        density.append(-rise / ((k + 1) * (df + z * z)))
+    return np.column_stack([special.stdtr(df, -z), *(-density[k] / k for k in range(1, terms))])
