@@ -181,9 +181,14 @@ class Posterior:
 
     def _predict(self, X: Any, noise: bool, weights: Any, groups: Any) -> Distribution:
         batch, names = self._stats._batch, self._stats._names
-        if type(X) is not np.ndarray or weights is not None:
+        plain = weights is None and groups is None and batch is None
+        if not plain and (type(X) is not np.ndarray or weights is not None):
             X, groups, weights = bind_new_rows(batch, names, X, groups, weights=weights)
         rows, bare = new_rows(X, self._stats.p, names)
+        if plain and len(rows) == 1 and rows[0] is not X and rows[0].ndim == 2 and not bare:
+            quick = self._solution.predict_plain(rows[0], noise)
+            if quick is not None:
+                return quick
         weights, pooled = weights if noise else None, self._solution.shared_prior is not None
         layout = prediction_layout(batch, self._models, rows, groups, weights, pooled)
         if not noise:

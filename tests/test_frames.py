@@ -1,6 +1,7 @@
 """Frames in every verb, checked against least squares in NumPy and against the same arrays."""
 
 import datetime
+import itertools
 import pickle
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import blm
 from blm.inputs import slabs
 from blm.inputs.data import Data
+from blm.inputs.frames import as_frame
 
 N = 60
 LIBRARIES = {
@@ -320,7 +322,7 @@ def test_rolling_keeps_the_index(table):
 
 
 def test_plain_columns_are_read_in_place():
-    X = np.random.default_rng(0).standard_normal((50, 30))
+    X = np.random.default_rng(0).standard_normal((5000, 30))
     frame = pd.DataFrame(X, copy=False)
     (block,) = Data(frame, X[:, 0]).X
     assert np.shares_memory(block, X)
@@ -343,6 +345,20 @@ def test_converted_columns_are_not_copied_whole(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+@pytest.mark.parametrize("library", ["arrow", "polars"])
+def test_long_chunks_are_read_in_place(rng, library):
+    X, ends = rng.standard_normal((70_000, 20)), [0, 30_000, 30_000, 30_001, 70_000]
+    y = X.sum(axis=1) + rng.standard_normal(len(X))
+    chunks = [pl.DataFrame(X[start:stop]) for start, stop in itertools.pairwise(ends)]
+    frame = pl.concat(chunks, rechunk=False)
+    if library == "arrow":
+        frame = pa.concat_tables([chunk.to_arrow() for chunk in chunks])
+    first = next(slabs.slabs(as_frame(frame, "X"), y, None, None, "raise", None))
+    chunk = frame[1].chunk(0) if library == "arrow" else frame.to_series(1).get_chunks()[0]
+    assert np.shares_memory(first.X[1], chunk.to_numpy())
+    assert_allclose(blm.fit(frame, y).coef.mean, ols(X, y), atol=1e-12)
 
 
 @pytest.mark.parametrize("options", [{}, {"groups": "g"}, {"weights": "w", "counts": "c"}])

@@ -151,5 +151,5 @@ def _draw(shape: tuple[int, ...], seed: list[int], distribution: Any, block: int
     """Every block draws the same coefficients and σ², and then noise of its own."""
     noise_seed = np.random.SeedSequence(seed, spawn_key=(block,))
     rngs = np.random.default_rng(seed), np.random.default_rng(noise_seed)
-    draws = distribution._joint.draw(math.prod(shape), *rngs)
+    draws = distribution._dependence().draw(math.prod(shape), *rngs)
     return draws.reshape(shape + np.shape(distribution.mean))

@@ -25,6 +25,8 @@ _ENCODE = (
     "leave it out, or pass it as groups="
 )
 _CONVERT = "convert it to a number, such as days since a start, or leave it out"
+#: Up to this many labels are quicker to take as objects than for their library to code.
+_FEW_LABELS = 3000
 
 
 @lru_cache(256)
@@ -108,6 +110,8 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
     if is_pandas(series):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
             return series.to_numpy(), None
+        if len(series) <= _FEW_LABELS:
+            return series.to_numpy(object), None
         try:
             codes, distinct = series.factorize()
         except TypeError:  # labels with no hash, which the caller reports
@@ -121,7 +125,8 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
     is_date = dtype.is_temporal() and not getattr(dtype, "time_zone", None)
     if is_date or dtype.is_float() or (dtype.is_integer() and not nulls):
         return series.to_numpy(), None
-    if nulls == len(series) or not isinstance(dtype, (nw.String, nw.Categorical, nw.Enum)):
+    is_coded = isinstance(dtype, (nw.String, nw.Categorical, nw.Enum))
+    if not is_coded or len(series) <= max(nulls, _FEW_LABELS):
         return series.to_list(), None
     distinct = series.unique().drop_nulls().to_list()
     codes = series.replace_strict(distinct, range(len(distinct)), default=-1, return_dtype=nw.Int64)

@@ -13,14 +13,12 @@ from blm._range import out_of_range
 from blm.inputs.arrays import real_array
 from blm.inputs.frames import Columns, numbers
 from blm.inputs.groups import Groups, factorize
-from blm.inputs.labelled import Labels, unlabel
+from blm.inputs.labelled import UNLABELLED, Labels, unlabel
 from blm.inputs.names import Names
 from blm.inputs.sparse import is_sparse, sparse_rows, suspect_row
 
 #: Values that are searched for a bad one at a time.
 _SEARCH_BLOCK = 2**16
-#: Types that carry no labels.
-_PLAIN = frozenset({np.ndarray, type(None), float, int})
 
 
 def design(X: Any) -> Any:
@@ -60,12 +58,13 @@ class Data:
     ) -> None:
         self.names: Names | None = None
         self.X: tuple[NDArray[Any], ...]
-        plain = type(weights) in _PLAIN and type(counts) in _PLAIN and type(groups) in _PLAIN
+        plain = UNLABELLED.issuperset((type(weights), type(counts), type(groups)))
         if not (plain and type(X) is type(y) is np.ndarray):
             unlabelled = unlabel(X, y, weights, counts, groups, missing)
             X, y, weights, counts, groups, self.labels = unlabelled
         if type(X) is Columns:
             self.X, self.names = X
+            X = self.X[0] if len(self.X) == 1 and self.X[0].ndim == 2 else X  # quicker to measure
         else:
             X = design(X)
             self.X = (X,)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._core import is_readable
 from blm.inputs.arrays import as_columns, real_array
-from blm.inputs.columns import ancestry, is_pandas, is_series, read_numbers
+from blm.inputs.columns import ancestry, is_series, read_numbers
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -22,8 +23,15 @@ _FRAMES = {
     ("pyarrow", "Table"),
     ("pyarrow", "RecordBatch"),
 }
+#: Up to this many values, columns cost less to join than to handle one by one.
+_FEW_VALUES = 2**14
+#: Up to this many rows, pandas copies a column sooner than it hands it over.
+_FEW_ROWS = 2**12
 #: From this many columns, slicing a block out of a pandas frame beats taking each in turn.
 _BLOCK_COLUMNS = 24
+_POLARS_NUMBERS = {"Float32", "Float64"} | {
+    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
 
 
 class Columns(NamedTuple):
@@ -46,8 +54,17 @@ class Columns(NamedTuple):
         """Return one array, (n, width), which is a copy unless there was only one."""
         if len(self.arrays) == 1:
             return self.arrays[0].reshape(self.shape)
+        if {array.ndim for array in self.arrays} == {1}:
+            return np.array(self.arrays, np.float64).T
         out = np.empty(self.shape, order="F")
         return np.concatenate(list(map(as_columns, self.arrays)), 1, out=out)
+
+
+def side_by_side(arrays: Sequence[NDArray[Any]], names: tuple[str, ...]) -> Columns:
+    """Return named columns, as one array if they are small."""
+    columns = Columns(tuple(arrays), names)
+    is_small = len(arrays) > 1 and len(arrays[0]) * len(names) <= _FEW_VALUES
+    return Columns((columns.matrix(),), names) if is_small else columns
 
 
 def is_frame(value: Any) -> bool:
@@ -59,14 +76,13 @@ def as_frame(value: Any, name: str) -> "Frame":
     """Return the reader of a frame. ``name`` is that of the argument, for messages."""
     if isinstance(value, Frame):
         return value
-    if is_pandas(value):
-        return _PandasFrame(value, value.columns.tolist(), name, value.index)
     kinds = ancestry(value.__class__)
+    if ("pandas", "DataFrame") in kinds:
+        return _PandasFrame(value, value.columns.tolist(), name, value.index)
     if ("polars", "DataFrame") in kinds:
         return _PolarsFrame(value, value.columns, name)
     if ("pyarrow", "Table") in kinds:
-        check_distinct(value.column_names)
-        return Frame(value, value.column_names, name)
+        return _ArrowFrame(value, value.schema.names, name)
     if ("pyarrow", "RecordBatch") in kinds:
         return as_frame(sys.modules["pyarrow"].table(value), name)
     if ("narwhals", "DataFrame") in kinds:
@@ -98,7 +114,7 @@ def lacks_columns(name: str, absent: Sequence[str], present: Iterable[Any]) -> V
 
 
 class Frame:
-    """A frame whose columns are known by their labels as text.
+    """A frame whose columns are known by their labels as text. Each library has a subclass.
 
     Attributes
     ----------
@@ -140,17 +156,17 @@ class Frame:
 
     def needs_copying(self) -> bool:
         """Return whether `read` may have to convert a column, or join its chunks."""
-        dtypes = self._dtypes()
-        for j in self._positions(self.remaining()):
-            column = self._series(j)
-            nulls = column.null_count() if callable(column.null_count) else column.null_count
-            chunks = column.n_chunks() if hasattr(column, "n_chunks") else column.num_chunks
-            if chunks > 1 or nulls or not _is_machine_number(dtypes[j]):
-                return True
-        return False
+        columns = map(self._series, self._positions(self.remaining()))
+        return not all(self._is_number(c) and self._is_one_piece(c) for c in columns)
+
+    def chunk_lengths(self) -> list[int]:
+        """Return the rows in each chunk of the first column, which the others usually share."""
+        return [len(self)]
 
     def remaining(self) -> tuple[str, ...]:
         """Return the names of the columns that are not set aside."""
+        if not self._set_aside:
+            return self.names
         return tuple(itertools.filterfalse(self._set_aside.__contains__, self.names))
 
     def read(self, names: tuple[str, ...] | None = None) -> Columns:
@@ -159,7 +175,7 @@ class Frame:
             names = self.remaining()
         if not names:
             return Columns((np.empty((len(self), 0)),), names)
-        return Columns(tuple(self._arrays(self._positions(names))), names)
+        return side_by_side(self._arrays(self._positions(names)), names)
 
     def _positions(self, names: Sequence[str]) -> list[int]:
         if names == self.names:
@@ -173,56 +189,78 @@ class Frame:
             check_distinct([name for name in self.names if name in wanted])
         return [place[name] for name in names]
 
-    def _series(self, j: int) -> Any:
-        return self._frame[self._labels[j]]
+    def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
+        return [
+            column.to_numpy() if self._is_number(column := self._series(j)) else self._converted(j)
+            for j in positions
+        ]
 
-    def _dtypes(self) -> list[Any]:
-        import narwhals as nw
-
-        return nw.from_native(self._frame).schema.dtypes()
-
-    def _arrays(self, positions: list[int]) -> Iterator[NDArray[Any]]:
-        dtypes = self._dtypes()
-        for j in positions:
-            if _is_machine_number(dtypes[j]):  # both libraries give NumPy NaN for a null
-                yield real_array(self._series(j).to_numpy(), self._name)
-            else:
-                yield self._array(j)
-
-    def _array(self, j: int) -> NDArray[Any]:
+    def _converted(self, j: int) -> NDArray[Any]:
         return read_numbers(self._series(j), f"column {self.names[j]!r} of {self._name}")
 
+    def _series(self, j: int) -> Any:
+        raise NotImplementedError
 
-def _is_machine_number(dtype: Any) -> bool:
-    return dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
+    def _is_number(self, column: Any) -> bool:
+        """Return whether ``to_numpy`` gives a type that the core reads, with NaN for a null."""
+        raise NotImplementedError
+
+    def _is_one_piece(self, column: Any) -> bool:
+        """Return whether a column of numbers has one chunk, and no nulls."""
+        raise NotImplementedError
+
+
+class _ArrowFrame(Frame):
+    def chunk_lengths(self) -> list[int]:
+        return list(map(len, self._series(0).chunks))
+
+    def _series(self, j: int) -> Any:
+        return self._frame.column(j)
+
+    def _is_number(self, column: Any) -> bool:
+        return _is_arrow_number(column.type)
+
+    def _is_one_piece(self, column: Any) -> bool:
+        return column.num_chunks <= 1 and not column.null_count
+
+
+def _is_arrow_number(kind: Any) -> bool:
+    types = sys.modules["pyarrow"].types
+    return types.is_float64(kind) or types.is_float32(kind) or types.is_integer(kind)
 
 
 class _PolarsFrame(Frame):
-    """Polars' own types answer the same questions as those of narwhals, and sooner."""
+    def chunk_lengths(self) -> list[int]:
+        return self._series(0).chunk_lengths()
 
     def _series(self, j: int) -> Any:
         return self._frame.to_series(j)
 
-    def _dtypes(self) -> list[Any]:
-        return self._frame.dtypes
+    def _is_number(self, column: Any) -> bool:
+        return type(column.dtype).__name__ in _POLARS_NUMBERS
+
+    def _is_one_piece(self, column: Any) -> bool:
+        return column.n_chunks() <= 1 and not column.null_count()
 
 
 class _PandasFrame(Frame):
-    """pandas keeps columns of one type in blocks, and a block is read as one array."""
-
-    def _dtypes(self) -> list[Any]:
-        return self._frame.dtypes.tolist()
+    """pandas is slow to hand over a column, so its blocks of one type are read as one array."""
 
     def needs_copying(self) -> bool:
-        dtypes = self._dtypes()
+        dtypes = self._frame.dtypes.tolist()
         return not all(isinstance(dtypes[j], np.dtype) for j in self._positions(self.remaining()))
 
-    def _arrays(self, positions: list[int]) -> Iterator[NDArray[Any]]:
-        dtypes = self._dtypes()
-        whole = _block(self._frame) if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) else None
-        if whole is not None and positions == list(range(len(dtypes))):
-            yield real_array(whole, self._name)
-            return
+    def _series(self, j: int) -> Any:
+        return self._frame[self._labels[j]]
+
+    def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
+        whole = self._whole(len(positions))
+        if whole is not None and positions == list(range(len(self.names))):
+            return [whole]
+        if whole is not None and whole.size <= _FEW_VALUES:
+            return [whole[:, positions]]
+        dtypes = self._frame.dtypes.tolist() if whole is None else [whole.dtype] * len(self.names)
+        arrays: list[NDArray[Any]] = []
         # A run is of neighbours with one type.
         for _, pairs in itertools.groupby(
             enumerate(positions), lambda pair: (pair[1] - pair[0], dtypes[pair[1]])
@@ -232,7 +270,25 @@ class _PandasFrame(Frame):
             block = None if whole is None else whole[:, span]
             if block is None and len(run) >= _BLOCK_COLUMNS and _is_plain(dtypes[run[0]]):
                 block = _block(self._frame, span)
-            yield from map(self._array, run) if block is None else [real_array(block, self._name)]
+            arrays += map(self._converted, run) if block is None else [real_array(block, "X")]
+        return arrays
+
+    def _whole(self, wanted: int) -> NDArray[Any] | None:
+        """Return all the columns if they are numbers, and in one block or else quick to copy."""
+        frame, n, p = self._frame, len(self._frame), len(self.names)
+        values = frame.to_numpy() if wanted == p and n * p <= _FEW_VALUES // 4 else None
+        # A view is read-only. One of several columns is of a block, and so not of categories.
+        if values is not None and is_readable(values) and p > 1 and not values.flags.writeable:
+            return values
+        dtypes = set(frame.dtypes.tolist())
+        if not all(dtype.kind in "iufb" for dtype in dtypes):
+            return None
+        copying_pays = n * p <= _FEW_ROWS * wanted and p <= 4 * wanted
+        if values is None and len(dtypes) == 1 and _is_plain(*dtypes):
+            values = frame.to_numpy() if copying_pays else _block(frame)
+        if not is_readable(values) and copying_pays:
+            values = frame.to_numpy(np.float64, na_value=np.nan)
+        return values if is_readable(values) else None
 
 
 def _is_plain(dtype: Any) -> bool:

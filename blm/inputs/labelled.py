@@ -20,6 +20,9 @@ from blm.inputs.frames import (
 )
 from blm.inputs.groups import factorize
 
+#: Types that carry no labels.
+UNLABELLED = frozenset({np.ndarray, type(None), float, int})
+
 
 class Labels(NamedTuple):
     """What the arguments of a fit were called, for its results to keep."""
@@ -40,7 +43,7 @@ def has_default_labels(index: Any) -> bool:
 
 
 def _check_indexes(arguments: dict[str, Any]) -> None:
-    given = [(name, index_of(value)) for name, value in arguments.items() if value is not None]
+    given = [(name, index_of(value)) for name, value in arguments.items()]
     indexes = [(name, index) for name, index in given if index is not None]
     for name, index in indexes[1:]:
         first, expected = indexes[0]
@@ -63,10 +66,12 @@ def bind(X: Any, **others: Any) -> tuple[Any, ...]:
 
     A frame comes back as a `Frame`, with those columns set aside. pandas indexes must agree.
     """
-    if is_frame(X := in_memory(X)):
+    if not isinstance(X, Frame) and is_frame(X := in_memory(X)):
         X = as_frame(X, "X")
-    others = {name: in_memory(value) for name, value in others.items()}
-    _check_indexes({"X": X} | others)
+    if UNLABELLED.issuperset(map(type, others.values())):
+        return X, *others.values()
+    others |= {name: in_memory(v) for name, v in others.items() if type(v) not in UNLABELLED}
+    _check_indexes({name: v for name, v in ({"X": X} | others).items() if v is not None})
     if not isinstance(X, (Frame, Mapping)):
         return X, *others.values()
     taken: list[str] = []
@@ -138,7 +143,8 @@ def unlabel(
         X, y, weights, counts, groups, index = _through_formula(X, y, missing, **others)
     else:
         X, y, weights, counts, groups = bind(X, y=y, **others)
-        index = index_of(X) if index_of(X) is not None else index_of(y)
+        if (index := index_of(X)) is None:
+            index = index_of(y)
     if isinstance(X, Frame):
         X = X.read()
     elif is_series(X):
@@ -146,19 +152,22 @@ def unlabel(
         X = Columns((read_numbers(X, "X"),), None if name is None or name == "" else (str(name),))
 
     responses = None
-    if is_frame(y):
-        y = as_frame(y, "y").read()
-    if isinstance(y, Columns):
-        y, responses = y.matrix(), y.names
-    weights, counts = _factor(weights, "weights", responses), _factor(counts, "counts", responses)
-    y = read_numbers(y, "y") if is_series(y) else y
+    if type(y) is not np.ndarray:
+        if is_series(y):
+            y = read_numbers(y, "y")
+        elif is_frame(y):
+            y = as_frame(y, "y").read()
+        if isinstance(y, Columns):
+            y, responses = y.matrix(), y.names
+    weights = None if weights is None else _factor(weights, "weights", responses)
+    counts = None if counts is None else _factor(counts, "counts", responses)
     return X, y, weights, counts, groups, Labels(index, responses, column)
 
 
 def _factor(value: Any, name: str, responses: tuple[str, ...] | None) -> Any:
     if is_frame(value) and responses and set(frame := as_frame(value, name)) == set(responses):
         return frame.read(responses).matrix()
-    return None if value is None else numbers(value, name)
+    return numbers(value, name)
 
 
 def named_row(X: Any, names: tuple[str, ...] | None) -> Any:

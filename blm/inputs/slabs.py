@@ -1,6 +1,7 @@
-"""Large frames whose columns must be converted, taken a slab of rows at a time."""
+"""Large frames whose columns must be converted or joined, taken a slab of rows at a time."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from blm.inputs.labelled import bind
 _SLAB_VALUES = 2**21
 #: but enough rows to pay for the calls that fetch each column.
 _LEAST_ROWS = 2**15
+#: A chunk with this many values and rows is worth a slab of its own, which is read in place.
+_CHUNK_VALUES, _CHUNK_ROWS = 2**18, 2**13
 
 
 def slabs(
@@ -22,16 +25,18 @@ def slabs(
 
     There is only one part if the frame is small, or can be read in place.
     """
-    step = max(_SLAB_VALUES // max(len(frame.names), 1), _LEAST_ROWS)
-    if is_long := len(frame) > 2 * step:
+    if len(frame) > 2 * min(_LEAST_ROWS, _CHUNK_ROWS) and frame.names:
         X, *_ = bind(frame, y=y, weights=weights, counts=counts, groups=groups)
-    if not (is_long and X.needs_copying()):
+        cuts = _cuts(X, at_chunks=groups is None)  # merging all the groups costs more than a copy
+    else:
+        cuts = []
+    if len(cuts) <= 2:
         yield Data(frame, y, weights, counts, missing, groups)
         return
 
     rest = Data(frame.without(frame.names), y, weights, counts, missing, groups)
-    for start in range(0, rest.n, step):
-        part, rows = copy.copy(rest), slice(start, start + step)
+    for start, stop in itertools.pairwise(cuts):
+        part, rows = copy.copy(rest), slice(start, stop)
         part.X, part.names = columns = X.take(rows).read()
         (part.n, part.p), part.first_row = columns.shape, start
         part.y = rest.y[rows]
@@ -41,3 +46,16 @@ def slabs(
         if rest.groups is not None:
             part.groups = Groups(rest.groups.labels, rest.groups.codes[rows])
         yield part
+
+
+def _cuts(frame: Frame, *, at_chunks: bool) -> list[int]:
+    """Return the row where each slab starts, and then the number of rows."""
+    n, p = len(frame), len(frame.names)
+    step = max(_SLAB_VALUES // p, _LEAST_ROWS)
+    lengths = frame.chunk_lengths() if at_chunks else [n]
+    if n < len(lengths) * max(_CHUNK_VALUES // p, _CHUNK_ROWS):
+        lengths = [n]
+    if len(lengths) == 1 and not (n > 2 * step and frame.needs_copying()):
+        return [0, n]
+    chunks = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    return [*(start for first, last in chunks for start in range(first, last, step)), n]
