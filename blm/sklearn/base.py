@@ -42,7 +42,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return flag(self.fit_intercept, "fit_intercept")
 
     def _rows(self, X: Any) -> Any:
-        if is_frame(X) or _is_numeric(X, 2):
+        if _is_numeric(X, 2, sparse=True) or is_frame(X):
             return X
         return check_array(
             X, accept_sparse=True, ensure_all_finite=False, estimator=self, input_name="X"
@@ -50,9 +50,10 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _later_rows(self, X: Any) -> Any:
         """Return rows that come after a fit, if their columns are those of the fit."""
-        rows = self._rows(X)
-        validate_data(self, rows, reset=False, skip_check_array=True)
-        if is_frame(rows) and not hasattr(self, "feature_names_in_"):
+        rows, is_named = self._rows(X), hasattr(self, "feature_names_in_")
+        if is_named or is_frame(rows) or rows.shape[1] != self.n_features_in_:
+            validate_data(self, rows, reset=False, skip_check_array=True)
+        if is_frame(rows) and not is_named:
             return check_array(rows, ensure_all_finite=False)  # so its labels are ignored
         return rows
 
@@ -70,7 +71,10 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _remember_columns(self, X: Any) -> None:
         """Set ``n_features_in_`` and ``feature_names_in_``, once nothing else can fail."""
-        validate_data(self, X, y="no_validation", skip_check_array=True)
+        if is_frame(X) or hasattr(self, "feature_names_in_"):
+            validate_data(self, X, y="no_validation", skip_check_array=True)
+        else:  # where it would take longer to find no names than a small fit takes
+            self.n_features_in_ = X.shape[1]
 
     def _split(self, coef: Array) -> tuple[Array, Array]:
         """Return the intercepts and the slopes among coefficients of shape (..., q)."""
@@ -83,10 +87,10 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.intercept_ = intercept if intercept.ndim else float(intercept)
 
 
-def _is_numeric(value: Any, ndim: int) -> bool:
+def _is_numeric(value: Any, ndim: int, *, sparse: bool = False) -> bool:
     """Return whether `check_array`, which costs more than a small fit, has nothing to do."""
-    is_array = isinstance(value, np.ndarray) and value.ndim == ndim and value.size > 0
-    return is_array and value.dtype.kind in "fiub"
+    is_array = isinstance(value, np.ndarray) or (sparse and is_sparse(value))
+    return is_array and value.ndim == ndim and all(value.shape) and value.dtype.kind in "fiub"
 
 
 def times_slopes(X: Any, slopes: Array) -> Array:
