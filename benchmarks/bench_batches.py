@@ -63,12 +63,11 @@ def test_stack(race, stack, B, n, p):
     )
 
 
-@pytest.mark.parametrize("count", [1_000, 10_000])
-def test_groups(race, stack, count):
+def race_groups(race, job, target, X, y, groups, per=1):
+    """Race a model for each label. Each side takes the rows as it likes them held."""
     pytest.importorskip("polars_ols")
-    X, y, groups = shuffled(*stack(count, GROUP_SIZE, 5))
     features = pl.DataFrame(np.asfortranarray(X), orient="row")
-    frame = features.with_columns(y=y, group=groups)
+    frame = features.with_columns(y=y, group=np.asarray(groups))
     query = pl.col("y").least_squares.ols(
         *features.columns, add_intercept=True, mode="coefficients"
     )
@@ -79,13 +78,15 @@ def test_groups(race, stack, count):
             result.sort("group").unnest("coefficients").select(features.columns).to_numpy()
         )
 
-    race(
-        f"fit, {len(y) // GROUP_SIZE:,} shuffled groups of {GROUP_SIZE} × 5",
-        20,
-        blm=lambda: blm_fit(X, y, groups)[0],
-        peers={"polars-ols": with_polars},
-        per=len(y),
-    )
+    ours, peers = lambda: blm_fit(X, y, groups)[0], {"polars-ols": with_polars}
+    race(job, target, blm=ours, peers=peers, per=per)
+
+
+@pytest.mark.parametrize("count", [1_000, 10_000])
+def test_groups(race, stack, count):
+    X, y, groups = shuffled(*stack(count, GROUP_SIZE, 5))
+    job = f"fit, {len(y) // GROUP_SIZE:,} shuffled groups of {GROUP_SIZE} × 5"
+    race_groups(race, job, 20, X, y, groups, per=len(y))
 
 
 def test_responses(race, problem, stack):

@@ -2,53 +2,58 @@
 
 import pytest
 from harness import shape_of
-from sklearn import linear_model
+from sklearn import clone, linear_model
+from sklearn.model_selection import cross_val_score
 
 from blm.sklearn import BayesianRegressor, Lasso, LassoCV
 
 TOL = 1e-6
 AGREEMENT = 10 * TOL**0.5  # a gap bounds the square of the fitted values' error
+#: Ours, scikit-learn's, and how far they may differ. The two ridges have different hyperpriors.
+PAIRS = {
+    "BayesianRegressor": (BayesianRegressor(), linear_model.BayesianRidge(), 0.02),
+    "Lasso": (Lasso(0.1, tol=TOL), linear_model.Lasso(0.1, tol=TOL, max_iter=10**6), AGREEMENT),
+    "LassoCV": (LassoCV(tol=TOL), linear_model.LassoCV(tol=TOL, max_iter=10**6), AGREEMENT),
+}
 
 
-def race_fits(race, X, y, ours, peer, rtol):
-    def fit(estimator):
-        estimator.fit(X, y)
-        return lambda: estimator.predict(X)
+def fit(estimator, X, y):
+    estimator.fit(X, y)
+    return lambda: estimator.predict(X)
 
+
+CALLS = {
+    "fit": fit,
+    "predict": lambda estimator, X, y: estimator.predict(X),
+    "predict with std": lambda estimator, X, y: estimator.predict(X, return_std=True),
+    "score": lambda estimator, X, y: estimator.score(X, y),
+    "cross_val_score": cross_val_score,
+}
+
+
+def race_estimators(race, name, call, X, y, rtol=None):
+    *estimators, usual = PAIRS[name]
+    ours, peer = (clone(e) if call == "fit" else clone(e).fit(X, y) for e in estimators)
     race(
-        f"sklearn.{type(ours).__name__}.fit, {shape_of(X)}",
-        None,
-        blm=lambda: fit(ours),
-        peers={type(peer).__name__: lambda: fit(peer)},
-        rtol=rtol,
+        f"sklearn.{name}, {call}, {shape_of(X)}",
+        2,
+        blm=lambda: CALLS[call](ours, X, y),
+        peers={type(peer).__name__: lambda: CALLS[call](peer, X, y)},
+        rtol=rtol or usual,
     )
 
 
+@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(("n", "p"), [(1_000, 20), (100_000, 50)])
-def test_bayesian_regressor(race, problem, n, p):
-    # The two have different hyperpriors, so they agree only roughly.
-    race_fits(race, *problem(n, p), BayesianRegressor(), linear_model.BayesianRidge(), 0.02)
-
-
-def test_predict_with_std(race, problem):
-    X, y = problem(100_000, 50)
-    ours, peer = BayesianRegressor().fit(X, y), linear_model.BayesianRidge().fit(X, y)
-    race(
-        f"sklearn.BayesianRegressor.predict with std, {shape_of(X)}",
-        None,
-        blm=lambda: ours.predict(X, return_std=True),
-        peers={"BayesianRidge": lambda: peer.predict(X, return_std=True)},
-        rtol=0.02,
-    )
+def test_bayesian_regressor(race, problem, n, p, call):
+    race_estimators(race, "BayesianRegressor", call, *problem(n, p))
 
 
 @pytest.mark.parametrize(("n", "p"), [(442, 10), (100_000, 50), (500, 5_000)])
 def test_lasso(race, problem, n, p):
-    peer = linear_model.Lasso(0.1, tol=TOL, max_iter=10**6)
-    race_fits(race, *problem(n, p, nonzero=20), Lasso(0.1, tol=TOL), peer, AGREEMENT)
+    race_estimators(race, "Lasso", "fit", *problem(n, p, nonzero=20))
 
 
 @pytest.mark.parametrize(("n", "p"), [(442, 10), (100_000, 50)])
 def test_lasso_cv(race, problem, n, p):
-    peer = linear_model.LassoCV(tol=TOL, max_iter=10**6)
-    race_fits(race, *problem(n, p, nonzero=20), LassoCV(tol=TOL), peer, AGREEMENT)
+    race_estimators(race, "LassoCV", "fit", *problem(n, p, nonzero=20))
