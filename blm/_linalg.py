@@ -1,20 +1,58 @@
-"""Small dense factorisations, and the sizes that count as rounding."""
+"""Dense products and factorisations, and the sizes that count as rounding."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy.linalg
+from threadpoolctl import ThreadpoolController
 
 from blm._core import sum_limits
 from blm._threads import blas_lock
-from blm._typing import Array
+from blm._typing import Array, Matrix
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: What others leave of a column is rounding if it has under this share of the uncentred squares.
 ROUNDING_SHARE = sum_limits()["rounding_share"]
+#: Values in a matrix from which BLAS may start its threads, and from which they repay that.
+_LEAST_THREADED, _WORTH_THREADS = 1024, 200_000
 
 
 def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
     """Return the squares that rounding can leave of columns with these squares about ``mean``."""
     return ROUNDING_SHARE * (squares + weight * mean**2)
+
+
+@contextmanager
+def blas_for(values: int) -> Iterator[None]:
+    """Hold BLAS to one thread while it works on matrices of this many values, if they are small.
+
+    Its threads would gain little on those, and would then spin for so long that they slow ours.
+    """
+    if _LEAST_THREADED <= values < _WORTH_THREADS:
+        with blas_lock, _blas_libraries().limit(limits=1):
+            yield
+    else:
+        yield
+
+
+@cache
+def _blas_libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def matmul(first: Matrix, second: Matrix) -> Matrix:
+    """Return ``first @ second`` by the core's BLAS, since NumPy's threads would compete with it."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return first @ second
+    if first.size * second.shape[1] < 8 * _LEAST_THREADED:
+        return first @ second
+    # BLAS reads Fortran order, in which the product's transpose is second.T @ first.T.
+    a, b = (m if m.flags.f_contiguous else m.T for m in (second, first))
+    with blas_lock:
+        return scipy.linalg.blas.dgemm(1.0, a, b, trans_a=a is second, trans_b=b is first).T
 
 
 def graded_rows(rows: Array) -> Array:

@@ -25,7 +25,7 @@ _SPECIAL_COST = 5000
 #: Held around calls to threaded BLAS, which is not safe to enter from several threads.
 blas_lock = threading.RLock()
 _pool = ThreadPoolExecutor(MOST_TASKS, "blm")  # it starts threads only as they are needed
-_alone = ContextVar("alone", default=False)
+_most_workers = ContextVar("most_workers", default=0)
 
 
 def _reset_after_fork() -> None:
@@ -55,19 +55,19 @@ def check_workers(workers: Any) -> int | None:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Make ``workers=None`` mean one in this thread, for a task of another pool."""
-    token = _alone.set(True)
+def default_workers(workers: int | None) -> Iterator[None]:
+    """Make ``workers=None`` mean this many in this thread, unless it is None itself."""
+    token = _most_workers.set(workers or _most_workers.get())
     try:
         yield
     finally:
-        _alone.reset(token)
+        _most_workers.reset(token)
 
 
 def available_cpus() -> int:
     """Return the CPUs that this process may use, capped by ``OMP_NUM_THREADS``."""
-    if _alone.get():
-        return 1
+    if workers := _most_workers.get():
+        return workers
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus

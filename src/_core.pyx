@@ -17,6 +17,7 @@ include "rows.pxi"
 include "groups.pxi"
 include "reduce.pxi"
 include "lanes.pxi"
+include "wide.pxi"
 
 # Triangles to posteriors
 include "prior.pxi"
@@ -40,6 +41,7 @@ include "lasso/columns.pxi"
 include "lasso/working.pxi"
 include "lasso/solver.pxi"
 
+include "tuning/eigen.pxi"
 include "tuning/spectra.pxi"
 include "tuning/profile.pxi"
 include "tuning/quadrature.pxi"

@@ -71,12 +71,12 @@ cdef inline void cross_product(
     dgemm("T", "N", &m, &n, &k, &one, <double*>A, &k, <double*>B, &k, &zero, C, &ldc)
 
 
-# C -= A @ A.T on the lower triangle, for column-major A (n, k) and C (n, n)
-cdef inline void subtract_outer(
-    blas_int n, blas_int k, const double* A, blas_int lda, double* C, blas_int ldc
+# C += a * A @ A.T on the lower triangle, for column-major A (n, k) and C (n, n)
+cdef inline void add_outer(
+    blas_int n, blas_int k, double a, const double* A, blas_int lda, double* C, blas_int ldc
 ) noexcept nogil:
-    cdef double one = 1, minus_one = -1
-    dsyrk("L", "N", &n, &k, &minus_one, <double*>A, &lda, &one, C, &ldc)
+    cdef double one = 1
+    dsyrk("L", "N", &n, &k, &a, <double*>A, &lda, &one, C, &ldc)
 
 
 # B = B @ inv(L.T), for column-major lower-triangular L (n, n) and B (m, n)

@@ -107,6 +107,22 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*backward)(const Triangle* t, double* column) noexcept nogil
         void (*column_squares)(const Triangle* t, double* squares) noexcept nogil
+        void (*measure_columns)(
+            const double* columns, Py_ssize_t n, Py_ssize_t count, const double* shares,
+            const double* weights, const double* origin, double* offset, double* squares
+        ) noexcept nogil
+        void (*centre_columns)(
+            const double* columns, Py_ssize_t n, Py_ssize_t count, const double* origin,
+            const double* offset, const double* scales, double* out
+        ) noexcept nogil
+        void (*dot_columns)(
+            const double* columns, Py_ssize_t n, Py_ssize_t count, const double* origin,
+            const double* offset, const double* scales, const double* vector, double* out
+        ) noexcept nogil
+        void (*turn_rows)(
+            double* rows, Py_ssize_t count, Py_ssize_t ld, const double* cosines,
+            const double* sines
+        ) noexcept nogil
         bint (*orthogonalize)(
             double* rows, Py_ssize_t count, Py_ssize_t length, Py_ssize_t ld
         ) noexcept nogil

@@ -37,6 +37,10 @@ def sparse():
     return core.SparseRows(CSR.data, CSR.indices, CSR.indptr, P)
 
 
+def compressed():
+    return UNIT[:P].ravel(), np.arange(N * P) % N, N * np.arange(P + 1)
+
+
 def solve_lasso(columns):
     return core.UnitLasso(columns, UNIT[P], abs).solve(np.full(P, 0.01), np.zeros(P), 1e-8, 20)
 
@@ -186,18 +190,25 @@ CALLS = {
         [N, 1, P, True, ["forecast", "coef", "spread", "before", "after"], 0],
         {"run": [blm.Stream(P), core.Rows((X, Y)), 0, np.array([[0, 0, N]])]},
     ),
+    "copy_columns": lambda: ([XY.T, UNIT.copy()], {}),
+    "measure_columns": lambda: ([UNIT, *np.zeros((3, P + 1)), WEIGHTS, WEIGHTS], {}),
+    "dot_columns": lambda: ([UNIT, *np.ones((4, P + 1)), Y], {}),
+    "centre_columns": lambda: ([UNIT, *np.ones((3, P + 1)), UNIT.copy()], {}),
+    "row_products": lambda: ([UNIT, *np.ones((3, P + 1)), False], {}),
+    "measure_sparse": lambda: ([*compressed(), WEIGHTS, WEIGHTS], {}),
+    "sparse_row_products": lambda: ([*compressed(), N], {}),
     "normalize_rows": lambda: ([X.copy()], {}),
     "UnitColumns": lambda: ([], {}),
     "DenseColumns": lambda: ([UNIT[:P]], {solve_lasso: []}),
     "SparseColumns": lambda: (
-        [UNIT[:P].ravel(), np.arange(N * P) % N, N * np.arange(P + 1), UNIT[P], np.zeros(P)],
+        [*compressed(), UNIT[P], np.zeros(P)],
         {solve_lasso: []},
     ),
     "UnitLasso": lambda: (
         [core.DenseColumns(UNIT[:P]), UNIT[P], abs],
         {"solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20], "coef": [], "correlations": []},
     ),
-    "Spectra": lambda: ([data(), prior(0), True], {"prepare": [0, 1], "finish": [0, 1, True]}),
+    "Spectra": lambda: ([data(), prior(0), True], {"prepare": [0, 1], "finish": [0, 1, 0.0]}),
     "each_times": lambda: ([X[:1], np.ones((1, P, 2)), FIRST], {}),
     "restore_units": lambda: ([X[:1], Y[:1], FIRST, X, X, X, True], {}),
     "Profiles": lambda: (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blm._threads import one_thread
+from blm._threads import default_workers
 from blm.inputs.columns import ancestry, is_pandas
 from blm.inputs.frames import is_list_of_names
 
@@ -85,7 +85,7 @@ class Place(NamedTuple):
                 )
             rows[name] = _take_rows(rows[name], first, first + self.size)
         try:
-            with one_thread():  # Dask runs a task on each CPU already
+            with default_workers(1):  # Dask runs a task on each CPU already
                 return function(**rows)
         except (TypeError, ValueError) as error:
             error.args = (_ROW_IN_MESSAGE.sub(self._renumber, str(error), count=1),)

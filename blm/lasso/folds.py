@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import dgemm
 
 from blm._arguments import whole_number
-from blm._threads import blas_lock
-from blm._typing import Array, Indices, Matrix
+from blm._linalg import matmul
+from blm._typing import Array, Indices
 from blm.inputs.blocks import is_dask, is_dask_frame
 from blm.inputs.data import Data
 from blm.inputs.groups import Groups
 from blm.inputs.names import settle_intercept
-from blm.inputs.sparse import is_sparse
 from blm.lasso.problem import least_squares, prefers_rows, read
 from blm.stats import SufficientStats, summarize
 from blm.stats.held import HeldRows, hold
@@ -53,7 +51,7 @@ class TriangleFolds:
         """Return a fold's weighted sum of squared residuals under each of A fits."""
         part = self._parts[fold]
         combinations = np.c_[-slopes, np.ones(len(slopes))]
-        spread = _product(part.factor(), combinations)
+        spread = matmul(part.factor(), combinations.T)
         bias = np.einsum("aj,j->a", combinations, part.mean) - intercepts
         return (spread**2).sum(axis=0) + (np.sqrt(total_weight(part)) * bias) ** 2
 
@@ -65,7 +63,7 @@ class RowFolds:
         assert data.groups is not None
         intercept = settle_intercept(data.names, intercept)
         self._data, self._codes, self._intercept = data, data.groups.codes, intercept
-        rows = hold(data)  # which also checks the rows that have no label
+        rows = hold(data, copy=False)  # which also checks the rows that have no label
         if (self._codes < 0).any():
             rows = self._rows(self._codes >= 0)
         self.whole = from_rows(rows, intercept, data.names)
@@ -77,7 +75,7 @@ class RowFolds:
     def _rows(self, chosen: Any) -> HeldRows:
         data = copy.copy(self._data)
         data.counts = np.where(chosen, 1 if data.counts is None else data.counts, 0)
-        return hold(data)
+        return hold(data, copy=False)
 
     def training_sets(self) -> Iterator[LeastSquares]:
         for fold in self._folds:
@@ -86,7 +84,7 @@ class RowFolds:
 
     def squared_error(self, fold: int, intercepts: Array, slopes: Array) -> Array:
         X, Y, weights, _ = self._rows(self._codes == self._folds[fold])
-        return np.einsum("i,ia->a", weights, (Y - intercepts - _product(X, slopes)) ** 2)
+        return np.einsum("i,ia->a", weights, (Y - intercepts - matmul(X, slopes.T)) ** 2)
 
 
 def make_folds(
@@ -116,14 +114,6 @@ def make_folds(
             return RowFolds(source, intercept)
         source = summarize(source, workers)
     return TriangleFolds(source, intercept)
-
-
-def _product(X: Matrix, rows: Array) -> Array:
-    """Return ``X @ rows.T`` by the solver's BLAS, since NumPy's threads would compete with it."""
-    if is_sparse(X):
-        return X @ rows.T
-    with blas_lock:
-        return dgemm(1.0, X, rows.T)
 
 
 def _count_rows(X: Any) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from blm._threads import default_workers
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data
 from blm.inputs.names import settle_intercept
@@ -38,7 +39,8 @@ def least_squares(
     intercept = settle_intercept(columns, intercept)
     if isinstance(source, Data):
         if prefers_rows(source):
-            return from_rows(hold(source), intercept, columns)
+            with default_workers(workers):
+                return from_rows(hold(source, copy=False), intercept, columns)
         source = summarize(source, workers)
     source._require_one_model("the lasso")
     return from_stats(source, intercept)

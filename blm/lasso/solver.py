@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from blm._core import DenseColumns, SparseColumns, UnitColumns, UnitLasso, normalize_rows
-from blm._linalg import EPSILON
+from blm._linalg import EPSILON, blas_for
 from blm._memory import check_memory
 from blm._threads import blas_lock
 from blm._typing import Array
 from blm.errors import ConvergenceWarning
-from blm.stats.least_squares import CentredSparse
+from blm.inputs.sparse import is_sparse
+from blm.stats.centring import compressed
+from blm.stats.least_squares import WeightedColumns
 
 #: Growing the working set takes about log₂(p) passes, and refinement a few more.
 MAX_PASSES = 100
@@ -41,7 +43,7 @@ class LassoSolver:
 
     Parameters
     ----------
-    X : ndarray of shape (n, p), or CentredSparse
+    X : ndarray of shape (n, p), or WeightedColumns
     y : ndarray of shape (n,)
         Finite values. Both are copied.
 
@@ -51,8 +53,9 @@ class LassoSolver:
         The norms of the columns, with 1 in place of 0.
     """
 
-    def __init__(self, X: Array | CentredSparse, y: Array) -> None:
-        with blas_lock:
+    def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
+        self._values = len(y) * (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
+        with blas_lock, blas_for(self._values):
             columns, self.norms = _unit_columns(X)
             response = np.array(y, np.float64, ndmin=2)
             self._response_norm = float(normalize_rows(response)[0]) or 1.0
@@ -86,7 +89,7 @@ class LassoSolver:
         if solver is None:
             return slopes, gaps
         last = np.inf
-        with np.errstate(over="ignore", invalid="ignore"):
+        with blas_for(self._values), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms
             for i in np.argsort(-multiples).tolist():
@@ -107,7 +110,7 @@ class LassoSolver:
         """Return the l1 penalty under which each zero slope would move: |Xᵀ(y − Xβ)|."""
         if self._solver is None:
             return np.zeros(len(self.norms))
-        with blas_lock:
+        with blas_lock, blas_for(self._values):
             correlations = np.abs(self._solver.correlations())
         correlations[correlations < 64 * EPSILON] = 0
         return correlations * self.norms * self._response_norm
@@ -139,18 +142,19 @@ def warn_of_misses(gaps: ArrayLike, tol: float) -> None:
         )
 
 
-def _unit_columns(X: Array | CentredSparse) -> tuple[UnitColumns, Array]:
+def _unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array]:
     """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros."""
-    if not isinstance(X, CentredSparse):
+    if not isinstance(X, WeightedColumns):
         columns = np.array(X.T, np.float64, order="C")
         norms = normalize_rows(columns)
         return DenseColumns(columns), np.where(norms > 0, norms, 1)
-    norms = np.where(X.norms > 0, X.norms, 1)
-    rows, starts = X.matrix.indices.astype(np.intp), X.matrix.indptr.astype(np.intp)
-    values = X.matrix.data * X.roots[rows] / np.repeat(norms, np.diff(starts))
+    norms = np.sqrt(np.where(X.columns.squares > 0, X.columns.squares, 1))
+    matrix = X.scaled(1 / norms)
+    if not is_sparse(matrix):
+        return DenseColumns(matrix.T), norms
     axis = np.array(X.roots, ndmin=2)
-    shift = X.offset * normalize_rows(axis) / norms
-    return SparseColumns(values, rows, starts, axis[0], shift), norms
+    shift = X.columns.offset * normalize_rows(axis) / norms
+    return SparseColumns(*compressed(matrix), axis[0], shift), norms
 
 
 def _check_room(columns: int) -> None:

@@ -54,7 +54,7 @@ class Prior:
         if rows is None:
             return self._solve_without_rows(stats, intercept, workers)
         if isinstance(stats, WideStats) and rows.directions is None:
-            return solve_wide(rows, stats)
+            return solve_wide(rows, stats, workers)
         return condition(rows, stats, workers)
 
     def _solve_without_rows(

@@ -77,7 +77,7 @@ class Ridge(Prior):
             raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)
         directions: Directions
         if isinstance(stats, WideStats) and np.all(stats.n > 0):
-            directions = WideDirections(stats, intercept, self.standardize)
+            directions = WideDirections(stats, intercept, self.standardize, workers)
         else:
             flat = flat_rows(stats.p, intercept)
             directions = TallDirections(stats, flat, self.standardize, workers)

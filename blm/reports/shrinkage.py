@@ -86,11 +86,11 @@ def _of_rows(stats: WideStats, prior: Prior, intercept: bool) -> tuple[Array, Ar
     if not len(weights):
         return np.empty((0, stats.p)), np.empty(0)
     root, columns = np.sqrt(weights), centre(X, weights, intercept)
-    units = centre(np.diag(1 / root), weights, intercept).matrix
+    units = centre(np.diag(1 / root), weights, intercept).scaled()
     probes = WideStats(stats._rows._replace(Y=units), stats._names, RESPONSES)
     solution = held(prior, stats, intercept, centred=True)._solve(probes, intercept, None)
     gains = solution.coef[:, int(intercept) :]
-    factors, vectors = _spectrum((weights[:, None] * units).T @ (columns.matrix @ gains.T))
+    factors, vectors = _spectrum((weights[:, None] * units).T @ (columns.scaled() @ gains.T))
     return vectors @ gains * (factors > 0)[:, None], factors
 
 

@@ -1,18 +1,25 @@
-"""Checked rows in memory of their own, for the methods that work on rows and not on a triangle."""
+"""Checked rows, for the methods that work on rows and not on a triangle."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._core import copy_columns
 from blm._memory import check_memory
+from blm._threads import run_ranges
 from blm._typing import Array, Matrix
 from blm.inputs.arrays import as_columns
 from blm.inputs.data import Data
 from blm.inputs.sparse import is_sparse, to_scipy
 
+T = TypeVar("T")
+
 #: With fewer columns than this, a triangle is cheap however few the rows.
 WIDE_COLUMNS = 256
+#: The time of a pass that reads or copies the columns, in multiply-adds for each value.
+READ_COST, COPY_COST = 8, 20
 
 
 class HeldRows(NamedTuple):
@@ -46,15 +53,21 @@ def is_wide(data: Data) -> bool:
     return data.y.ndim == 1 or (data.k > 0 and not data.responses_differ_in_rows())
 
 
-def hold(data: Data) -> HeldRows:
-    """Return the rows of one design, or raise at a bad value. Its responses must share them."""
-    Y, sparse = _copy_columns((data.y,), data.n, data.k), data.sparse
-    X = _copy_columns(data.X, data.n, data.p) if sparse is None else to_scipy(sparse).tocsc()
+def hold(data: Data, *, copy: bool = True) -> HeldRows:
+    """Return the rows of one design, or raise at a bad value. Its responses must share them.
+
+    Without ``copy`` the result may share the memory of X.
+    """
+    (Y, _), sparse = _gather((data.y,), data.n, data.k, True), data.sparse
+    if sparse is None:
+        X, finite = _gather(data.X, data.n, data.p, copy)
+    else:
+        X, finite = to_scipy(sparse).tocsc(), False
     factors = np.ones((data.n, 2))
     for column, given in zip(factors.T, (data.weights, data.counts), strict=True):
         if given is not None:
             column[:] = given
-    complete = _finite_rows(X) & _finite_rows(Y) & _finite_rows(factors)
+    complete = _finite_rows(Y) & _finite_rows(factors) & (finite or _finite_rows(X))
     if (factors < 0).any():
         data.reject()
     if not complete.all() and (
@@ -103,9 +116,26 @@ def new_matrix(n: int, p: int) -> Array:
     return np.empty((n, p), order="F")
 
 
-def _copy_columns(arrays: tuple[Any, ...], n: int, p: int) -> Array:
+def _gather(arrays: tuple[Any, ...], n: int, p: int, copy: bool) -> tuple[Array, bool]:
+    """Return arrays side by side, as `HeldRows` holds them, and whether every value is finite."""
     parts = list(map(as_columns, arrays))
-    return np.concatenate(parts, axis=1, out=new_matrix(n, p))
+    source = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, out=new_matrix(n, p))
+    ready = source.dtype == np.float64 and source.flags.f_contiguous and source.flags.aligned
+    out = source if ready and (len(parts) > 1 or not copy) else new_matrix(n, p)
+    arrays = (source.T,) if out is source else (source.T, out.T)
+    return out, all(by_columns(copy_columns, *arrays, cost=COPY_COST))
+
+
+def by_columns(kernel: Callable[..., T], *arrays: Any, cost: float, rest: Any = ()) -> list[T]:
+    """Call a kernel on the pool, with matching parts of ``arrays`` and then all of ``rest``.
+
+    The first array is X.T, and the kernel spends ``cost`` multiply-adds on each of its values.
+    """
+
+    def run(first: int, last: int) -> T:
+        return kernel(*[array[first:last] for array in arrays], *rest)
+
+    return run_ranges(run, len(arrays[0]), cost * arrays[0].shape[1], None)
 
 
 def _values(matrix: Matrix) -> Array:

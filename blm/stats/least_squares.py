@@ -3,32 +3,36 @@
 The lasso, the samplers and model averaging all start from this form.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from blm._linalg import EPSILON
 from blm._memory import check_memory
 from blm._range import check_underflow, out_of_range
-from blm._typing import Array
+from blm._typing import Array, Matrix
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names
 from blm.inputs.sparse import dense, is_sparse
-from blm.stats.centring import centre
+from blm.stats.centring import Centred, centre
 from blm.stats.held import HeldRows
 from blm.stats.sufficient import SufficientStats, WideStats
 
 
-class CentredSparse(NamedTuple):
-    """The columns ``roots[:, None] * (matrix - offset)``, which have these ``norms``.
+class WeightedColumns(NamedTuple):
+    """Centred ``columns`` with each row times the root of its weight, not yet multiplied out."""
 
-    ``matrix`` is a CSC array, and ``offset`` is its mean under the weights ``roots**2``, or zero.
-    """
-
-    matrix: Any
-    offset: Array
+    columns: Centred
     roots: Array
-    norms: Array
+
+    def scaled(self, scales: Array | None = None) -> Matrix:
+        """Return them as `Centred.scaled` does, so that sparse ones keep their offset."""
+        matrix = self.columns.scaled(scales)
+        if is_sparse(matrix):
+            matrix.data *= self.roots[matrix.indices]
+        elif (self.roots != 1).any():
+            matrix *= self.roots[:, None]
+        return matrix
 
 
 class LeastSquares(NamedTuple):
@@ -38,7 +42,7 @@ class LeastSquares(NamedTuple):
     is None without an intercept.
     """
 
-    X: Array | CentredSparse
+    X: Array | WeightedColumns
     y: Array
     n: float
     weight: float
@@ -77,7 +81,8 @@ def dense_problem(stats: SufficientStats, intercept: bool) -> LeastSquares:
         return from_stats(stats, intercept)
     rows = stats._rows
     check_memory(5 * len(rows.Y) * stats.p, "the dense copies of X", "drop columns")
-    return from_rows(rows._replace(X=dense(rows.X)), intercept, stats._names)
+    problem = from_rows(rows._replace(X=dense(rows.X)), intercept, stats._names)
+    return problem._replace(X=cast(WeightedColumns, problem.X).scaled())
 
 
 def total_weight(stats: SufficientStats) -> float:
@@ -93,15 +98,12 @@ def from_rows(rows: HeldRows, intercept: bool, columns: Names | None) -> LeastSq
     with np.errstate(over="ignore"):
         if not np.isfinite(design.squares.sum() + response.squares.sum()):
             raise out_of_range("overflow")
-    X, roots = design.matrix, np.sqrt(rows.weights)
     check_underflow(np.r_[design.squares, response.squares])
-    if is_sparse(X):
-        X = CentredSparse(X.tocsc(), design.offset, roots, np.sqrt(design.squares))
-    elif (roots != 1).any():
-        X *= roots[:, None]
+    roots = np.sqrt(rows.weights)
+    X, y = WeightedColumns(design, roots), response.scaled()[:, 0] * roots
     mean = np.r_[design.mean, response.mean] if intercept else None
     n, weight = float(rows.tally[0]), float(rows.weights.sum())
-    return LeastSquares(X, response.matrix[:, 0] * roots, n, weight, mean, columns)
+    return LeastSquares(X, y, n, weight, mean, columns)
 
 
 def _require_a_row(n: float) -> None:

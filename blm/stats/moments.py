@@ -64,7 +64,7 @@ def moments(stats: SufficientStats) -> Moments:
         X, Y, weights, tally = stats._rows
         columns, responses, k = centre(X, weights), centre(Y, weights), Y.shape[1]
         squares = np.c_[np.tile(columns.squares, (k, 1)), responses.squares]
-        with_y = (columns.matrix.T @ (weights[:, None] * responses.matrix)).T
+        with_y = (columns.scaled().T @ (weights[:, None] * responses.scaled())).T
         n, weight, log_weight = np.tile([[[tally[0]]], [[weights.sum()]], [[tally[1]]]], (k, 1))
         products = np.c_[with_y, responses.squares]
     else:

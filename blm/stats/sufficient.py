@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from blm._core import Triangles, from_fields
 from blm._lazy import lazy
 from blm._memory import check_memory
-from blm._threads import check_workers
+from blm._threads import check_workers, default_workers
 from blm._typing import Array, Indices, Values
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data, drops_missing
@@ -313,7 +313,8 @@ def summarize(data: Data, workers: int | None) -> SufficientStats:
     """Return the statistics of rows whose shapes have been checked."""
     batch = None if data.groups is None and data.y.ndim == 1 else batch_of(data)
     if data.p > data.n and is_wide(data):
-        return WideStats(hold(data), data.names, batch)
+        with default_workers(workers):
+            return WideStats(hold(data), data.names, batch)
     return SufficientStats(reduce(data, workers), data.names, batch)
 
 

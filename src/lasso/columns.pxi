@@ -2,8 +2,6 @@
 #
 # Methods that take `index` work on the columns that it lists, which are those of the working set.
 
-from libc.limits cimport INT_MAX
-
 
 cdef class UnitColumns:
     """`p` columns of length `n`."""
@@ -114,9 +112,8 @@ cdef class SparseColumns(UnitColumns):
                   const Py_ssize_t[::1] starts not None, const double[::1] axis not None,
                   const double[::1] shift not None):
         self.n, self.p = axis.shape[0], shift.shape[0]
-        require(starts.shape[0] == self.p + 1 and values.shape[0] == rows.shape[0]
-                and sparse_pattern(np.asarray(starts), np.asarray(rows), self.n)
-                not in (Pattern.BAD_POINTERS, Pattern.BAD_INDICES), "compressed columns")
+        require(starts.shape[0] == self.p + 1, "a shift for each column")
+        require_compressed(values, rows, starts, self.n)
         self.values, self.rows, self.starts = values, rows, starts
         self.axis, self.shift = axis, shift
         self.scattered = np.zeros(self.n)

@@ -40,7 +40,7 @@ cdef class SupportFactor:
         cdef double* corner = &self.rows[k, k]
         if k:
             blas.divide_by_transpose(count, k, &self.rows[0, 0], stride, border, stride)
-            blas.subtract_outer(count, k, border, stride, corner, stride)
+            blas.add_outer(count, k, -1, border, stride, corner, stride)
         if not blas.cholesky(count, corner, stride):
             return False
         self.size += count

@@ -1,4 +1,5 @@
 /* Compiled once per instruction set, with LANES and the table's name KERNELS defined. */
+#include "columns.h"
 #include "elementary.h"
 #include "gram.h"
 #include "jacobi.h"
@@ -27,6 +28,10 @@ const blm_kernels KERNELS = {
     .forward_block = forward_block,
     .backward = backward,
     .column_squares = column_squares,
+    .measure_columns = measure_columns,
+    .centre_columns = centre_columns,
+    .dot_columns = dot_columns,
+    .turn_rows = turn_rows,
     .orthogonalize = orthogonalize,
     .logs = logs,
     .exps = exps,

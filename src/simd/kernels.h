@@ -103,6 +103,17 @@ typedef struct {
                           blm_lookahead ahead);
     void (*backward)(const blm_triangle *t, double *column);
     void (*column_squares)(const blm_triangle *t, double *squares);
+    void (*measure_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count,
+                            const double *shares, const double *weights, const double *origin,
+                            double *offset, double *squares);
+    void (*centre_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count,
+                           const double *origin, const double *offset, const double *scales,
+                           double *out);
+    void (*dot_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count, const double *origin,
+                        const double *offset, const double *scales, const double *vector,
+                        double *out);
+    void (*turn_rows)(double *rows, ptrdiff_t count, ptrdiff_t ld, const double *cosines,
+                      const double *sines);
     int (*orthogonalize)(double *rows, ptrdiff_t count, ptrdiff_t length, ptrdiff_t ld);
     void (*logs)(double *values, ptrdiff_t count);
     void (*exps)(double *values, ptrdiff_t count, double shift);

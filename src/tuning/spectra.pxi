@@ -1,6 +1,10 @@
 # The singular values of triangles, after which the evidence at any penalty costs O(p).
 
 cdef int MOST_SWEEPS = 60
+# Eigenvectors of cross products need no polish by Jacobi rotations up to this condition number.
+cdef double GRAM_CONDITION = 1e5
+# With fewer columns than this, the rotations alone are quicker.
+cdef Py_ssize_t EIGEN_COLUMNS = 7
 
 
 @cython.final
@@ -9,7 +13,7 @@ cdef class Spectra:
     """For each triangle, orthogonal rows B that have the cross products of the scaled X.
 
     `prepare` fills ``rows`` with the scaled factor and, from ``first_response`` on, the responses.
-    The caller may then rotate them towards orthogonal. `finish` completes that and sets the rest.
+    `finish` makes them orthogonal, which the caller may have begun, and sets the rest.
 
     Attributes
     ----------
@@ -89,15 +93,23 @@ cdef class Spectra:
                 underflows |= not self.scale(i, memory.values, memory.values + self.data.step)
         self.underflows |= underflows
 
-    def finish(self, Py_ssize_t first, Py_ssize_t last, bint rotate=True):
-        """Make the rows orthogonal, unless they are already, and read the results off."""
+    def finish(self, Py_ssize_t first, Py_ssize_t last, double condition=0):
+        """Make the rows orthogonal, and read the results off.
+
+        A caller that has diagonalised their cross products gives the ``condition`` of those.
+        """
         require(0 <= first <= last <= self.data.count, "triangles in range")
         cdef Py_ssize_t p = self.data.p, i, _sweep
+        cdef bint by_eigenvectors = condition == 0 and p >= EIGEN_COLUMNS
+        cdef Buffer memory = new_buffer(eigen_scratch(p, self.ld) * by_eigenvectors)
         cdef double* rows
         with nogil:
             for i in range(first, last):
                 rows = self.row_values + i * p * self.ld
-                for _sweep in range(MOST_SWEEPS if rotate else 0):
+                if by_eigenvectors:
+                    self.drop_rounding(i)
+                    condition = diagonalize(rows, p, self.ld, memory.values)
+                for _sweep in range(0 if 0 < condition <= GRAM_CONDITION else MOST_SWEEPS):
                     self.drop_rounding(i)
                     if kernels.orthogonalize(rows, p, self.first_response, self.ld):
                         break

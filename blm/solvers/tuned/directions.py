@@ -6,19 +6,18 @@ import numpy as np
 import scipy.linalg
 
 from blm._core import PriorRows, Spectra, each_times
-from blm._linalg import rounding_floor
+from blm._linalg import blas_for, matmul, rounding_floor
 from blm._range import check_underflow, out_of_range
-from blm._threads import blas_lock, run_ranges
+from blm._threads import blas_lock, default_workers, run_ranges
 from blm._typing import Array, Indices, Matrix
+from blm.solvers.wide.design import Design
 from blm.solvers.wide.spectrum import Spectrum
 from blm.stats import SufficientStats, WideStats
-from blm.stats.centring import centre_rows, column_variances, scale_columns
+from blm.stats.centring import centre_rows, column_variances
 from blm.stats.triangles import check_room
 
-#: From this many columns LAPACK finds the directions, and rotations only polish them.
-_LAPACK_COLUMNS = 28
-#: Eigenvectors of cross products need no polish up to this condition number.
-_GRAM_CONDITION = 1e5
+#: From this many columns LAPACK finds the directions faster than the core does.
+_LAPACK_COLUMNS = 320
 
 
 class Directions(ABC):
@@ -66,8 +65,7 @@ class Directions(ABC):
 def times(vectors: Matrix, matrices: Array, which: Indices) -> Array:
     """Return ``vectors[i] @ matrices[which[i]]`` for each i."""
     if len(matrices) == 1:
-        with blas_lock:
-            return vectors @ matrices[0]
+        return matmul(vectors, matrices[0])
     return each_times(np.ascontiguousarray(vectors), matrices, which)
 
 
@@ -84,7 +82,7 @@ class TallDirections(Directions):
         if spectra.underflows and stats._batch is None:
             raise out_of_range("underflow")
         if p < _LAPACK_COLUMNS:
-            run_ranges(spectra.finish, data.count, 3000 * p * p, workers)
+            run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
         else:
             for i, rows in enumerate(spectra.rows):
                 spectra.finish(i, i + 1, _rotate_by_lapack(rows, p))
@@ -104,32 +102,33 @@ class TallDirections(Directions):
         return times(amounts, self.rows, designs)
 
 
-def _rotate_by_lapack(rows: Array, p: int) -> bool:
-    """Rotate rows until their first p entries are nearly orthogonal; return if they need polish."""
-    # SciPy's BLAS throughout, since alternating with NumPy's makes their threads compete.
-    with blas_lock:
+def _rotate_by_lapack(rows: Array, p: int) -> float:
+    """Diagonalise the cross products of the first p entries, and return their condition number."""
+    with blas_lock, blas_for(p * p):
         gram = scipy.linalg.blas.dsyrk(1.0, rows[:, :p].T, trans=1)
         values, vectors = scipy.linalg.eigh(
             gram, lower=False, overwrite_a=True, check_finite=False, driver="evd"
         )
         rows[...] = scipy.linalg.blas.dgemm(1.0, rows.T, vectors).T[::-1]
-    return bool(values[-1] > _GRAM_CONDITION * values[0])
+    return float(values[-1]) / float(values[0]) if values[0] > 0 else np.inf
 
 
 class WideDirections(Directions):
     """The directions of rows that are fewer than their columns."""
 
-    def __init__(self, stats: WideStats, intercept: bool, standardize: bool) -> None:
+    def __init__(
+        self, stats: WideStats, intercept: bool, standardize: bool, workers: int | None
+    ) -> None:
         _, _, weights, tally = stats._rows
-        columns, responses = centre_rows(stats._rows, intercept)
-        check_underflow(responses.squares)
-        variances = column_variances(columns, weights.sum(), tally[0])
-        scales = 1 / np.sqrt(variances) if standardize else np.ones(stats.p)
-        scale_columns(columns.matrix, scales)
-        self.spectrum = Spectrum(columns.matrix, weights, intercept, 0.0)
+        with default_workers(workers), blas_for(len(weights) ** 2):
+            columns, responses = centre_rows(stats._rows, intercept)
+            check_underflow(responses.squares)
+            variances = column_variances(columns, weights.sum(), tally[0])
+            scales = 1 / np.sqrt(variances) if standardize else np.ones(stats.p)
+            self.spectrum = Spectrum(Design(columns, scales, weights, intercept), 0.0)
 
         seen = self.spectrum.values > 0
-        along = (self.spectrum.basis.T @ responses.matrix).T
+        along = self.spectrum.coordinates(responses.scaled().T)
         residual = np.vecdot(along, along * ~seen)
         rounding = rounding_floor(responses.squares, weights.sum(), responses.mean)
         self.values, self.scales = self.spectrum.values[None], scales[None]
@@ -142,9 +141,7 @@ class WideDirections(Directions):
         return self._tally[1:2]
 
     def project(self, vectors: Matrix, designs: Indices) -> Array:
-        with blas_lock:
-            return self.spectrum.project(vectors)
+        return self.spectrum.project(vectors)
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
-        with blas_lock:
-            return self.spectrum.combine(amounts)
+        return self.spectrum.combine(amounts)

@@ -1,6 +1,7 @@
 """A prior precision for each slope, chosen by the evidence, and the posterior given those."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
@@ -9,14 +10,14 @@ import scipy.linalg
 from blm._core import Ascent, PriorRows, Triangles
 from blm._memory import check_memory
 from blm._threads import blas_lock, run_ranges
-from blm._typing import Array, Indices
+from blm._typing import Array, Indices, Matrix
 from blm.errors import ConvergenceWarning
 from blm.inputs.sparse import dense
 from blm.solvers.query import Query
 from blm.solvers.triangular.basis import BasisSolution
 from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.stats import SufficientStats, WideStats
-from blm.stats.centring import Centred, centre_rows, column_variances, scale_columns
+from blm.stats.centring import centre_rows, column_variances
 from blm.stats.triangles import separate
 
 #: The share by which a slope's exact update may still change its prior plus sampling variance.
@@ -24,6 +25,14 @@ TOLERANCE = 1e-8
 MOST_ROUNDS = 1000
 #: The pruned columns of wide data that a working set takes in at a time.
 _NEWCOMERS = 64
+
+
+class _Standardized(NamedTuple):
+    """The columns ``matrix - offset``, which have these weighted sums of ``squares``."""
+
+    matrix: Matrix
+    offset: Array
+    squares: Array
 
 
 class RelevanceSolution(TriangularSolution):
@@ -126,14 +135,13 @@ def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array
     variances, left = np.zeros((Y.shape[1], stats.p)), np.zeros(Y.shape[1])
     if tally[0] > flat.intercept:
         scales = column_variances(columns, weights.sum(), tally[0]) ** -0.5
-        scale_columns(columns.matrix, scales)
         offset = np.zeros(stats.p) if isinstance(X, np.ndarray) else columns.offset * scales
-        columns = columns._replace(offset=offset, squares=columns.squares * scales**2)
-        candidates = int(np.count_nonzero(columns.squares))
+        unit = _Standardized(columns.scaled(scales), offset, columns.squares * scales**2)
+        candidates, targets = int(np.count_nonzero(columns.squares)), responses.scaled()
         for i, own in enumerate(variances):
             for _ in range(MOST_ROUNDS):
                 kept = np.flatnonzero(own)
-                merits = _merits(columns, responses.matrix[:, i], weights, own)
+                merits = _merits(unit, targets[:, i], weights, own)
                 merits[kept] = np.inf
                 working = np.sort(np.argsort(-merits, kind="stable")[: len(kept) + _NEWCOMERS])
                 tuned, part = own[None, working].copy(), _subset(stats, working, slice(i, i + 1))
@@ -148,7 +156,7 @@ def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array
     return used, variances[:, used], left
 
 
-def _merits(columns: Centred, y: Array, weights: Array, variances: Array) -> Array:
+def _merits(columns: _Standardized, y: Array, weights: Array, variances: Array) -> Array:
     """Return the squares of ``y`` that each column explains beyond the kept ones, in any unit."""
     kept, root = np.flatnonzero(variances), np.sqrt(weights)
     design = (dense(columns.matrix[:, kept]) - columns.offset[kept]) * np.sqrt(variances[kept])

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import PriorRows
-from blm._threads import blas_lock
+from blm._linalg import blas_for, matmul
+from blm._threads import blas_lock, default_workers
 from blm._typing import Array, Matrix
 from blm.errors import ImproperPosteriorError
 from blm.inputs.sparse import dense, is_sparse
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
-from blm.solvers.wide.spectrum import BLOCK
+from blm.solvers.wide.design import BLOCK
 from blm.solvers.wide.split import Split
 from blm.solvers.wide.undetermined import Undetermined
 from blm.stats import WideStats
@@ -22,10 +23,11 @@ from blm.stats import WideStats
 _LEAST_SHARE = 0.05
 
 
-def solve_wide(prior: PriorRows, stats: WideStats) -> ConjugateSolution:
+def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
     """Return the posteriors. For one model that has none, raise an error that says why."""
     try:
-        return WideSolution(Split(prior, stats))
+        with default_workers(workers), blas_for(len(stats._rows.Y) ** 2):
+            return WideSolution(Split(prior, stats))
     except ImproperPosteriorError:
         if stats._batch is None:
             raise
@@ -50,15 +52,14 @@ class _Functions(NamedTuple):
 class WideSolution(ConjugateSolution):
     """The head's posterior, and the tail's given the head, which is a ridge regression.
 
-    Below, l holds a function's multipliers of the tail's u, B is that of `Spectrum`, and the
-    gains are c = B l / (values + 1). Given the head, the function's variance is ‖l‖² - c · B l,
+    Below, l holds a function's multipliers of the tail's u, B is that of `Tail`, and the
+    gains are c = (BBᵀ + I)⁻¹B l. Given the head, the function's variance is ‖l‖² - c · B l,
     and also ‖l - Bᵀc‖² + ‖c‖², which cannot cancel.
     """
 
     def __init__(self, split: Split) -> None:
         self.split, self.head = split, split.solve_head()
         self.variance, self.df = self.head.variance, self.head.df
-        self._totals = split.spectrum.values + 1
         self._first = int(split.prior.intercept)
         with blas_lock:
             self.coef = self._complete(self.head.coef, split.responses.T, 0.0)
@@ -77,20 +78,19 @@ class WideSolution(ConjugateSolution):
         return self.head.is_exact()
 
     def log_evidence(self) -> Array:
-        tail_volume = np.log1p(self.split.spectrum.values).sum()
-        return self.head.log_evidence() - tail_volume / 2
+        return self.head.log_evidence() - self.split.tail.log_determinant()
 
     def _complete(self, head: Array, targets: Array, start: Array | float) -> Array:
         """Return coefficients whose u is ``start`` plus a fit to what the head leaves over."""
         split, first = self.split, self._first
-        left = targets - head[:, int(split.centred) :] @ split.design.T
+        left = targets - matmul(head[:, int(split.centred) :], split.design.T)
         coef = np.empty((len(head), first + len(split.scales)))
         slopes = coef[:, first:]
-        np.multiply(split.spectrum.ridge(left) + start, split.scales, out=slopes)
+        np.multiply(split.tail.ridge(left) + start, split.scales, out=slopes)
         slopes += split.tail_mean
         slopes[:, split.head] = head[:, first:]
         if first:
-            coef[:, 0] = head[:, 0] - slopes @ split.offset - slopes @ split.origin
+            coef[:, 0] = head[:, 0] - _dots(slopes, split.offset) - _dots(slopes, split.origin)
         return coef
 
     def perturb(self, noise: Array) -> Array:
@@ -98,15 +98,13 @@ class WideSolution(ConjugateSolution):
         count, k, q = noise.shape
         head = np.ascontiguousarray(noise[..., np.r_[:first, first + split.head]])
         head = self.head.perturb(head).reshape(count * k, head.shape[-1])
-        # Taking this share of a prior draw's fit from it leaves the posterior's spread.
-        share = 1 / (1 + np.sqrt(1 / self._totals))
         draws, step = noise.reshape(count * k, q), max(1, 8 * BLOCK // q)
         with blas_lock:
             for start in range(0, count * k, step):
                 block = slice(start, start + step)
                 prior = draws[block, first:].copy()
                 responses = split.responses.T[(start + np.arange(len(prior))) % k]
-                targets = responses - share * split.spectrum.project(prior)
+                targets = responses - split.tail.excess(prior)
                 draws[block] = self._complete(head[block], targets, prior)
         return draws.reshape(noise.shape)
 
@@ -117,8 +115,9 @@ class WideSolution(ConjugateSolution):
         level = self.head.coef[:, 0] if self._first else np.zeros(len(mean))
         with blas_lock, np.errstate(over="ignore", invalid="ignore"):
             for block, functions in self._blocks(query):
-                at_zero = level - functions.centre @ slopes
-                mean[:, block] = (functions.slopes @ slopes + np.outer(functions.ones, at_zero)).T
+                at_zero = level - _dots(slopes.T, functions.centre)
+                mean[:, block] = matmul(functions.slopes, slopes).T
+                mean[:, block] += np.outer(at_zero, functions.ones)
                 gains, tail, _ = self._tail(functions)
                 if np.isinf(tail).any():
                     raise ValueError("a variance overflows float64; rescale X")
@@ -126,11 +125,11 @@ class WideSolution(ConjugateSolution):
         return mean, np.broadcast_to(variance, mean.shape)
 
     def unit_covariance(self, query: Query) -> Array:
-        spectrum, scales = self.split.spectrum, self.split.scales
+        rows, scales = self.split.tail.rows, self.split.scales
         with blas_lock:
             functions = self._functions(query, slice(None))
             gains, _, cancelling = self._tail(functions)
-            left = functions.explicit(np.arange(query.m)) * scales - spectrum.combine(gains)
+            left = functions.explicit(np.arange(query.m)) * scales - rows.combine(gains)
             cov = functions.slopes @ (left * scales).T
             cov -= np.outer(functions.ones, left @ (functions.centre * scales))
             cov[cancelling] = left[cancelling] @ left.T + gains[cancelling] @ gains.T
@@ -141,16 +140,16 @@ class WideSolution(ConjugateSolution):
 
     def _tail(self, functions: _Functions) -> tuple[Array, Array, NDArray[np.intp]]:
         """Return the gains, the variances given the head, and which of those would cancel."""
-        spectrum, scales, ones = self.split.spectrum, self.split.scales, functions.ones
+        tail, scales, ones = self.split.tail, self.split.scales, functions.ones
         scaled, centre = functions.slopes * scales, functions.centre * scales
         sparse = is_sparse(scaled)
-        fitted = spectrum.project(scaled)
+        fitted = tail.rows.project(scaled)
         prior = variance = scaled.power(2).sum(axis=1) if sparse else np.vecdot(scaled, scaled)
         if sparse and ones.any():
-            fitted -= np.outer(ones, spectrum.project(centre))
+            fitted -= np.outer(ones, tail.rows.project(centre[None]))
             prior = prior + ones**2 * (centre @ centre)
             variance = prior - 2 * ones * (scaled @ centre)
-        gains = fitted / self._totals
+        gains = tail.solve(fitted)
         variance = np.where(np.isinf(prior), np.inf, variance - np.vecdot(gains, fitted))
 
         cancelling, step = np.flatnonzero(variance < _LEAST_SHARE * prior), BLOCK // len(scales) + 1
@@ -159,9 +158,9 @@ class WideSolution(ConjugateSolution):
             left = functions.explicit(which) * scales
             gains[which] = 0
             for _ in range(2):  # the second pass takes up the rounding of the first
-                change = (spectrum.project(left) - gains[which]) / self._totals
+                change = tail.solve(tail.rows.project(left) - gains[which])
                 gains[which] += change
-                left -= spectrum.combine(change)
+                left -= tail.rows.combine(change)
             variance[which] = np.vecdot(left, left) + (gains[which] ** 2).sum(axis=1)
         return gains, variance, cancelling
 
@@ -171,12 +170,12 @@ class WideSolution(ConjugateSolution):
         rows = dense(functions.slopes[:, split.head]) - np.outer(ones, functions.centre[split.head])
         if self._first:
             rows = np.c_[ones, rows]
-        rows[:, int(split.centred) :] -= gains @ split.design
+        rows[:, int(split.centred) :] -= matmul(gains, split.design)
         return Query((rows,), rows.shape[1], split.centred)
 
     def _blocks(self, query: Query) -> Iterator[tuple[slice, _Functions]]:
         sparse = query.arrays is None or query.sparse is not None
-        step = max(16, BLOCK // (1 + len(self._totals) if sparse else query.q))
+        step = max(16, BLOCK // (1 + len(self.split.design) if sparse else query.q))
         for start in range(0, query.m, step):
             block = slice(start, start + step)
             yield block, self._functions(query, block)
@@ -190,3 +189,8 @@ class WideSolution(ConjugateSolution):
             matrix -= np.outer(ones, split.origin)
             matrix -= np.outer(ones, split.offset)
         return _Functions(ones, matrix, np.zeros_like(split.origin))
+
+
+def _dots(rows: Array, vector: Array) -> Array:
+    """Return ``rows @ vector`` without BLAS, whose threads would go on to spin."""
+    return np.einsum("ij,j->i", rows, vector)

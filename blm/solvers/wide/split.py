@@ -4,17 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import PriorRows, Triangles
+from blm._linalg import matmul
 from blm._range import check_underflow
-from blm._threads import blas_lock
 from blm._typing import Array, Indices
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names
 from blm.inputs.sparse import dense
 from blm.solvers.improper import too_few_rows
 from blm.solvers.triangular.solution import TriangularSolution, condition
-from blm.solvers.wide.spectrum import Spectrum, check_room_for_products
+from blm.solvers.wide.design import Design, check_room_for_products
+from blm.solvers.wide.tail import Tail
 from blm.stats import SufficientStats, WideStats
-from blm.stats.centring import centre_rows, column_variances, scale_columns
+from blm.stats.centring import centre_rows, column_variances
 from blm.stats.held import HeldRows
 
 #: A column is diffuse if its prior lets it explain this many times more than the n-th column.
@@ -24,7 +25,7 @@ _SWAMPING = 1e-260
 
 
 class Split:
-    """The columns as a small head, which goes in a triangle, and a tail, which has a spectrum.
+    """The columns as a small head, which goes in a triangle, and a `Tail`.
 
     The head is the intercept and the columns whose prior is flat or diffuse: they would swamp the
     rest. A tail slope is ``prior.targets + scales * u``, where u has a prior of precision 1.
@@ -37,8 +38,8 @@ class Split:
     origin, offset : arrays of shape (p,)
         Their sum was taken from the columns. It is zero unless the intercept is flat.
     design, responses : arrays of shapes (directions, head) and (directions, k)
-        The head, and y less the tail's prior mean, in the spectrum's basis. An intercept that has
-        a prior of its own is the first column of ``design``.
+        The head, and y less the tail's prior mean, in the tail's coordinates. An intercept that
+        has a prior of its own is the first column of ``design``.
     """
 
     def __init__(self, prior: PriorRows, stats: WideStats) -> None:
@@ -63,16 +64,14 @@ class Split:
         self.head = np.flatnonzero(in_head)
         self._precisions = precisions[self.head]
 
-        matrix, self.tail_mean = columns.matrix, np.where(in_head, 0, prior.targets[1:])
-        design, targets = dense(matrix[:, self.head]), responses.matrix
+        self.tail_mean = np.where(in_head, 0, prior.targets[1:])
+        design, targets = dense(columns.scaled(None, self.head)), responses.scaled()
         if prior.intercept and not self.centred:
             design = np.c_[np.ones(len(design)), design]
-        with blas_lock:
-            if self.tail_mean.any():
-                targets = targets - (matrix @ self.tail_mean)[:, None]
-            scale_columns(matrix, self.scales)
-            self.spectrum = Spectrum(matrix, weights, self.centred, 1.0)
-            self.design, self.responses = (self.spectrum.basis.T @ a for a in (design, targets))
+        if self.tail_mean.any():
+            targets -= matmul(columns.scaled(), self.tail_mean[:, None])
+        self.tail = Tail(Design(columns, self.scales, weights, self.centred))
+        self.design, self.responses = (self.tail.rows.coordinates(a.T).T for a in (design, targets))
 
     def solve_head(self) -> TriangularSolution:
         """Return the posterior of the head, with the tail integrated out as more noise.
@@ -81,9 +80,9 @@ class Split:
         """
         prior, rows = self.prior, self.stats._rows
         triangles = Triangles(1, self.design.shape[1], rows.Y.shape[1])
-        block = np.c_[np.zeros(len(self.design)), self.design, self.responses]
-        shares = 1 / (1 + self.spectrum.values)
-        triangles.absorb(np.ascontiguousarray(block[None]), shares[None])
+        block = np.zeros((1, len(self.design), 1 + triangles.p + triangles.k))
+        block[0, :, 1:] = self.tail.whiten(np.hstack([self.design, self.responses]).T).T
+        triangles.absorb(block, np.ones(block.shape[:2]))
         triangles.pivots[0, 0], triangles.tally[0] = rows.weights.sum(), rows.tally
         triangles.origin[0, 1 + triangles.p :] = self._level
 

@@ -1,0 +1,117 @@
+"""Wide rows, centred, scaled and weighted, as a matrix that is formed only if a read needs it."""
+
+import numpy as np
+
+from blm._core import dot_columns, row_products, sparse_row_products
+from blm._lazy import lazy
+from blm._linalg import matmul
+from blm._memory import check_memory
+from blm._range import out_of_range
+from blm._threads import GRAIN, blas_lock
+from blm._typing import Array, Matrix
+from blm.inputs.sparse import dense, is_sparse
+from blm.stats.centring import Centred, compressed
+from blm.stats.held import READ_COST, by_columns
+from blm.stats.reduce import BLAS_COLUMNS
+
+#: Values in a dense block of columns or of functions.
+BLOCK = 2**20
+
+
+def check_room_for_products(n: int) -> None:
+    """Raise unless there is room to decompose ``n`` rows."""
+    check_memory(6 * n * n, f"the products of {n:,} rows with each other", "use fewer rows")
+
+
+class Design:
+    """The matrix A = ``coordinates(Z.T).T``, where Z is ``columns`` times ``scales``.
+
+    The coordinates carry the roots of the weights. If ``centred``, a Householder reflection sets
+    the direction of the weighted mean apart, and it is left out. So A has n - 1 rows, and a sparse
+    Z is centred without being filled in.
+
+    Attributes
+    ----------
+    gram : array of shape (r, r)
+        ``A @ A.T``.
+    mean_squares : float
+        The squares of the mean that a sparse Z still holds, which add to the rounding in ``gram``.
+    """
+
+    def __init__(self, columns: Centred, scales: Array, weights: Array, centred: bool) -> None:
+        self.n = len(weights)
+        check_room_for_products(self.n)
+        self._columns, self._scales, self._first = columns, scales, int(centred)
+        self._sparse, self._roots = is_sparse(columns.source), np.sqrt(weights)
+        mean = self._roots / np.sqrt(weights.sum())
+        self._mirror = np.zeros(self.n)  # the reflection is I - outer(mirror, mirror)
+        if centred:
+            self._mirror = (mean + np.eye(1, self.n)[0]) / np.sqrt(1 + mean[0])
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = self._row_products()
+            gram *= self._roots
+            gram *= self._roots[:, None]
+            if not np.isfinite(gram.trace()):
+                raise out_of_range("overflow")
+            self.mean_squares = float(np.einsum("ij,j->i", gram, mean) @ mean)
+            self.gram = self._reflect(self._reflect(gram)[:, self._first :].T)[:, self._first :]
+
+    @lazy
+    def _matrix(self) -> Matrix:
+        return self._columns.scaled(self._scales)
+
+    @property
+    def _parts(self) -> tuple[Array, Array, Array, Array]:
+        """A dense Z, as the core reads it."""
+        return self._columns.source.T, self._columns.origin, self._columns.offset, self._scales
+
+    def _row_products(self) -> Array:
+        n = self.n
+        if self._sparse:
+            upper = sparse_row_products(*compressed(self._matrix), n)
+        elif n >= BLAS_COLUMNS:
+            with blas_lock:
+                upper = row_products(*self._parts, True)
+        elif n:
+            # A task fills an n × n matrix of its own, which must stay a small share of its work.
+            cost = min((n + 40) / 2, GRAIN / (8 * n * n))
+            upper = np.sum(by_columns(row_products, *self._parts, cost=cost, rest=[False]), axis=0)
+        else:
+            return np.zeros((0, 0))
+        return np.where(np.tri(n, dtype=bool), upper.T, upper)
+
+    def _reflect(self, values: Array) -> Array:
+        along = np.einsum("...j,j->...", values, self._mirror)
+        return values - along[..., None] * self._mirror
+
+    def coordinates(self, values: Array) -> Array:
+        """Return the coordinates, (..., r), of vectors that have a value for each row, (..., n)."""
+        return self._reflect(values * self._roots)[..., self._first :]
+
+    def project(self, vectors: Matrix) -> Array:
+        """Return ``vectors @ A.T``."""
+        return self.coordinates(dense(matmul(vectors, self._matrix.T)))
+
+    def combine(self, amounts: Array) -> Array:
+        """Return ``amounts @ A``."""
+        padded = np.zeros((len(amounts), self.n))
+        padded[:, self._first :] = amounts
+        values = self._reflect(padded) * self._roots
+        if self._sparse or len(values) != 1 or not self.n:
+            return matmul(values, self._matrix)
+        out = np.empty(len(self._scales))  # the means of one response need no copy of Z
+        by_columns(dot_columns, *self._parts, out, cost=READ_COST, rest=[values[0]])
+        return out[None]
+
+    def root(self) -> Array:
+        """Return a matrix R, (n, r), whose ``R.T @ R`` is `gram`, without forming that."""
+        triangle, step = np.zeros((self.n, self.n)), max(4 * self.n, BLOCK // (4 * self.n))
+        columns = self._matrix.T
+        if self._sparse:
+            columns = columns[np.diff(columns.indptr) > 0]
+        for start in range(0, columns.shape[0], step):
+            block = dense(columns[start : start + step])
+            with blas_lock:
+                triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), "r"))
+        return self.coordinates(triangle)

@@ -1,0 +1,84 @@
+"""Ridge regression on wide rows, at a penalty of one."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from blm._threads import blas_lock
+from blm._typing import Array
+from blm.solvers.wide.design import Design
+from blm.solvers.wide.spectrum import GRAM_CONDITION, Spectrum
+
+#: Under this condition number a solve needs no refinement.
+_PLAIN_CONDITION = 1e3
+
+
+class Tail:
+    """Rows B with a design's cross products, and a triangular L with ``L @ L.T = B @ B.T + I``.
+
+    Where a Cholesky factor keeps enough digits, B is the design. Otherwise it is the design's
+    spectrum, and L is diagonal. Arguments and results are stacks of row vectors.
+
+    Attributes
+    ----------
+    rows : Design or Spectrum
+        B.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.rows: Design | Spectrum = design
+        self._lower, self._condition = _cholesky(design)
+        if not self._condition <= GRAM_CONDITION:
+            self.rows = spectrum = Spectrum(design, 1.0)
+            self._lower = np.diag(np.sqrt(spectrum.values + 1))
+            self._condition = spectrum.largest / (spectrum.values.min(initial=np.inf) + 1)
+
+    def log_determinant(self) -> float:
+        """Return log |L|."""
+        return np.log(self._lower.diagonal()).sum()
+
+    def whiten(self, vectors: Array) -> Array:
+        """Return L⁻¹v for each vector v."""
+        return _divide(self._lower, vectors)
+
+    def solve(self, vectors: Array) -> Array:
+        """Return (BBᵀ + I)⁻¹v for each vector v."""
+        return _divide(self._lower, self.whiten(vectors), "T")
+
+    def ridge(self, targets: Array) -> Array:
+        """Return for each target t the u that minimises ‖t - Bu‖² + ‖u‖²."""
+        amounts = self.solve(targets)
+        solution = self.rows.combine(amounts)
+        # Going through B costs the square of its condition number, which refinement wins back.
+        for _ in range(2 * int(self._condition > _PLAIN_CONDITION)):
+            step = self.solve(targets - amounts - self.rows.project(solution))
+            amounts += step
+            solution += self.rows.combine(step)
+        return solution
+
+    def excess(self, draws: Array) -> Array:
+        """Return targets whose `ridge`, taken from these prior draws, leaves posterior spread.
+
+        They are L(L + I)⁻¹Bu, as in Andrews's square-root form of the Kalman filter.
+        """
+        fitted = self.rows.project(draws)
+        return fitted - _divide(self._lower + np.eye(len(self._lower)), fitted)
+
+
+def _cholesky(design: Design) -> tuple[Array, float]:
+    """Return L, and an estimate of the factor by which it multiplies the products' rounding."""
+    matrix = np.array(design.gram, order="F")
+    if not len(matrix):
+        return matrix, 1.0
+    matrix[np.diag_indices_from(matrix)] += 1
+    with blas_lock:
+        norm = max(lapack.dlange("1", matrix), design.mean_squares)
+        lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
+        reciprocal = 0 if failed else lapack.dpocon(lower, norm, "L")[0]
+    return lower, 1 / reciprocal if reciprocal > 0 else np.inf
+
+
+def _divide(lower: Array, vectors: Array, trans: str = "N") -> Array:
+    if not vectors.size:
+        return vectors.copy()
+    with blas_lock:
+        return solve_triangular(lower, vectors.T, trans, lower=True, check_finite=False).T

@@ -1,0 +1,178 @@
+# Passes over held columns. They centre and scale on the way, so that one copy serves them all.
+#
+# A dense `columns` is X.T, of shape (p, n). A sparse one is the three arrays of a CSC matrix.
+
+from libc.limits cimport INT_MAX
+
+# Values of X that are centred at a time, and the least columns that make a product worth a call.
+cdef Py_ssize_t WIDE_BLOCK = 32768
+cdef Py_ssize_t LEAST_WIDE_COLUMNS = 128
+# A copy goes through a tile, so that both its reads and its writes come in runs.
+cdef Py_ssize_t TILE_ROWS = 256, TILE_COLUMNS = 128
+
+
+def copy_columns(cnp.ndarray columns not None, double[:, ::1] out=None):
+    """Return whether all of ``columns``, of any type and layout, is finite; and fill ``out``."""
+    cdef Rows rows = Rows((columns.T,))
+    cdef Py_ssize_t p = rows.width, n = rows.n, first = 0, start, count, j
+    require(out is None or (out.shape[0] == p and out.shape[1] == n), "room for the columns")
+    cdef Py_ssize_t stride = padded(min(n, TILE_ROWS)) | PADDING
+    cdef Buffer memory = new_buffer((1 + stride) * TILE_COLUMNS)
+    cdef double* tile = memory.values + TILE_COLUMNS
+    cdef Span span = rows.spans[0]
+    cdef Lookahead nothing = Lookahead(NULL, NULL)
+    cdef bint finite = True, copies = out is not None
+    with nogil:
+        clear(memory.values, TILE_COLUMNS)
+        while first < p:
+            span.width, start = min(TILE_COLUMNS, p - first), 0
+            while start < n:
+                count = min(TILE_ROWS, n - start)
+                kernels.pack(&span, 0, start, NULL, count, memory.values, tile, stride, &nothing)
+                for j in range(span.width):
+                    finite &= all_finite(tile + j * stride, count)
+                    if copies:
+                        copy(&out[first + j, start], tile + j * stride, count)
+                start += count
+            first += span.width
+            span.data += span.width * span.column_stride
+    return finite
+
+
+def measure_columns(
+    const double[:, ::1] columns not None, const double[::1] origin not None,
+    double[::1] offset not None, double[::1] squares not None, const double[::1] shares not None,
+    const double[::1] weights not None
+):
+    """Set ``offset = shares @ (X - origin)``, and the weighted squares about both."""
+    cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1], i, j
+    require(n > 0 and shares.shape[0] == weights.shape[0] == n, "rows, and a weight for each")
+    require(0 < p == origin.shape[0] == offset.shape[0] == squares.shape[0], "one for each column")
+    with nogil:
+        kernels.measure_columns(
+            &columns[0, 0], n, p, &shares[0], &weights[0], &origin[0], &offset[0], &squares[0]
+        )
+        for j in range(p):
+            for i in range(n if squares[j] == 0 else 0):
+                if columns[j, i] - origin[j] != offset[j]:
+                    squares[j] = UNDERFLOWED
+
+
+def centre_columns(
+    const double[:, ::1] columns not None, const double[::1] origin not None,
+    const double[::1] offset not None, const double[::1] scales not None,
+    double[:, ::1] out not None
+):
+    """Set ``out.T = (X - origin - offset) * scales``."""
+    cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1]
+    require(p == origin.shape[0] == offset.shape[0] == scales.shape[0], "one for each column")
+    require(out.shape[0] == p and out.shape[1] == n, "room for the columns")
+    if n and p:
+        with nogil:
+            kernels.centre_columns(
+                &columns[0, 0], n, p, &origin[0], &offset[0], &scales[0], &out[0, 0]
+            )
+
+
+def dot_columns(
+    const double[:, ::1] columns not None, const double[::1] origin not None,
+    const double[::1] offset not None, const double[::1] scales not None,
+    double[::1] out not None, const double[::1] vector not None
+):
+    """Set ``out = vector @ Z``, where Z is as `centre_columns` sets it."""
+    cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1]
+    require(p == origin.shape[0] == offset.shape[0] == scales.shape[0], "one for each column")
+    require(0 < p == out.shape[0] and 0 < n == vector.shape[0], "a value for each row and column")
+    with nogil:
+        kernels.dot_columns(
+            &columns[0, 0], n, p, &origin[0], &offset[0], &scales[0], &vector[0], &out[0]
+        )
+
+
+def row_products(
+    const double[:, ::1] columns not None, const double[::1] origin not None,
+    const double[::1] offset not None, const double[::1] scales not None, bint use_blas
+):
+    """Return ``Z @ Z.T`` on its upper triangle alone, where Z is as `centre_columns` sets it."""
+    cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1], start = 0, count
+    require(p == origin.shape[0] == offset.shape[0] == scales.shape[0], "one for each column")
+    require(0 < n <= INT_MAX, "rows that BLAS can index")
+    cdef Py_ssize_t step = max(padded(WIDE_BLOCK // n), LEAST_WIDE_COLUMNS) * (4 if use_blas else 1)
+    step = min(step, padded(p))
+    cdef Py_ssize_t stride = leading_dimension(step), ld = leading_dimension(n)
+    cdef Buffer memory = new_buffer((n + 3) * ld + ld + n * (stride + step))
+    cdef Triangle sums = triangle_at(memory.values, n, n)
+    cdef double* zeros = memory.values + extent(&sums)
+    cdef double* block = zeros + ld
+    cdef double* centred = block + n * stride
+    cdef Lookahead nothing = Lookahead(NULL, NULL)
+    cdef Span transposed = Span(
+        data=<char*>centred, model_stride=0, row_stride=n * sizeof(double),
+        column_stride=sizeof(double), width=n, type=simd.BLM_FLOAT64, itemsize=sizeof(double),
+        swapped=False,
+    )
+    with nogil:
+        clear(memory.values, block - memory.values)
+        while start < p:
+            count = min(step, p - start)
+            kernels.centre_columns(
+                &columns[start, 0], n, count, &origin[start], &offset[start], &scales[start],
+                centred,
+            )
+            if use_blas:
+                blas.add_outer(n, count, 1, centred, n, sums.upper, ld)
+            else:
+                clear(centred + n * count, n * (padded(count) - count))
+                kernels.pack(&transposed, 0, 0, NULL, padded(count), zeros, block, stride, &nothing)
+                kernels.gram(block, stride, padded(count), 0, &sums, nothing)
+            start += count
+    cdef cnp.npy_intp[2] shape = [n, ld]
+    return view_of(memory.owner, memory.values - values_of(memory.owner), 2, shape)[:, :n]
+
+
+cdef require_compressed(values, rows, starts, Py_ssize_t n):
+    require(
+        len(values) == len(rows) and sparse_pattern(np.asarray(starts), np.asarray(rows), n)
+        not in (Pattern.BAD_POINTERS, Pattern.BAD_INDICES), "compressed columns",
+    )
+
+
+def measure_sparse(
+    const double[::1] values not None, const Py_ssize_t[::1] rows not None,
+    const Py_ssize_t[::1] starts not None, const double[::1] shares not None,
+    const double[::1] weights not None
+):
+    """Return the offset and the squares of `measure_columns`, with an origin of zero."""
+    require_compressed(values, rows, starts, weights.shape[0])
+    require(shares.shape[0] == weights.shape[0], "a share for each row")
+    cdef Py_ssize_t p = starts.shape[0] - 1, j, k
+    cdef double[:, ::1] out = np.empty((2, p))
+    cdef double total = np.sum(weights), mean, stored, squares
+    with nogil:
+        for j in range(p):
+            mean = stored = squares = 0
+            for k in range(starts[j], starts[j + 1]):
+                mean += shares[rows[k]] * values[k]
+                stored += weights[rows[k]]
+            for k in range(starts[j], starts[j + 1]):
+                squares += weights[rows[k]] * (values[k] - mean) * (values[k] - mean)
+                if squares == 0 and values[k] != 0:
+                    squares = UNDERFLOWED
+            out[0, j], out[1, j] = mean, squares + max(total - stored, 0.0) * mean * mean
+    return np.asarray(out)
+
+
+def sparse_row_products(
+    const double[::1] values not None, const Py_ssize_t[::1] rows not None,
+    const Py_ssize_t[::1] starts not None, Py_ssize_t n
+):
+    """Return ``X @ X.T`` on its upper triangle alone. Each column's rows must rise."""
+    require_compressed(values, rows, starts, n)
+    cdef double[:, ::1] out = np.zeros((n, n))
+    cdef Py_ssize_t j, k, other
+    with nogil:
+        for j in range(starts.shape[0] - 1):
+            for k in range(starts[j], starts[j + 1]):
+                for other in range(k, starts[j + 1]):
+                    out[rows[k], rows[other]] += values[k] * values[other]
+    return np.asarray(out)
