@@ -26,12 +26,13 @@ def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
 
 
 @contextmanager
-def blas_for(values: int) -> Iterator[None]:
+def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
     """Hold BLAS to one thread while it works on matrices of this many values, if they are small.
 
     Its threads would gain little on those, and would then spin for so long that they slow ours.
+    ``share`` is how much of such a matrix a typical call works on.
     """
-    if _LEAST_THREADED <= values < _WORTH_THREADS:
+    if _LEAST_THREADED <= values < _WORTH_THREADS / share:
         with blas_lock, _blas_libraries().limit(limits=1):
             yield
     else:

@@ -5,23 +5,23 @@
 from libc.limits cimport INT_MAX
 
 # Values of X that are centred at a time, and the least columns that make a product worth a call.
-cdef Py_ssize_t WIDE_BLOCK = 32768
-cdef Py_ssize_t LEAST_WIDE_COLUMNS = 128
+cdef Py_ssize_t WIDE_BLOCK = 16384
+cdef Py_ssize_t LEAST_WIDE_COLUMNS = 192
 # A copy goes through a tile, so that both its reads and its writes come in runs.
 cdef Py_ssize_t TILE_ROWS = 256, TILE_COLUMNS = 128
 
 
-def copy_columns(cnp.ndarray columns not None, double[:, ::1] out=None):
-    """Return whether all of ``columns``, of any type and layout, is finite; and fill ``out``."""
+def copy_columns(cnp.ndarray columns not None, double[:, ::1] out not None):
+    """Copy ``columns`` of any type and layout, and return whether all are finite."""
     cdef Rows rows = Rows((columns.T,))
     cdef Py_ssize_t p = rows.width, n = rows.n, first = 0, start, count, j
-    require(out is None or (out.shape[0] == p and out.shape[1] == n), "room for the columns")
+    require(out.shape[0] == p and out.shape[1] == n, "room for the columns")
     cdef Py_ssize_t stride = padded(min(n, TILE_ROWS)) | PADDING
     cdef Buffer memory = new_buffer((1 + stride) * TILE_COLUMNS)
     cdef double* tile = memory.values + TILE_COLUMNS
     cdef Span span = rows.spans[0]
     cdef Lookahead nothing = Lookahead(NULL, NULL)
-    cdef bint finite = True, copies = out is not None
+    cdef bint finite = True
     with nogil:
         clear(memory.values, TILE_COLUMNS)
         while first < p:
@@ -31,8 +31,7 @@ def copy_columns(cnp.ndarray columns not None, double[:, ::1] out=None):
                 kernels.pack(&span, 0, start, NULL, count, memory.values, tile, stride, &nothing)
                 for j in range(span.width):
                     finite &= all_finite(tile + j * stride, count)
-                    if copies:
-                        copy(&out[first + j, start], tile + j * stride, count)
+                    copy(&out[first + j, start], tile + j * stride, count)
                 start += count
             first += span.width
             span.data += span.width * span.column_stride
@@ -96,38 +95,49 @@ def row_products(
     """Return ``Z @ Z.T`` on its upper triangle alone, where Z is as `centre_columns` sets it."""
     cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1], start = 0, count
     require(p == origin.shape[0] == offset.shape[0] == scales.shape[0], "one for each column")
-    require(0 < n <= INT_MAX, "rows that BLAS can index")
+    require(0 < n <= INT_MAX and p > 0, "columns, and rows that BLAS can index")
     cdef Py_ssize_t step = max(padded(WIDE_BLOCK // n), LEAST_WIDE_COLUMNS) * (4 if use_blas else 1)
     step = min(step, padded(p))
     cdef Py_ssize_t stride = leading_dimension(step), ld = leading_dimension(n)
-    cdef Buffer memory = new_buffer((n + 3) * ld + ld + n * (stride + step))
-    cdef Triangle sums = triangle_at(memory.values, n, n)
-    cdef double* zeros = memory.values + extent(&sums)
-    cdef double* block = zeros + ld
+    cdef Py_ssize_t line_count = 0 if use_blas else n * step // PADDING + 1
+    cdef Buffer result = new_buffer((n + 3) * ld)
+    cdef Buffer zeros = new_buffer(ld + n * (stride + step) + line_count)  # and the rest of scratch
+    cdef Triangle sums = triangle_at(result.values, n, n)
+    cdef double* block = zeros.values + ld
     cdef double* centred = block + n * stride
-    cdef Lookahead nothing = Lookahead(NULL, NULL)
+    cdef const char** lines = <const char**>(centred + n * step)
+    cdef Lookahead nothing = Lookahead(NULL, NULL), ahead = Lookahead(lines, lines)
     cdef Span transposed = Span(
         data=<char*>centred, model_stride=0, row_stride=n * sizeof(double),
         column_stride=sizeof(double), width=n, type=simd.BLM_FLOAT64, itemsize=sizeof(double),
         swapped=False,
     )
+    cdef Span source = transposed
+    source.data = <char*>&columns[0, 0]
     with nogil:
-        clear(memory.values, block - memory.values)
+        reset(&sums)
+        clear(zeros.values, ld)
         while start < p:
             count = min(step, p - start)
             kernels.centre_columns(
                 &columns[start, 0], n, count, &origin[start], &offset[start], &scales[start],
                 centred,
             )
+            start += count
             if use_blas:
                 blas.add_outer(n, count, 1, centred, n, sums.upper, ld)
-            else:
-                clear(centred + n * count, n * (padded(count) - count))
-                kernels.pack(&transposed, 0, 0, NULL, padded(count), zeros, block, stride, &nothing)
-                kernels.gram(block, stride, padded(count), 0, &sums, nothing)
-            start += count
+                continue
+            clear(centred + n * count, n * (padded(count) - count))
+            count = padded(count)
+            kernels.pack(&transposed, 0, 0, NULL, count, zeros.values, block, stride, &nothing)
+            ahead.end = lines
+            if start < p:
+                ahead.end = kernels.list_lines(
+                    &source, 0, start, NULL, min(step, p - start), lines, lines + line_count
+                )
+            kernels.gram(block, stride, count, 0, &sums, ahead)
     cdef cnp.npy_intp[2] shape = [n, ld]
-    return view_of(memory.owner, memory.values - values_of(memory.owner), 2, shape)[:, :n]
+    return view_of(result.owner, result.values - values_of(result.owner), 2, shape)[:, :n]
 
 
 cdef require_compressed(values, rows, starts, Py_ssize_t n):

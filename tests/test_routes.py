@@ -121,15 +121,7 @@ def read_distribution(d):
 
 
 def read_stats(stats):
-    return (
-        repr(stats)[-6:],
-        stats.n,
-        stats.dropped,
-        stats.p,
-        stats.columns,
-        stats.groups,
-        stats.mean,
-    )
+    return stats.n, stats.dropped, stats.p, stats.columns, stats.groups, stats.mean
 
 
 def read(post):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ _PROHIBITIVE_L2 = 1e300
 _STAGE_RATIO = 3.0
 _LAST_STAGE = 1e-12
 _STAGE_PASSES = 5
+#: The share of the design that a call to BLAS typically works on.
+_WORKING_SHARE = 1 / 16
 
 
 class Minimum(NamedTuple):
@@ -54,8 +57,9 @@ class LassoSolver:
     """
 
     def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
-        self._values = len(y) * (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
-        with blas_lock, blas_for(self._values):
+        p = (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
+        self._blas = partial(blas_for, len(y) * p, _WORKING_SHARE)
+        with blas_lock, self._blas():
             columns, self.norms = _unit_columns(X)
             response = np.array(y, np.float64, ndmin=2)
             self._response_norm = float(normalize_rows(response)[0]) or 1.0
@@ -89,7 +93,7 @@ class LassoSolver:
         if solver is None:
             return slopes, gaps
         last = np.inf
-        with blas_for(self._values), np.errstate(over="ignore", invalid="ignore"):
+        with self._blas(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms
             for i in np.argsort(-multiples).tolist():
@@ -110,7 +114,7 @@ class LassoSolver:
         """Return the l1 penalty under which each zero slope would move: |Xᵀ(y − Xβ)|."""
         if self._solver is None:
             return np.zeros(len(self.norms))
-        with blas_lock, blas_for(self._values):
+        with blas_lock, self._blas():
             correlations = np.abs(self._solver.correlations())
         correlations[correlations < 64 * EPSILON] = 0
         return correlations * self.norms * self._response_norm

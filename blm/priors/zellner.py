@@ -15,6 +15,8 @@ from blm.priors.parameters import Parameter, parameter, per_term
 from blm.solvers.base import Solution
 from blm.solvers.tuned.base import Hyperprior
 from blm.solvers.tuned.zellner import ZellnerSolution
+from blm.solvers.wide.solution import solve_wide
+from blm.solvers.wide.undetermined import UndeterminedG
 from blm.stats import SufficientStats, WideStats
 from blm.stats.ranges import check_range_for_averages
 
@@ -98,7 +100,8 @@ class GPrior(Prior):
     def _solve_without_rows(
         self, stats: SufficientStats, intercept: bool, workers: int | None
     ) -> Solution:
-        if isinstance(stats, WideStats):  # which has too few rows, and so raises or is flagged
-            return self._ends[1]._solve(stats, intercept, workers)
         ends: Any = [end._rows(stats.p, stats._names, intercept) for end in self._ends]
+        if isinstance(stats, WideStats):  # too few rows, at which one model raises
+            solve_wide(ends[1], stats, workers)
+            return UndeterminedG(ends[1], stats, averaged=self.g != "eb")
         return ZellnerSolution(stats, ends, self._hyperprior(stats._triangles.tally[:, 0]), workers)

@@ -121,9 +121,11 @@ def _gather(arrays: tuple[Any, ...], n: int, p: int, copy: bool) -> tuple[Array,
     parts = list(map(as_columns, arrays))
     source = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, out=new_matrix(n, p))
     ready = source.dtype == np.float64 and source.flags.f_contiguous and source.flags.aligned
-    out = source if ready and (len(parts) > 1 or not copy) else new_matrix(n, p)
-    arrays = (source.T,) if out is source else (source.T, out.T)
-    return out, all(by_columns(copy_columns, *arrays, cost=COPY_COST))
+    if ready and (len(parts) > 1 or not copy):
+        finite = by_columns(lambda part: np.isfinite(part).all(), source.T, cost=READ_COST)
+        return source, all(finite)
+    out = new_matrix(n, p)
+    return out, all(by_columns(copy_columns, source.T, out.T, cost=COPY_COST))
 
 
 def by_columns(kernel: Callable[..., T], *arrays: Any, cost: float, rest: Any = ()) -> list[T]:

@@ -19,6 +19,7 @@ cdef class ScreenedCorrelation:
     cdef UnitColumns design
     cdef double[::1] vector, value
     cdef double[::1] error  # bounds |value − Xᵀv|
+    cdef Py_ssize_t[::1] stale  # scratch, for the columns whose bound has become too loose
     cdef double norm
 
     def __init__(self, UnitColumns design):
@@ -26,11 +27,12 @@ cdef class ScreenedCorrelation:
         self.vector = np.zeros(design.n)
         self.value = np.zeros(design.p)
         self.error = np.zeros(design.p)
+        self.stale = np.zeros(design.p, np.intp)
 
     cdef void update(self, const double[::1] vector, const double[::1] threshold,
                      const unsigned char[::1] required) noexcept nogil:
         cdef Py_ssize_t j, stale = 0, p = self.design.p, n = self.design.n
-        cdef double ratio = 0, drift = 0
+        cdef double ratio = 0, drift = 0, value, error
         # With v = ratio·(old v) + e, a unit column's product with e is at most ‖e‖.
         if self.norm > 0:
             ratio = blas.dot(n, &vector[0], &self.vector[0]) / self.norm / self.norm
@@ -41,18 +43,15 @@ cdef class ScreenedCorrelation:
         self.norm = sqrt(blas.dot(n, &vector[0], &vector[0]))
         drift = sqrt(drift) + PRODUCT_ERROR * self.norm
         for j in range(p):
-            self.value[j] *= ratio
-            self.error[j] = fabs(ratio) * self.error[j] + drift
-            if required[j] or fabs(self.value[j]) + self.error[j] >= threshold[j]:
-                self.error[j] = 0
-                stale += 1
+            value, error = ratio * self.value[j], fabs(ratio) * self.error[j] + drift
+            self.value[j], self.error[j], self.stale[stale] = value, error, j
+            stale += (required[j] != 0) | (fabs(value) + error >= threshold[j])  # with no branch
         if 2 * stale > p:
             self.design.dots(&self.value[0])
             self.error[:] = 0
             return
-        for j in range(p):
-            if self.error[j] == 0:
-                self.make_exact(j)
+        for j in range(stale):
+            self.make_exact(self.stale[j])
 
     cdef void make_exact(self, Py_ssize_t j) noexcept nogil:
         self.value[j] = self.design.dot(j)

@@ -1,5 +1,7 @@
 """Wide rows, centred, scaled and weighted, as a matrix that is formed only if a read needs it."""
 
+from typing import Any
+
 import numpy as np
 
 from blm._core import dot_columns, row_products, sparse_row_products
@@ -16,6 +18,10 @@ from blm.stats.reduce import BLAS_COLUMNS
 
 #: Values in a dense block of columns or of functions.
 BLOCK = 2**20
+#: From this many rows, BLAS forms their products.
+_BLAS_ROWS = min(450, BLAS_COLUMNS)
+#: A task fills an n × n matrix of its own, which takes about this many columns to pay for.
+_TASK_COLUMNS = 1024
 
 
 def check_room_for_products(n: int) -> None:
@@ -68,15 +74,15 @@ class Design:
 
     def _row_products(self) -> Array:
         n = self.n
+        upper: Any
         if self._sparse:
             upper = sparse_row_products(*compressed(self._matrix), n)
-        elif n >= BLAS_COLUMNS:
+        elif n >= _BLAS_ROWS:
             with blas_lock:
                 upper = row_products(*self._parts, True)
         elif n:
-            # A task fills an n × n matrix of its own, which must stay a small share of its work.
-            cost = min((n + 40) / 2, GRAIN / (8 * n * n))
-            upper = np.sum(by_columns(row_products, *self._parts, cost=cost, rest=[False]), axis=0)
+            cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
+            upper = sum(by_columns(row_products, *self._parts, cost=cost, rest=[False]))
         else:
             return np.zeros((0, 0))
         return np.where(np.tri(n, dtype=bool), upper.T, upper)

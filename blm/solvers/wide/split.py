@@ -132,6 +132,6 @@ def _names(stats: WideStats, columns: Indices) -> Names:
 
 def _is_diffuse(reach: Array, n: int) -> NDArray[np.bool_]:
     """Return which columns, at most ``n``, have a sum of squares far above the others'."""
-    reach = np.nan_to_num(reach, nan=0, posinf=np.inf)
+    reach = np.fmax(reach, 0)  # which takes the NaN of an empty, flat column to zero
     rank = max(len(reach) - 1 - n, 0)
     return reach > _DIFFUSE * np.partition(reach, rank)[rank]

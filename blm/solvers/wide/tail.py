@@ -1,7 +1,7 @@
 """Ridge regression on wide rows, at a penalty of one."""
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from blm._threads import blas_lock
 from blm._typing import Array
@@ -29,7 +29,7 @@ class Tail:
         self._lower, self._condition = _cholesky(design)
         if not self._condition <= GRAM_CONDITION:
             self.rows = spectrum = Spectrum(design, 1.0)
-            self._lower = np.diag(np.sqrt(spectrum.values + 1))
+            self._lower = np.diag(np.sqrt(spectrum.values + 1)).T  # in LAPACK's order
             self._condition = spectrum.largest / (spectrum.values.min(initial=np.inf) + 1)
 
     def log_determinant(self) -> float:
@@ -42,7 +42,7 @@ class Tail:
 
     def solve(self, vectors: Array) -> Array:
         """Return (BBᵀ + I)⁻¹v for each vector v."""
-        return _divide(self._lower, self.whiten(vectors), "T")
+        return _divide(self._lower, self.whiten(vectors), transposed=True)
 
     def ridge(self, targets: Array) -> Array:
         """Return for each target t the u that minimises ‖t - Bu‖² + ‖u‖²."""
@@ -69,7 +69,7 @@ def _cholesky(design: Design) -> tuple[Array, float]:
     matrix = np.array(design.gram, order="F")
     if not len(matrix):
         return matrix, 1.0
-    matrix[np.diag_indices_from(matrix)] += 1
+    matrix.flat[:: len(matrix) + 1] += 1
     with blas_lock:
         norm = max(lapack.dlange("1", matrix), design.mean_squares)
         lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
@@ -77,8 +77,8 @@ def _cholesky(design: Design) -> tuple[Array, float]:
     return lower, 1 / reciprocal if reciprocal > 0 else np.inf
 
 
-def _divide(lower: Array, vectors: Array, trans: str = "N") -> Array:
+def _divide(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     if not vectors.size:
         return vectors.copy()
     with blas_lock:
-        return solve_triangular(lower, vectors.T, trans, lower=True, check_finite=False).T
+        return lapack.dtrtrs(lower, vectors.T, lower=True, trans=transposed)[0].T

@@ -1,10 +1,13 @@
 """Models that are known to have no proper posterior before anything is solved."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import PriorRows
 from blm._typing import Array
+from blm.distributions import Distribution
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import check_has_evidence
@@ -45,3 +48,17 @@ class Undetermined(ConjugateSolution):
     def tuned(self) -> dict[str, Array]:
         per_row = self._prior.g_per_row
         return {"g": per_row * np.asarray(self._stats.n)} if per_row else {}
+
+
+class UndeterminedG(Undetermined):
+    """The same under a g-prior whose g is tuned, or with ``averaged`` has a hyperprior."""
+
+    def __init__(self, prior: PriorRows, stats: SufficientStats, *, averaged: bool) -> None:
+        super().__init__(prior, stats)
+        self._averaged = averaged
+
+    def tuned(self) -> dict[str, Array]:
+        return {"g": self.variance.copy()}
+
+    def hyper(self, models: Any) -> Distribution | None:
+        return self.noise_var(models) if self._averaged else None  # any distribution of NaN serves
