@@ -330,3 +330,24 @@ def test_one_wide_row_flags_each_response_without_a_triangle(tune):
     assert not post.ok.any()
     for values in (post.coef.mean, post.log_evidence, post.predict(np.ones(500_000)).interval()):
         assert np.isnan(values).all()
+
+
+@pytest.mark.parametrize("p", [*range(5, 19), 31, 32, 33, 128, 330])
+@pytest.mark.parametrize("spectrum", ["random", "equal", "clustered", "graded", "deficient"])
+def test_directions_of_every_size_and_spectrum(p, spectrum, rng):
+    singular = {
+        "random": rng.uniform(1, 3, p),
+        "equal": np.ones(p),
+        "clustered": 1 + np.arange(p) % 2 + 1e-9 * rng.random(p),
+        "graded": np.geomspace(1, 1e-7, p),
+        "deficient": rng.uniform(1, 3, p) * (np.arange(p) % 3 > 0),
+    }[spectrum]
+    left, right = (np.linalg.qr(rng.normal(size=(m, p))).Q for m in (p + 9, p))
+    X = left * singular @ right.T
+    y = X @ rng.normal(size=p) + rng.normal(size=p + 9) / 30
+    post = blm.fit(X, y, blm.Ridge(standardize=False, tune="evidence"), intercept=False)
+    values = np.sort(post._solution.directions.values[0])
+    assert_allclose(np.sqrt(values), np.sort(singular), rtol=1e-10, atol=1e-14)
+    gains = 1 / (singular**2 + post.prior.penalty)
+    assert_allclose(post.coef.mean, right @ (gains * singular * (y @ left)), atol=1e-10)
+    assert_allclose(post.coef.var, post.noise_var.mean * right**2 @ gains, rtol=1e-9)

@@ -10,6 +10,7 @@ import oracle
 import pandas as pd
 import pytest
 import scipy.sparse
+import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
@@ -350,3 +351,31 @@ def test_a_saved_sparse_matrix_is_checked():
     state["rows"]["X"]["indices"] = state["rows"]["X"]["indices"] + 1
     with pytest.raises(ValueError, match="indices"):
         blm.SufficientStats._from_state(state)
+
+
+@pytest.mark.parametrize(
+    ("n", "p"), [*((n, 37 + 41 * n) for n in range(2, 19)), (128, 700), (257, 9000), (451, 1700)]
+)
+def test_sizes_across_vectors_tiles_and_tasks(n, p, rng):
+    X, y = rng.normal(3, 1, (n, p)).astype(np.float32), rng.normal(size=n)
+    weights, prior = rng.uniform(0.5, 2, n), blm.Ridge(30.0, standardize=False)
+    root = np.sqrt(weights)
+    Z = root[:, None] * (X - np.average(X, 0, weights))
+    slopes = Z.T @ np.linalg.solve(Z @ Z.T + 30 * np.eye(n), root * (y - np.average(y, 0, weights)))
+    means = blm.fit(X, y, prior, weights=weights).coef.mean
+    assert_allclose(means[1:], slopes, atol=1e-12)
+    for workers in 1, 3:
+        same = blm.fit(np.asfortranarray(X, float), y, prior, weights=weights, workers=workers)
+        assert_array_equal(same.coef.mean, means)
+    X[-1, -1] = np.inf
+    with pytest.raises(ValueError, match=f"row {n - 1}, column {p - 1}"):
+        blm.fit(X, y, prior)
+
+
+def test_blas_gets_its_threads_back_even_after_an_error():
+    before = threadpoolctl.threadpool_info()
+    X, y = make_data(40, 100)
+    blm.fit(X, y, blm.Ridge(1.0))
+    with pytest.raises(ValueError, match="overflow"):
+        blm.fit(X * 1e200, y, blm.Ridge(1.0))
+    assert threadpoolctl.threadpool_info() == before
