@@ -421,3 +421,35 @@ def test_moments_of_a_frame_keep_its_names(table):
     assert_allclose(post.predict(frame[["b", "a"]]).mean, blm.fit(frame, "y").predict(frame).mean)
     with pytest.raises(ValueError, match="same labels in the same order"):
         blm.SufficientStats.from_moments(N, frame.mean()[::-1], frame.cov())
+
+
+@pytest.mark.parametrize("n", [N, 4000])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda codes: pd.Series(codes.astype(str)),
+        lambda codes: pd.Series(codes, dtype=pd.CategoricalDtype([9, 2, 1, 0])),
+        lambda codes: pl.Series(codes.astype(str)).cast(pl.Categorical),
+        lambda codes: pl.Series(codes).cast(pl.Int128),
+        lambda codes: pa.array(codes.astype(str).tolist(), pa.string_view()),
+        lambda codes: pa.array(codes).dictionary_encode(),
+    ],
+)
+def test_short_and_long_columns_of_labels(rng, hold, n):
+    (x, y), codes = rng.standard_normal((2, n)), rng.permutation(n) % 3
+    expected = [ols(x[codes == code], y[codes == code]) for code in range(3)]
+    assert_allclose(blm.fit(x, y, groups=hold(codes)).coef.mean, expected)
+
+
+@pytest.mark.parametrize("n", [N, 3000, 6000])
+@pytest.mark.parametrize("dtype", ["float64", "uint64", "bool", "Int8", "float32[pyarrow]"])
+def test_short_and_long_pandas_frames(rng, dtype, n):
+    """Their length decides whether they are copied at once or read by column."""
+    X, y = rng.integers(0, 2, (n, 3)), rng.standard_normal(n)
+    frame = pd.DataFrame(X, columns=list("abc")).astype({"a": float, "b": dtype, "c": dtype})
+    post = blm.fit(frame, y)
+    assert_allclose(post.coef.mean, ols(X, y))
+    assert_allclose(post.predict(frame[["c", "a", "b"]].assign(d=1.0)).mean, post.predict(X).mean)
+    for categories in (frame.astype({"c": "category"}), frame[["c"]].astype("category")):
+        with pytest.raises(TypeError, match="categorical"):
+            blm.fit(categories, y)

@@ -191,3 +191,22 @@ def test_predict_refuses_a_bad_value_even_under_a_zero_slope(container, bad):
     X[5, 3] = bad
     with pytest.raises(ValueError, match=r"NaN|infinity"):
         model.predict(container(X))
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda X: pd.DataFrame(X).convert_dtypes(),
+        pl.DataFrame,
+        scipy.sparse.lil_array,
+        scipy.sparse.dok_array,
+    ],
+    ids=["nullable", "polars", "lil", "dok"],
+)
+def test_predict_locates_a_missing_value_however_it_is_held(rng, hold):
+    X, y = rng.standard_normal((30, 2)), rng.standard_normal(30)
+    model = blm.sklearn.BayesianRegressor().fit(hold(X), y)
+    X[7, 1] = np.nan
+    for options in ({}, {"return_std": True}):
+        with pytest.raises(ValueError, match=r"missing value .* at row 7, column .*1.*; drop or"):
+            model.predict(hold(X), **options)

@@ -123,10 +123,12 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
     series = _wrap(series)
     dtype, nulls = series.dtype, series.null_count()
     is_date = dtype.is_temporal() and not getattr(dtype, "time_zone", None)
-    if is_date or dtype.is_float() or (dtype.is_integer() and not nulls):
+    is_integer = dtype.is_integer() and not isinstance(dtype, (nw.Int128, nw.UInt128))
+    if is_date or dtype.is_float() or (is_integer and not nulls):
         return series.to_numpy(), None
-    is_coded = isinstance(dtype, (nw.String, nw.Categorical, nw.Enum))
-    if not is_coded or len(series) <= max(nulls, _FEW_LABELS):
+    # Arrow cannot look up its string views.
+    can_code = _holds_text(dtype) and "view" not in str(getattr(series.to_native(), "type", ""))
+    if not can_code or len(series) <= max(nulls, _FEW_LABELS):
         return series.to_list(), None
     distinct = series.unique().drop_nulls().to_list()
     codes = series.replace_strict(distinct, range(len(distinct)), default=-1, return_dtype=nw.Int64)
@@ -143,12 +145,13 @@ def is_text(column: Any) -> bool:
             return getattr(dtype, "kind", "f") in "UST"
         if getattr(dtype, "name", None) in ("category", "str", "string"):
             return True
-    if not is_series(column):
-        return False
+    return is_series(column) and _holds_text(_wrap(column).dtype)
 
+
+def _holds_text(dtype: Any) -> bool:
     import narwhals as nw
 
-    return isinstance(_wrap(column).dtype, (nw.String, nw.Categorical, nw.Enum))
+    return isinstance(dtype, (nw.String, nw.Categorical, nw.Enum))
 
 
 def declared_levels(column: Any) -> Any:

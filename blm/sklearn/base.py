@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import assert_all_finite, check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from blm._arguments import flag
 from blm._typing import Array
-from blm.inputs.arrays import real_array
-from blm.inputs.data import per_row
-from blm.inputs.frames import is_frame
+from blm.inputs.columns import is_series, is_text, read_numbers
+from blm.inputs.data import check_values, per_row
+from blm.inputs.frames import as_frame, is_frame, numbers
 from blm.inputs.new_rows import new_rows
 from blm.inputs.products import product
 from blm.inputs.sparse import is_sparse, snapshot
+
+_REMEDY = "; drop or impute it first"
 
 
 class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -63,11 +65,14 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        if is_series(y) and not is_text(y):
+            y = read_numbers(y, "y")
         if not (_is_numeric(y, 1) or _is_numeric(y, 2)):
             y = check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
         if sample_weight is None:
             return y, None
-        return y, per_row(real_array(sample_weight, "sample_weight"), "sample_weight", y.shape[:1])
+        counts = numbers(sample_weight, "sample_weight")
+        return y, per_row(counts, "sample_weight", y.shape[:1])
 
     def _remember_columns(self, X: Any) -> None:
         """Set ``n_features_in_`` and ``feature_names_in_``, once nothing else can fail."""
@@ -112,7 +117,8 @@ def require_weight(counts: Array | None) -> None:
 def require_finite_rows(X: Any, fitted: Array) -> Array:
     """Return ``fitted``. A NaN in X shows there, and only then is X searched."""
     if not np.isfinite(fitted).all():
-        assert_all_finite(X, input_name="X")
+        names = as_frame(X, "X").names if is_frame(X) else None
+        check_values(new_rows(X, X.shape[1], None)[0], "X", names, _REMEDY)
     return fitted
 
 
@@ -123,5 +129,5 @@ def sklearn_wording() -> Iterator[None]:
         yield
     except ValueError as error:
         message = re.sub(r"^counts\b", "sample_weight", str(error))
-        error.args = (re.sub(r'; pass missing="drop".*$', "; drop or impute it first", message),)
+        error.args = (re.sub(r'; pass missing="drop".*$', _REMEDY, message),)
         raise
