@@ -409,3 +409,20 @@ def test_importing_blm_does_not_load_scipy_sparse():
         "import blm; assert before or 'scipy.sparse' not in sys.modules"
     )
     subprocess.run([sys.executable, "-P", "-c", code], check=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_drawn_mixtures_of_columns(sparse_route, seed):
+    rng = np.random.default_rng(seed)
+    levels = [rng.choice([70, 320]), *rng.integers(2, 9, rng.integers(0, 3))]
+    X, y = factors(rng, 7001, levels)
+    full = rng.normal(rng.choice([0, 1e3]), 1, (len(y), rng.integers(1, 4)))
+    rare = scattered(rng, len(y), 3)[0].toarray()
+    X = beside(X, *full.T, *rare.T, rare @ rng.choice([0, 1, 0.3], 3))
+    X = X[:, rng.permutation(X.shape[1])].asformat(rng.choice(["csr", "csc"]))
+    options = {"intercept": bool(seed % 2), "missing": "drop" if seed % 3 == 0 else "raise"}
+    if seed % 3 == 0:
+        X.data[::997] = np.nan
+    if seed % 4:
+        options["weights"] = rng.uniform(0, 2, len(y)) * (rng.random(len(y)) < 0.9)
+    check_fit(X, y + full[:, 0], RIDGE, tol=1e-8, **options)

@@ -60,7 +60,7 @@ class Columns(NamedTuple):
         return np.concatenate(list(map(as_columns, self.arrays)), 1, out=out)
 
 
-def side_by_side(arrays: Sequence[NDArray[Any]], names: tuple[str, ...]) -> Columns:
+def join_if_small(arrays: Sequence[NDArray[Any]], names: tuple[str, ...]) -> Columns:
     """Return named columns, as one array if they are small."""
     columns = Columns(tuple(arrays), names)
     is_small = len(arrays) > 1 and len(arrays[0]) * len(names) <= _FEW_VALUES
@@ -175,7 +175,7 @@ class Frame:
             names = self.remaining()
         if not names:
             return Columns((np.empty((len(self), 0)),), names)
-        return side_by_side(self._arrays(self._positions(names)), names)
+        return join_if_small(self._arrays(self._positions(names)), names)
 
     def _positions(self, names: Sequence[str]) -> list[int]:
         if names == self.names:

@@ -43,14 +43,13 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
         ) from None
     if codes.dtype != np.intp or (ranks != np.arange(len(ranks))).any():
         codes = np.append(ranks, -1).take(codes)
-    found = Groups(distinct, codes)
-    found.labels.flags.writeable = False
-    if not allow_missing and n and found.codes.min() < 0:
+    distinct.flags.writeable = False
+    if not allow_missing and n and codes.min() < 0:
         raise ValueError(
-            f"groups has a missing label at row {found.codes.argmin()}; "
+            f"groups has a missing label at row {codes.argmin()}; "
             'pass missing="drop" to leave such rows out'
         )
-    return found
+    return Groups(distinct, codes)
 
 
 def label_each(groups: Any, n: int) -> Any:
@@ -87,7 +86,7 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
 
 
 def _sort(labels: NDArray[Any]) -> Groups:
-    """Return the groups of labels that are mostly distinct."""
+    """Return the groups of labels whose bytes differ, though 0.0 and -0.0 are still one."""
     if labels.dtype.kind in "OST":
         return _sort_objects(labels.tolist())
     distinct, codes = np.unique(labels, return_inverse=True)

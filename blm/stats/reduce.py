@@ -19,7 +19,7 @@ from blm._core import (
 from blm._threads import GRAIN, available_cpus, blas_lock, even_share, run_ranges, run_tasks
 from blm._typing import Indices
 from blm.inputs.data import Data
-from blm.stats.sparse import reduce_sparse
+from blm.stats.sparse import is_sparse_enough, reduce_sparse
 from blm.stats.triangles import check_room, new_triangles, side_by_side
 
 #: From this many columns, threads that have no chunk of their own share one, a band of sums each.
@@ -29,13 +29,11 @@ BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
 _NARROWEST_PANEL, _WIDEST_PANEL = 100, 1000
 _MOST_ROWS_IN_LANES = 1000
-#: Sparse rows with a larger share of their entries stored are faster as dense blocks.
-_MOST_DENSITY = 0.3
 
 
 def reduce(data: Data, workers: int | None) -> Triangles:
     """Return a triangle for each model, or one for all the responses if they share their rows."""
-    if data.sparse is not None and data.k and data.sparse.size < _MOST_DENSITY * data.n * data.p:
+    if data.sparse is not None and data.k and is_sparse_enough(data.sparse):
         triangles = _reduce_sparse(data, workers)
     else:
         triangles = _reduce_dense(data, workers)

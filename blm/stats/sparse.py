@@ -13,6 +13,7 @@ import numpy as np
 from blm._core import (
     Rows,
     SparsePass,
+    SparseRows,
     Triangles,
     add_residual_fits,
     eliminate_roughly,
@@ -27,6 +28,8 @@ from blm.inputs.data import Data
 from blm.stats.triangles import new_triangles
 
 _MOST_INFLATION = sum_limits()["most_inflation"]
+#: Rows with a larger share of their entries stored are faster as dense blocks.
+_MOST_DENSITY = 0.17
 #: The multiply-adds of a dense kernel that one scattered product costs.
 _PRODUCT_COST = 20
 #: The values that all the chunks' sums may take.
@@ -47,6 +50,13 @@ _NEARLY_NULL = 1e-14
 _MOST_ELIMINATIONS = 4
 
 
+def is_sparse_enough(X: SparseRows) -> bool:
+    """Return whether this route is likely to beat dense blocks."""
+    limit = _MOST_DENSITY * X.n * X.p
+    # Dummies are often collinear, which costs the dense route more than it costs this one.
+    return X.size < limit or (X.size < 2 * limit and 1 in X.data[: X.p])
+
+
 def reduce_sparse(
     data: Data, responses: slice, order: Indices | None, workers: int | None
 ) -> Triangles | None:
@@ -59,10 +69,10 @@ def reduce_sparse(
     squares = _squares(sums)
     if ((squares > 0) & (squares < LEAST_SQUARES)).any():
         return None
-    plain = sums.take(slice(None))
-    inflation, close = passes.eliminate(plain)
-    triangle: Triangles | None = plain
+    triangle: Triangles | None
+    inflation, close = passes.eliminate(triangle := sums.take(slice(None)))
     if not inflation <= _MOST_INFLATION:
+        del triangle  # so that the next attempt reuses its memory
         triangle, close = _in_new_basis(sums, passes)
     if triangle is not None and close:
         _refine(triangle, passes)

@@ -232,7 +232,7 @@ cdef class SparsePass:
         cdef Py_ssize_t stride = block.stride, count = dense.width - first, i, j, row
         cdef const Py_ssize_t* slots = &self.slots[0]
         cdef const double* chosen = block.values + first * stride
-        cdef size_t at, other, stop
+        cdef size_t start, stop, at, other
         cdef double root, scaled, square
         cdef double* sums
         kernels.shift(block.values, stride, block.count, dense.width, block.zeros)
@@ -243,8 +243,9 @@ cdef class SparsePass:
             # Unless it is dropped, a NaN must reach the sums even with no weight.
             if self.others.drop_missing and root == 0:
                 continue
-            stop = row_start(X, row + 1)
-            for at in range(row_start(X, row), stop):
+            start = row_start(X, row)
+            stop = min(row_start(X, row + 1), start + X.last_column + 1)  # even if X has changed
+            for at in range(start, stop):
                 j = column_of(X, at)
                 if slots[j]:
                     continue

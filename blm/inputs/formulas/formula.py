@@ -16,7 +16,7 @@ from blm.inputs.formulas.evaluation import Evaluation
 from blm.inputs.formulas.factors import Labels, Mask, Numbers
 from blm.inputs.formulas.scope import Module, built_in, callers_scope, from_plain, same, to_plain
 from blm.inputs.formulas.syntax import Side, parse, products
-from blm.inputs.frames import Columns, Frame, check_distinct, lacks_columns, side_by_side
+from blm.inputs.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
 
 Factors = dict[str, Numbers | Labels]
 
@@ -194,7 +194,7 @@ class Formula:
         elif terms != self.terms:
             raise ValueError(f"the formula gave the columns {X.names}; expected {self.names}")
         y = self._response(sides[0], factors, n) if len(sides) == 2 else None
-        return Design(side_by_side(X.arrays, self.names), y)
+        return Design(join_if_small(X.arrays, self.names), y)
 
     def _response(self, side: Side, factors: Factors, n: int) -> Any:
         if labels := [part.text for part in side.expressions if part.text in self.levels]:

@@ -9,8 +9,8 @@ from blm._core import Conditioned, Projection, SparseRows, project_sparse
 from blm._threads import GRAIN, blas_lock, run_ranges
 from blm._typing import Array, Indices
 
-#: Rows with a larger share of their entries stored are faster as dense blocks.
-_MOST_DENSITY = 0.2
+#: Rows with fewer columns, or a larger share of their entries stored, are faster as dense blocks.
+_LEAST_COLUMNS, _MOST_DENSITY = 25, 0.12
 
 
 def covariance_pays(conditioned: Conditioned, X: SparseRows) -> bool:
@@ -18,7 +18,7 @@ def covariance_pays(conditioned: Conditioned, X: SparseRows) -> bool:
     return (
         conditioned.data.count == 1
         and not conditioned.failures
-        and X.n > 2 * X.p
+        and _LEAST_COLUMNS <= X.p < X.n / 2
         and X.n * X.p * (X.p + 60) > 2 * GRAIN
         and X.size <= _MOST_DENSITY * X.n * X.p
     )
