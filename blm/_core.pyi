@@ -262,6 +262,7 @@ class UnitLasso:
 
 class Spectra:
     rows: Array
+    filled: Indices
     scales: Array
     values: Array
     responses: Array

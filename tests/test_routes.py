@@ -53,12 +53,12 @@ class Case:
         self.p = p = int(rng.integers(31, 45))
         self.layout = list(LAYOUTS)[seed % len(LAYOUTS)]
         self.k = rng.choice([0, 0, 1, 3])  # 0 is a vector
-        X = rng.normal(1, 2, (40, p)) * (rng.random((40, p)) < np.linspace(1.5, 0, p))
+        X = rng.normal(1, 2, (60, p)) * (rng.random((60, p)) < np.linspace(1.5, 0, p))
         X[:, -2] = 3
         self.X = X.astype(np.float32).astype(float)
-        self.Y = X[:, :2] @ rng.normal(size=(2, 3)) + rng.normal(size=(40, 3))
+        self.Y = X[:, :2] @ rng.normal(size=(2, 3)) + rng.normal(size=(60, 3))
         self.factors = {
-            name: rng.uniform(0.5, 3, 40) * (np.arange(40) % 9 != zero)
+            name: rng.uniform(0.5, 3, 60) * (np.arange(60) % 9 != zero)
             for zero, name in enumerate(["weights", "counts"])
             if rng.random() < 0.5
         }
@@ -157,8 +157,8 @@ CALLS = {
     "sample": lambda c: [np.shape(part) for part in c.post.sample((2, 3), rng=0)],
     "to_pandas": lambda c: (table := c.post.to_pandas(), list(map(str, table.index))),
     "update": lambda c: read(c.update(c.post, 10, 13)),
-    "update past wide": lambda c: read(c.update(c.update(c.post, 10, 20), 20, 22)),
-    "update with tall": lambda c: read(c.update(c.post, 10, 40)),
+    "update past wide": lambda c: read(c.update(c.update(c.post, 10, 25), 25, 48)),
+    "update with tall": lambda c: read(c.update(c.post, 10, 60)),
     "update with none": lambda c: read(c.update(c.post, 10, 10)),
     "index": lambda c: [read(c.post[i]) for i in (0, slice(None, None, -1), [0, 0])],
     "index, then save": lambda c: read(c.reload(c.post[-1:])),
@@ -175,7 +175,7 @@ CALLS = {
     "stats": lambda c: read_stats(c.stats),
     "factor": lambda c: [cross_products(c.stats, centred) for centred in (False, True)],
     "sum": lambda c: read(c.fit(sum([c.stats, c.collect(10, 12), c.collect(12, 14)]))),
-    "tall + wide": lambda c: read(c.fit(c.collect(10, 40) + c.stats)),
+    "tall + wide": lambda c: read(c.fit(c.collect(10, 60) + c.stats)),
     "from_batches": lambda c: read(
         c.fit(blm.SufficientStats.from_batches([c.rows(5, 9, True), c.rows(9, 14, True)]))
     ),

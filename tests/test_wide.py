@@ -230,7 +230,7 @@ def test_merging_turns_to_a_triangle_once_that_is_cheaper(layout):
     post = blm.fit(layout(X[:5]), y[:5], blm.Ridge(1.0))
     for n in range(10, 41, 5):
         post = post.update(X[n - 5 : n], y[n - 5 : n])
-        assert isinstance(post.stats, WideStats) == (2 * n < P)
+        assert isinstance(post.stats, WideStats) == (n < P)
         assert_posterior(post, oracle.ridge(X[:n], y[:n], 1.0))
 
 

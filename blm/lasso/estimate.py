@@ -72,7 +72,7 @@ def map_estimate(
         terms = Terms(posterior.stats.p, posterior.intercept, posterior.stats._names)
         return MapEstimate(np.array(posterior.coef.mean), 0.0, terms)
 
-    problem = least_squares(read(X, y, **rows), intercept, workers)
+    problem = least_squares(read(X, y, **rows), intercept, workers, one_penalty=True)
     slopes, gap = LassoSolver(problem.X, problem.y).solve(prior.rate * prior.noise_var, tol=tol)
     warn_of_misses(gap, tol)
     terms = Terms(len(slopes), problem.mean is not None, problem.columns)

@@ -12,6 +12,8 @@ from blm.stats.least_squares import LeastSquares, from_rows, from_stats
 
 #: With more rows for each column than this, their triangle is the cheaper thing to work on.
 _TALL = 2
+#: One penalty seldom needs most of the triangle, so from this many columns the bound is higher.
+_MANY_COLUMNS, _TALL_FOR_ONE = 500, 10
 #: A stored entry of a sparse matrix costs about as much as this many of a triangle.
 _SPARSE_COST = 4
 
@@ -22,23 +24,28 @@ def read(X: Any, y: Any, **options: Any) -> Data | SufficientStats:
     return collect(X, y, **options) if reduced else Data(X, y, **options)
 
 
-def prefers_rows(data: Data) -> bool:
+def prefers_rows(data: Data, *, one_penalty: bool = False) -> bool:
     """Return whether the rows are cheaper to work on than their triangle."""
     if data.y.ndim > 1:
         raise ValueError(f"the lasso takes one y, of shape (n,); got shape {data.y.shape}")
     if data.sparse is None:
-        return data.n <= _TALL * data.p
+        tall = _TALL_FOR_ONE if one_penalty and data.p >= _MANY_COLUMNS else _TALL
+        return data.n <= tall * data.p
     return data.n <= data.p or _SPARSE_COST * (data.sparse.size + data.n) < data.p**2
 
 
 def least_squares(
-    source: Data | SufficientStats, intercept: bool, workers: int | None
+    source: Data | SufficientStats,
+    intercept: bool,
+    workers: int | None,
+    *,
+    one_penalty: bool = False,
 ) -> LeastSquares:
     """Return the problem as a triangle if the data is tall, and otherwise as its rows."""
     columns = source.names if isinstance(source, Data) else source._names
     intercept = settle_intercept(columns, intercept)
     if isinstance(source, Data):
-        if prefers_rows(source):
+        if prefers_rows(source, one_penalty=one_penalty):
             with default_workers(workers):
                 return from_rows(hold(source, copy=False), intercept, columns)
         source = summarize(source, workers)

@@ -56,7 +56,8 @@ class Lasso(LinearRegressor):
         paths = []
         for response in y.reshape(len(y), -1).T:
             with sklearn_wording():
-                problem = least_squares(read(X, response, counts=counts), self._intercept, None)
+                rows = read(X, response, counts=counts)
+                problem = least_squares(rows, self._intercept, None, one_penalty=True)
             paths.append(_trace(problem, alpha, self.tol))
         gaps = np.reshape([path.gap for path in paths], y.shape[1:])
         warn_of_misses(gaps, self.tol)

@@ -1,6 +1,7 @@
 """What a posterior asks of its solution, and the part that all conjugate ones share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -133,6 +134,26 @@ class Dependence:
         return query
 
 
+def locate(
+    solution: Solution, query: Query, moments: Callable[[Query], Any]
+) -> tuple[Values, Any, Dependence]:
+    """Return the arranged means and spreads that ``moments`` gives, and their dependence.
+
+    The coefficients' spreads are costly, and so come as a function to call when they are read.
+    """
+    spread: Any
+    if query.arrays is None:
+        mean, spread = solution.coef, partial(_spread, query, moments)
+    else:
+        mean, spread = moments(query)
+        spread = query.arrange(spread)
+    return query.arrange(mean), spread, Dependence(solution, query, mean)
+
+
+def _spread(query: Query, moments: Callable[[Query], Any]) -> Values:
+    return query.arrange(moments(query)[1])
+
+
 class ConjugateSolution(Solution):
     """Coefficients that are Normal given σ², which is known or inverse gamma.
 
@@ -165,21 +186,12 @@ class ConjugateSolution(Solution):
         """Turn Normal noise of variance σ², (count, models, q), into draws given that σ²."""
 
     def distribution(self, query: Query) -> Distribution:
-        spread: Any
-        if query.arrays is None:
-            mean, spread = self.coef, partial(self._spread, query)
-        else:
-            mean, spread = self.moments(query)
-            spread = query.arrange(spread)
-        joint = Dependence(self, query, mean)
-        mean, variance = query.arrange(mean), query.per_model(self.variance)
+        mean, spread, joint = locate(self, query, self.moments)
+        variance = query.per_model(self.variance)
         noise = 0.0 if query.arrays is None else query.arranged_noise()
         if self.df is None:
             return Normal(mean, spread, noise, variance, None, joint)
         return StudentT(mean, spread, noise, variance, query.per_model(self.df), joint)
-
-    def _spread(self, query: Query) -> Values:
-        return query.arrange(self.moments(query)[1])
 
     def noise_var(self, models: Any) -> Distribution:
         variance = self.variance[models]

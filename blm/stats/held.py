@@ -19,7 +19,7 @@ T = TypeVar("T")
 #: With fewer columns than this, a triangle is cheap however few the rows.
 WIDE_COLUMNS = 256
 #: The time of a pass that reads or copies the columns, in multiply-adds for each value.
-READ_COST, COPY_COST = 8, 20
+READ_COST, COPY_COST = 4, 16
 
 
 class HeldRows(NamedTuple):
@@ -43,7 +43,7 @@ class HeldRows(NamedTuple):
 
 def rows_are_cheaper(n: int, p: int) -> bool:
     """Return whether a fit from rows beats one from their triangle, which the core makes fast."""
-    return p > 2 * n and p >= WIDE_COLUMNS
+    return p > n and p >= WIDE_COLUMNS
 
 
 def is_wide(data: Data) -> bool:

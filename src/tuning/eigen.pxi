@@ -20,9 +20,9 @@ cdef inline Py_ssize_t eigen_scratch(Py_ssize_t count, Py_ssize_t ld) noexcept n
 
 
 cdef double diagonalize(
-    double* rows, Py_ssize_t count, Py_ssize_t ld, double* memory
+    double* rows, Py_ssize_t count, Py_ssize_t length, Py_ssize_t ld, double* memory
 ) noexcept nogil:
-    """Make the first ``count`` entries of as many rows orthogonal; the rest turn with them.
+    """Make the first ``length`` entries of ``count`` rows orthogonal; the rest turn with them.
 
     Returns the condition number of their cross products, by which rounding is multiplied.
     """
@@ -31,7 +31,7 @@ cdef double diagonalize(
     cdef Py_ssize_t i, j
     cdef double least = INFINITY, most = 0
     reset(&gram)
-    kernels.gram(rows, ld, padded(count), 0, &gram, Lookahead(NULL, NULL))
+    kernels.gram(rows, ld, length, 0, &gram, Lookahead(NULL, NULL))
     for i in range(count):
         most = max(most, gram.upper[i * gram.ld + i])
     if not LEAST_SQUARES < most < MOST_SQUARES:

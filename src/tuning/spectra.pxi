@@ -3,8 +3,8 @@
 cdef int MOST_SWEEPS = 60
 # Eigenvectors of cross products need no polish by Jacobi rotations up to this condition number.
 cdef double GRAM_CONDITION = 1e5
-# With fewer columns than this, the rotations alone are quicker.
-cdef Py_ssize_t EIGEN_COLUMNS = 7
+# With fewer rows than this, the rotations alone are quicker.
+cdef Py_ssize_t EIGEN_ROWS = 7
 
 
 @cython.final
@@ -18,6 +18,8 @@ cdef class Spectra:
     Attributes
     ----------
     rows : array of shape (count, p, ld)
+    filled : array of shape (count,)
+        How many of the rows, which come first, are not zero after `prepare`.
     scales : array of shape (count, p)
         The reciprocals of the columns' standard deviations, or ones.
     values : array of shape (count, p)
@@ -33,7 +35,7 @@ cdef class Spectra:
         Whether a column was too small to square.
     """
 
-    cdef readonly cnp.ndarray rows, scales, values, responses, residual
+    cdef readonly cnp.ndarray rows, filled, scales, values, responses, residual
     cdef readonly cnp.ndarray level, origin, offset, weight, df
     cdef readonly Py_ssize_t first_response
     cdef readonly bint underflows
@@ -42,6 +44,7 @@ cdef class Spectra:
     cdef bint standardize
     cdef Buffer floors  # for each column, the squares that rounding can leave in it
     cdef Py_ssize_t ld
+    cdef Py_ssize_t* filled_values
     cdef double* row_values
     cdef double* scale_values
     cdef double* square_values
@@ -56,6 +59,8 @@ cdef class Spectra:
         self.ld = self.first_response + padded(data.k)
         cdef cnp.npy_intp[3] shape = [data.count, data.p, self.ld]
         self.rows = cnp.PyArray_ZEROS(3, shape, cnp.NPY_FLOAT64, 0)
+        self.filled = frozen(cnp.PyArray_ZEROS(1, shape, cnp.NPY_INTP, 0))
+        self.filled_values = <Py_ssize_t*>cnp.PyArray_DATA(self.filled)
         self.scales, self.values = new_matrix(data.count, data.p), new_matrix(data.count, data.p)
         self.responses = new_matrix(data.count * data.k, data.p)
         self.residual = new_vector(data.count * data.k)
@@ -91,6 +96,8 @@ cdef class Spectra:
         with nogil:
             for i in range(first, last):
                 underflows |= not self.scale(i, memory.values, memory.values + self.data.step)
+                self.drop_rounding(i)
+                self.filled_values[i] = self.move_zeros_last(i)
         self.underflows |= underflows
 
     def finish(self, Py_ssize_t first, Py_ssize_t last, double condition=0):
@@ -99,19 +106,20 @@ cdef class Spectra:
         A caller that has diagonalised their cross products gives the ``condition`` of those.
         """
         require(0 <= first <= last <= self.data.count, "triangles in range")
-        cdef Py_ssize_t p = self.data.p, i, _sweep
-        cdef bint by_eigenvectors = condition == 0 and p >= EIGEN_COLUMNS
-        cdef Buffer memory = new_buffer(eigen_scratch(p, self.ld) * by_eigenvectors)
+        cdef Py_ssize_t p = self.data.p, length = self.first_response, count, i, _sweep
+        cdef bint is_begun = condition != 0
+        cdef Buffer memory = new_buffer(0 if is_begun else eigen_scratch(p, self.ld))
         cdef double* rows
         with nogil:
             for i in range(first, last):
-                rows = self.row_values + i * p * self.ld
-                if by_eigenvectors:
+                rows, count = self.row_values + i * p * self.ld, self.filled_values[i]
+                if not is_begun:
+                    condition = INFINITY
+                    if count >= EIGEN_ROWS:
+                        condition = diagonalize(rows, count, length, self.ld, memory.values)
+                for _sweep in range(0 if condition <= GRAM_CONDITION else MOST_SWEEPS):
                     self.drop_rounding(i)
-                    condition = diagonalize(rows, p, self.ld, memory.values)
-                for _sweep in range(0 if 0 < condition <= GRAM_CONDITION else MOST_SWEEPS):
-                    self.drop_rounding(i)
-                    if kernels.orthogonalize(rows, p, self.first_response, self.ld):
+                    if kernels.orthogonalize(rows, count, length, self.ld):
                         break
                 self.drop_rounding(i)
                 self.read(i)
@@ -159,6 +167,22 @@ cdef class Spectra:
                 j -= 1
             if j == 0:
                 clear(entries, p)
+
+    cdef Py_ssize_t move_zeros_last(self, Py_ssize_t i) noexcept nogil:
+        """Return how many rows are not zero, once those come first."""
+        cdef Py_ssize_t p = self.data.p, filled = 0, row, j
+        cdef double* entries
+        cdef double* place
+        for row in range(p):
+            entries, j = self.row_values + (i * p + row) * self.ld, p
+            while j > 0 and entries[j - 1] == 0:
+                j -= 1
+            if j > 0:
+                place = self.row_values + (i * p + filled) * self.ld
+                for j in range(self.ld if filled < row else 0):
+                    place[j], entries[j] = entries[j], place[j]
+                filled += 1
+        return filled
 
     cdef void read(self, Py_ssize_t i) noexcept nogil:
         cdef Py_ssize_t p = self.data.p, k = self.data.k, row, j

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from blm._threads import run_ranges
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, StudentT
 from blm.distributions.scale import Hyper, NoiseMixture, draw_nodes
-from blm.solvers.base import Dependence, Draws
+from blm.solvers.base import Draws, locate
 from blm.solvers.mixed import MixedSolution
 from blm.solvers.query import Query
 
@@ -110,15 +109,9 @@ class TunedSolution(MixedSolution):
     def distribution(self, query: Query) -> Distribution:
         if self.is_mixture:
             return super().distribution(query)
-        spread: Any
-        if query.arrays is None:
-            mean, spread = self.coef, partial(self._squared_scales, query)
-        else:
-            mean, spread = self._at_the_node(query)
-            spread = query.arrange(spread)
+        mean, spread, joint = locate(self, query, self._at_the_node)
         noise = query.arranged_noise() * query.per_model(self.profiles.noise)
-        joint, df = Dependence(self, query, mean), query.per_model(self.df)
-        return StudentT(query.arrange(mean), spread, noise, np.float64(1), df, joint)
+        return StudentT(mean, spread, noise, np.float64(1), query.per_model(self.df), joint)
 
     def _at_the_node(self, query: Query) -> Array:
         """Return the means and the squared scales where t has one value, (2, lines, m)."""
@@ -128,9 +121,6 @@ class TunedSolution(MixedSolution):
             _, means, squares, _ = read(elements)
             results[:, elements] = means[:, 0], squares[:, 0]
         return results.reshape(2, math.prod(query.lines), query.m)
-
-    def _squared_scales(self, query: Query) -> Values:
-        return query.arrange(self._at_the_node(query)[1])
 
     def noise_var(self, models: Any) -> Distribution:
         if self.is_mixture:

@@ -16,8 +16,8 @@ from blm.stats import SufficientStats, WideStats
 from blm.stats.centring import centre_rows, column_variances
 from blm.stats.triangles import check_room
 
-#: From this many columns LAPACK finds the directions faster than the core does.
-_LAPACK_COLUMNS = 320
+#: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
+_LAPACK_ROWS = 256
 
 
 class Directions(ABC):
@@ -81,11 +81,11 @@ class TallDirections(Directions):
         run_ranges(spectra.prepare, data.count, 20 * (p + 10) * (p + data.k), workers)
         if spectra.underflows and stats._batch is None:
             raise out_of_range("underflow")
-        if p < _LAPACK_COLUMNS:
+        if p < _LAPACK_ROWS or spectra.filled.min(initial=p) < _LAPACK_ROWS:
             run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
         else:
             for i, rows in enumerate(spectra.rows):
-                spectra.finish(i, i + 1, _rotate_by_lapack(rows, p))
+                spectra.finish(i, i + 1, _rotate_by_lapack(rows[: spectra.filled[i]], p))
         self.rows = spectra.rows[..., :p]
         self.values, self.scales = spectra.values, spectra.scales
         self.responses, self.residual = spectra.responses, spectra.residual
@@ -104,7 +104,7 @@ class TallDirections(Directions):
 
 def _rotate_by_lapack(rows: Array, p: int) -> float:
     """Diagonalise the cross products of the first p entries, and return their condition number."""
-    with blas_lock, blas_for(p * p):
+    with blas_lock, blas_for(len(rows) * p):
         gram = scipy.linalg.blas.dsyrk(1.0, rows[:, :p].T, trans=1)
         values, vectors = scipy.linalg.eigh(
             gram, lower=False, overwrite_a=True, check_finite=False, driver="evd"
