@@ -176,13 +176,14 @@ def sparse_row_products(
     const double[::1] values not None, const Py_ssize_t[::1] rows not None,
     const Py_ssize_t[::1] starts not None, Py_ssize_t n
 ):
-    """Return ``X @ X.T`` on its upper triangle alone. Each column's rows must rise."""
+    """Return ``X @ X.T`` on its upper triangle alone."""
     require_compressed(values, rows, starts, n)
     cdef double[:, ::1] out = np.zeros((n, n))
-    cdef Py_ssize_t j, k, other
+    cdef Py_ssize_t j, k, other, low, high
     with nogil:
         for j in range(starts.shape[0] - 1):
             for k in range(starts[j], starts[j + 1]):
                 for other in range(k, starts[j + 1]):
-                    out[rows[k], rows[other]] += values[k] * values[other]
+                    low, high = min(rows[k], rows[other]), max(rows[k], rows[other])
+                    out[low, high] += values[k] * values[other]
     return np.asarray(out)

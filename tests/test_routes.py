@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import blm
 from blm.stats import WideStats, held
 
+LAPLACE = blm.Laplace(5.0, noise_var=1.0)
 LAYOUTS = {
     "C": np.ascontiguousarray,
     "Fortran": np.asfortranarray,
@@ -181,7 +182,7 @@ CALLS = {
     ),
     "compare": lambda c: blm.compare({"a": c.one, "b": c.reload(c.one)}).probability,
     "sensitivity": lambda c: blm.sensitivity(c.stats, c.prior, scales=[2], **c.options).coef.mean,
-    "lasso": lambda c: blm.lasso_path(c.stats, alphas=[1, 0.3], tol=1e-12, **c.options).coef,
+    "lasso": lambda c: blm.map_estimate(c.stats, LAPLACE, tol=1e-12, **c.options).coef,
 }
 
 

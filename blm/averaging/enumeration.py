@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import scipy.linalg
@@ -108,7 +109,8 @@ def enumerate_models(
     members = np.ones((len(rows), problem.p), bool)
     for term, columns in zip(chosen.T, free, strict=True):
         members[:, columns] = term[:, None]
-    models = np.split(np.nonzero(members)[1], members.sum(axis=1).cumsum()[:-1])
+    listed, ends = np.nonzero(members)[1], members.sum(axis=1).cumsum().tolist()
+    models = [listed[start:end] for start, end in pairwise([0, *ends])]  # np.split is far slower
 
     top = slice(best)
     factors = log_masses[top] - problem.log_prior[chosen[top].sum(axis=1)]
@@ -118,7 +120,9 @@ def enumerate_models(
     # A model under the sample's threshold stands for that much probability.
     weights = np.exp(np.maximum(log_masses, reservoir.thresholds[1]) - log_total)
     sampled = np.flatnonzero((keys > reservoir.thresholds[1]) & (weights > 0))
-    sample = ModelList(problem, [models[i] for i in sampled], weights[sampled], ratios[sampled])
+    sample = ModelList(
+        problem, [models[i] for i in sampled.tolist()], weights[sampled], ratios[sampled]
+    )
 
     back = np.argsort(order)
     inclusion = np.minimum(total.sums[:-1] / total.mass, 1)[back]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import PriorRows
-from blm.inputs.names import Names, default_names
+from blm.inputs.names import Names
 from blm.priors.base import Prior, slope_rows
 from blm.priors.flat import flat_rows
 from blm.priors.parameters import parameter, per_term
@@ -56,7 +56,7 @@ class ARD(Prior):
     def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         if self.precision is None:
             return None
-        precision = per_term(self.precision, "precision", names or default_names(p))
+        precision = per_term(self.precision, "precision", p, names)
         return slope_rows(precision, np.zeros(p), intercept, standardize=True)
 
     def _widened(self, factor: float) -> Prior:

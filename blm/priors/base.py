@@ -168,8 +168,8 @@ def y_and_prior(X: Any, y: Any, prior: Any, default: Prior | None = None) -> tup
 def slope_rows(weights: Array, targets: Array, intercept: bool, **options: Any) -> PriorRows:
     """Return rows for the slopes, after one that leaves the intercept flat or fixes it at zero."""
     return PriorRows(
-        np.r_[0 if intercept else np.inf, weights],
-        np.r_[0, targets],
+        np.concatenate(([0 if intercept else np.inf], weights)),
+        np.concatenate(([0], targets)),
         intercept=intercept,
         **options,
     )

@@ -69,7 +69,7 @@ class _Normal(Prior, saved=False):
     def _correlated(self) -> _Correlated | None:
         matrix = getattr(self, self._given)
         if is_named_matrix(matrix):
-            matrix = per_term(matrix, self._given, tuple(matrix))
+            matrix = per_term(matrix, self._given, len(matrix), tuple(matrix))
         if np.ndim(matrix) < 2:
             return None
         linked = (matrix != 0) & ~np.eye(len(matrix), dtype=bool)
@@ -93,13 +93,12 @@ class _Normal(Prior, saved=False):
     def _diagonal(self, p: int, names: Names | None, intercept: bool) -> tuple[Array, Array, int]:
         """Return the precisions and means of [intercept, slopes], and the first that is covered."""
         first = 0 if intercept and self.include_intercept else 1
-        terms = coefficient_names(p, names)[first:]
-        scale = per_term(getattr(self, self._given), self._given, terms)
+        scale = per_term(getattr(self, self._given), self._given, p, names, intercept=not first)
         diagonal = np.diag(scale) if scale.ndim == 2 else scale
         precision, mean = np.full(1 + p, 0.0 if intercept else np.inf), np.zeros(1 + p)
         with np.errstate(divide="ignore"), in_range("1 / cov", _FOR_THE_LIMIT):
             precision[first:] = diagonal if self.cov is None else 1 / np.abs(diagonal)
-        mean[first:] = per_term(self.mean, "mean", terms, default=0)
+        mean[first:] = per_term(self.mean, "mean", p, names, intercept=not first, default=0)
         return precision, mean, first
 
     def _as_rows(self, precision: Array, targets: Array, **options: Any) -> PriorRows:

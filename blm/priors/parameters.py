@@ -12,7 +12,7 @@ from blm.inputs.arrays import position, real_array
 from blm.inputs.columns import is_pandas
 from blm.inputs.frames import as_frame, check_distinct, is_frame
 from blm.inputs.labelled import has_default_labels
-from blm.inputs.names import Names
+from blm.inputs.names import Names, coefficient_names
 
 Parameter: TypeAlias = float | Array | Mapping[str, Any]
 
@@ -101,9 +101,22 @@ def multiplied(value: Parameter, factor: float) -> Parameter:
     return value * factor
 
 
-def per_term(value: Parameter, name: str, terms: Names, default: float | None = None) -> Array:
-    """Return a vector with an entry for each term, or a matrix with a row for each."""
+def per_term(
+    value: Parameter,
+    name: str,
+    p: int,
+    names: Names | None,
+    *,
+    intercept: bool = False,
+    default: float | None = None,
+) -> Array:
+    """Return a vector with an entry for each of ``p`` slopes, or a matrix with a row for each.
+
+    With ``intercept``, that comes first.
+    """
+    size = intercept + p
     if isinstance(value, Mapping):
+        terms = coefficient_names(p, names, intercept)
         if unknown := sorted(value.keys() - set(terms)):
             raise ValueError(f"{name} names {unknown}, but the prior covers {list(terms)}")
         if default is None and (absent := [term for term in terms if term not in value]):
@@ -112,10 +125,10 @@ def per_term(value: Parameter, name: str, terms: Names, default: float | None = 
             return np.array([[value[i][j] for j in terms] for i in terms])
         return np.array([value.get(term, default) for term in terms], np.float64)
     if isinstance(value, float):
-        return np.full(len(terms), value)
-    if len(value) != len(terms):
-        covered = "coefficient, the intercept first" if "Intercept" in terms[:1] else "slope"
+        return np.full(size, value)
+    if len(value) != size:
+        covered = "coefficient, the intercept first" if intercept else "slope"
         raise ValueError(
-            f"{name} must have length {len(terms)}, one for each {covered}; got shape {value.shape}"
+            f"{name} must have length {size}, one for each {covered}; got shape {value.shape}"
         )
     return value

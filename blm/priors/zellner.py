@@ -9,7 +9,7 @@ from blm._arguments import positive_number
 from blm._core import PriorRows
 from blm._lazy import lazy
 from blm._typing import Values
-from blm.inputs.names import Names, default_names
+from blm.inputs.names import Names
 from blm.priors.base import Prior, slope_rows
 from blm.priors.parameters import Parameter, parameter, per_term
 from blm.solvers.base import Solution
@@ -78,7 +78,7 @@ class GPrior(Prior):
             return None
         g, g_per_row = (0, 1) if isinstance(self.g, str) else (self.g, 0)
         g = _ENDLESS if g == np.inf else g
-        mean = per_term(self.mean, "mean", names or default_names(p), default=0)
+        mean = per_term(self.mean, "mean", p, names, default=0)
         options = {"g": g, "g_per_row": g_per_row, "nu": self.nu, "s": self.s}
         return slope_rows(np.zeros(p), mean, intercept, **options)
 

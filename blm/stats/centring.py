@@ -30,19 +30,22 @@ class Centred(NamedTuple):
     def mean(self) -> Array:
         return self.origin + self.offset
 
-    def scaled(self, scales: Array | None = None, which: slice | Indices = slice(None)) -> Matrix:
-        """Return a new matrix of some columns, centred, and times a scale for each of them."""
-        origin, offset = self.origin[which], self.offset[which]
+    def take(self, which: Indices) -> "Centred":
+        """Return some of the columns."""
+        source = self.source.T[which].T
+        return Centred(source, self.origin[which], self.offset[which], self.squares[which])
+
+    def scaled(self, scales: Array | None = None) -> Matrix:
+        """Return the columns as a new matrix, centred, and times a scale for each."""
+        source, origin, offset, _ = self
         scales = np.ones(len(origin)) if scales is None else scales
-        if is_sparse(self.source):
-            part = self.source if len(origin) == len(self.origin) else self.source[:, which]
+        if is_sparse(source):
             with np.errstate(over="ignore"):
-                values = part.data * np.repeat(scales, np.diff(part.indptr))
-            return scipy.sparse.csc_array((values, part.indices, part.indptr), shape=part.shape)
-        columns = self.source.T[which]
-        out = np.empty_like(columns)
-        by_columns(centre_columns, columns, origin, offset, scales, out, cost=COPY_COST)
-        return out.T
+                values = source.data * np.repeat(scales, np.diff(source.indptr))
+            return scipy.sparse.csc_array((values, source.indices, source.indptr), source.shape)
+        out = np.empty(source.shape, order="F")
+        by_columns(centre_columns, source.T, origin, offset, scales, out.T, cost=COPY_COST)
+        return out
 
 
 def compressed(matrix: Any) -> tuple[Array, Indices, Indices]:

@@ -105,9 +105,9 @@ class TallDirections(Directions):
 def _rotate_by_lapack(rows: Array, p: int) -> float:
     """Diagonalise the cross products of the first p entries, and return their condition number."""
     with blas_lock, blas_for(len(rows) * p):
-        gram = scipy.linalg.blas.dsyrk(1.0, rows[:, :p].T, trans=1)
+        gram = scipy.linalg.blas.dsyrk(1.0, rows[:, :p].T, trans=1, lower=True)
         values, vectors = scipy.linalg.eigh(
-            gram, lower=False, overwrite_a=True, check_finite=False, driver="evd"
+            gram, overwrite_a=True, check_finite=False, driver="evd"
         )
         rows[...] = scipy.linalg.blas.dgemm(1.0, rows.T, vectors).T[::-1]
     return float(values[-1]) / float(values[0]) if values[0] > 0 else np.inf

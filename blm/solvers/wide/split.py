@@ -65,7 +65,7 @@ class Split:
         self._precisions = precisions[self.head]
 
         self.tail_mean = np.where(in_head, 0, prior.targets[1:])
-        design, targets = dense(columns.scaled(None, self.head)), responses.scaled()
+        design, targets = dense(columns.take(self.head).scaled()), responses.scaled()
         if prior.intercept and not self.centred:
             design = np.c_[np.ones(len(design)), design]
         if self.tail_mean.any():
