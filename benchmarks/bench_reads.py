@@ -1,11 +1,13 @@
 """Reading a posterior, saving it and importing blm, beside what a user would otherwise call."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from harness import shape_of
 from scipy import stats
 
 import blm
@@ -66,8 +68,62 @@ def test_sample(race, problem, size, p):
     )
 
 
+def test_predictive_draws(race, problem):
+    X, y = problem(1_000, 20)
+    post, rng, size = blm.fit(X, y), np.random.default_rng(0), len(y)
+    new, design, df = post.predict(X), sm.add_constant(X), post.coef.df
+    mean, root = post.coef.mean, np.linalg.cholesky(post.coef.cov / post.noise_var.mean)
+    squares = 2 * post.noise_var.scale
+
+    def with_numpy():
+        sigma = np.sqrt(squares / rng.chisquare(df, (size, 1)))
+        coef = mean + sigma * (rng.standard_normal((size, len(mean))) @ root.T)
+        return coef @ design.T + sigma * rng.standard_normal((size, len(y)))
+
+    race(
+        f"sample, {size:,} of {len(y):,} predictions",
+        2,
+        blm=lambda: _shape_of(new.sample(size, rng=rng)),
+        peers={"NumPy": lambda: _shape_of(with_numpy())},
+    )
+
+
 def _shape_of(draws):
     return np.array(draws.shape)
+
+
+@pytest.mark.parametrize(("models", "n", "p"), [(1, 100, 5), (1, 100_000, 20), (20_000, 30, 4)])
+def test_loo(race, problem, models, n, p):
+    X, y = problem(models * n, p)
+    if models > 1:
+        X, y = X[: len(y) // n * n].reshape(-1, n, X.shape[1]), y[: len(y) // n * n].reshape(-1, n)
+    post, design = blm.fit(X, y), np.concatenate([np.ones((*y.shape, 1)), X], axis=-1)
+
+    def with_blm():
+        left = post.loo(X, y)
+        return left.mean, left.scale
+
+    def with_numpy():
+        gains = design @ np.linalg.inv(design.mT @ design)
+        residual = y - (design @ (gains.mT @ y[..., None]))[..., 0]
+        rest = 1 - np.einsum("...ij,...ij->...i", gains, design)
+        squares = np.vecdot(residual, residual)[..., None] - residual**2 / rest
+        df = y.shape[-1] - design.shape[-1] - 1
+        return y - residual / rest, np.sqrt(squares / df / rest)
+
+    race(f"loo, {shape_of(X)}", 2, blm=with_blm, peers={"NumPy": with_numpy})
+
+
+def test_noise_intervals_of_a_batch(race, problem):
+    X, y = problem(100_000, 4)
+    noise_var = blm.fit(X, y, groups=np.arange(len(y)) % max(len(y) // 20, 1)).noise_var
+    theirs = stats.invgamma(noise_var.shape, scale=noise_var.scale)
+    race(
+        f"interval of {len(noise_var.mean):,} noise variances",
+        2,
+        blm=lambda: noise_var.interval(0.9),
+        peers={"scipy.stats": lambda: theirs.interval(0.9)},
+    )
 
 
 @pytest.mark.parametrize("p", [5, 200])
@@ -87,8 +143,25 @@ def test_summary(race, problem, p):
     )
 
 
+def _savez_safely(path, **arrays):
+    """Write as `blm.save` does, so that a crash leaves the old file or the new."""
+    draft = path.with_suffix(".tmp")
+    with draft.open("wb") as file:
+        np.savez(file, **arrays)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+SAVERS = {"np.savez, neither": np.savez, "np.savez, both": _savez_safely}
+
+
+@pytest.mark.parametrize("peer", SAVERS)
 @pytest.mark.parametrize("p", [5, 300])
-def test_save_and_load(race, problem, tmp_path, p):
+def test_save_and_load(race, problem, tmp_path, p, peer):
     X, y = problem(1_000, p)
     post, ours, theirs = blm.fit(X, y), tmp_path / "blm.npz", tmp_path / "numpy.npz"
     arrays = {"mean": post.coef.mean, "cov": post.coef.cov}
@@ -98,12 +171,12 @@ def test_save_and_load(race, problem, tmp_path, p):
         return blm.load(ours).coef.mean
 
     def with_numpy():
-        np.savez(theirs, **arrays)
+        SAVERS[peer](theirs, **arrays)
         with np.load(theirs) as loaded:
             return dict(loaded)["mean"]
 
     job = f"save, atomic and synced, then load, p = {X.shape[1]}"
-    race(job, None, blm=with_blm, peers={"np.savez, neither": with_numpy})
+    race(job, None, blm=with_blm, peers={peer: with_numpy})
 
 
 def test_import(race):

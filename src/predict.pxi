@@ -144,8 +144,12 @@ def scaled_root(spread, noise, variance):
             values, out, count = values_of(spread), values_of(roots), cnp.PyArray_SIZE(spread)
             kernels.scaled_roots(values, count, offset, scale, out)
             return roots
-    roots = np.sqrt(spread + noise)
-    return roots * np.where(roots == 0, 0, np.sqrt(variance))[()]
+    return _root_times(spread, noise, np.sqrt(variance))
+
+
+@cython.ufunc
+cdef double _root_times(double spread, double noise, double scale) noexcept nogil:
+    return sqrt(spread + noise) * (scale if spread + noise != 0 else 0)
 
 
 @cython.final

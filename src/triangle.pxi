@@ -193,8 +193,20 @@ def from_fields(fields):
     require(np.isfinite(triangles.records()).all(), "finite statistics")
     require(
         (triangles.pivots >= 0).all() and (triangles.tally[:, <int>COUNT] >= 0).all()
-        and not (count and np.tril(triangles.upper).any())  # tril makes a mask even of nothing
+        and is_strictly_upper(triangles)
         and not triangles.origin[:, 0].any(),
         "upper triangles with no negative pivot or count",
     )
     return triangles
+
+
+cdef bint is_strictly_upper(Triangles triangles) noexcept:
+    cdef bint stray = False
+    cdef Triangle t
+    cdef Py_ssize_t model, i, j
+    for model in range(triangles.count):
+        t = triangles.at(model)
+        for i in range(t.size):
+            for j in range(i + 1):
+                stray |= t.upper[i * t.ld + j] != 0
+    return not stray

@@ -61,6 +61,13 @@ def test_thompson_follows_its_seed():
     assert (bank.thompson(X[0]) != bank.thompson(X[0])).all()
 
 
+def test_with_one_column_a_vector_is_rows():
+    bank = blm.StreamBank(3, 1, blm.Gaussian(cov=1.0, noise_var=1.0, include_intercept=True))
+    one = np.array([2.0])
+    assert bank.predict(one).mean.shape == (1, 3)
+    assert_allclose(bank.thompson(one, 0), [bank.thompson(2.0, 0)], strict=True)
+
+
 @pytest.mark.parametrize("active", [[0, 2], np.array([2, 0]), [True, False, True]], ids=str)
 @pytest.mark.parametrize("rows", [0, slice(5)], ids=["row", "rows"])
 def test_only_active_streams_are_drawn_or_need_be_proper(active, rows):

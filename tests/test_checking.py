@@ -214,9 +214,11 @@ def test_loo_takes_one_count_and_skips_missing_rows():
     assert np.flatnonzero(np.isnan(loo.mean)).tolist() == [4]
 
 
-def test_loo_of_batches():
+@each_prior
+def test_loo_of_batches(prior):
     X, y, w = rows(24)
-    prior, Y, groups = blm.Ridge(), np.c_[y, y**2], np.arange(24) % 2
+    y[13] *= 1e6  # so that one model needs a refit
+    Y, groups = np.c_[y, y**2], np.arange(24) % 2
 
     def alone(X, y, w):
         return blm.fit(X, y, prior, weights=w).loo(X, y, weights=w).std
@@ -228,6 +230,15 @@ def test_loo_of_batches():
     post = blm.fit(frame, "y", prior, weights="w", groups="g")
     grouped = post.loo(frame[frame.columns[::-1]], "y", weights="w").std
     assert_allclose(grouped[1::2], alone(X[1::2], y[1::2], w[1::2]))
+
+
+def test_loo_of_groups_skips_unlabelled_rows_and_improper_models():
+    X, y, _ = rows(30)
+    groups = np.r_[np.nan, np.zeros(27), 1, 1]
+    with pytest.warns(blm.errors.ImproperPosteriorWarning):
+        post = blm.fit(X, y, groups=groups, missing="drop")
+    alone = blm.fit(X[1:28], y[1:28]).loo(X[1:28], y[1:28])
+    assert_allclose(post.loo(X, y, groups=groups).std, np.r_[np.nan, alone.std, np.nan, np.nan])
 
 
 def test_checks_hold_a_pooled_prior():

@@ -5,6 +5,7 @@ import sys
 
 import misuse
 import misuse_core
+import numpy as np
 import pytest
 
 from blm import _core
@@ -23,7 +24,8 @@ def test_all_of_the_core_is_misused():
     names = {
         name
         for name, value in vars(_core).items()
-        if getattr(value, "__module__", None) == _core.__name__ and callable(value)
+        if isinstance(value, np.ufunc)
+        or (getattr(value, "__module__", None) == _core.__name__ and callable(value))
     }
     enums, fork_hooks = (
         {"Status", "Pattern", "Reading", "Tails"},

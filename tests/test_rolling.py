@@ -41,6 +41,14 @@ def test_rows_are_refits(data, model, intercept, memory):
         assert_allclose(r.forecast.logpdf(y)[n], forecast.logpdf(y[n])[0], rtol=1e-8)
 
 
+@pytest.mark.parametrize("p", [31, 32, 33, 70])
+def test_standard_errors_of_many_columns(p, intercept):
+    X, y = oracle.make_data(150, p)
+    last = blm.rolling(X, y, window=120, intercept=intercept).coef.std[-1]
+    exact = oracle.conjugate(X[30:], y[30:], intercept=intercept)
+    assert_allclose(last, np.sqrt(np.diag(exact.cov)), rtol=1e-8)
+
+
 def test_against_statsmodels():
     X, y = oracle.make_data(500, 3)
     y[[40, 41, 300]] = X[77, 1] = np.nan

@@ -32,7 +32,7 @@ def diagnose(post: Subject, **rows: Any) -> list[Finding]:
         for i, ok in enumerate(post.ok)
     ]
     if data is not None:
-        for i, place, own in each_model(post, data):
+        for i, place, own in each_model(data, post.ok):
             positions = np.arange(own.n) if data.groups is None else place
             each[i] += row_findings(post[i], own, positions, chance)
     return [

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._core import sort_by_code
 from blm._typing import Indices, Matrix
 from blm.inputs.data import Data
 from blm.reports.subject import Subject
 from blm.solvers.query import Query
-from blm.stats import summarize
+from blm.stats import SufficientStats, WideStats, summarize
 from blm.stats.batch import box_tuple_label
 from blm.stats.moments import moments
 from blm.stats.more import read_more
@@ -30,6 +31,8 @@ def fitted_rows(post: Subject, **rows: Any) -> Data:
         alike = given._batch.kind == stats._batch.kind and np.array_equal(*labels)
         if alike and given._batch.responses and stats._batch.responses:
             alike = given._batch.responses == stats._batch.responses
+    if alike and _are_identical(stats, given):
+        return data
     problem = moments(stats).difference(moments(given)) if alike else "the models differ"
     if problem:
         raise ValueError(
@@ -39,16 +42,24 @@ def fitted_rows(post: Subject, **rows: Any) -> Data:
     return data
 
 
+def _are_identical(first: SufficientStats, second: SufficientStats) -> bool:
+    """The same rows mostly give the same bits, which is far quicker to see."""
+    if isinstance(first, WideStats) or isinstance(second, WideStats):
+        return False
+    ours, theirs = (stats._triangles.fields().values() for stats in (first, second))
+    return all(map(np.array_equal, ours, theirs))
+
+
 def take_rows(data: Data, which: Indices) -> Matrix:
     """Return some rows of one design as a matrix, which is sparse if the design is."""
     return Query(data.X, data.p, False, ones=True).functions(which, sparse=True)[1]
 
 
-def each_model(post: Subject, data: Data) -> Iterator[tuple[int, Any, Data]]:
-    """Yield each proper model of a batch: its position, the index of its part of y, its rows."""
+def each_model(data: Data, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, Any, Data]]:
+    """Yield each chosen model of a batch: its position, the index of its part of y, its rows."""
     if data.groups is not None:
-        bounds, order = sort_by_code(data.groups.codes, len(post))
-    for i in np.flatnonzero(post.ok).tolist():
+        bounds, order = sort_by_code(data.groups.codes, len(chosen))
+    for i in np.flatnonzero(chosen).tolist():
         own = copy.copy(data)
         place: Any = i if data.stacked else (slice(None), i)
         if data.groups is not None:

@@ -1,15 +1,13 @@
-"""Each row's predictive from all the others, in closed form wherever that keeps its digits.
-
-A row of weight w, residual r and leverage h = w xᵀBₙx has the residual r / (1 - h) once it is left
-out. That divides xᵀBₙx by 1 - h, and takes w r² / (1 - h) from sₙ.
-"""
+"""Each row's predictive from all the others, in closed form wherever that keeps its digits."""
 
 import copy
 import warnings
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from blm._core import leave_row_out
 from blm._typing import Array, Indices
 from blm.distributions import Normal, StudentT
 from blm.distributions.location_scale import LocationScale
@@ -21,9 +19,6 @@ from blm.reports.subject import Subject
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
 from blm.stats import summarize
-
-#: A row is refitted if a subtraction leaves less than this share of its terms.
-_LEAST_SHARE = 1e-4
 
 
 class LeftOut(NamedTuple):
@@ -46,14 +41,7 @@ def loo(post: Subject, **rows: Any) -> LocationScale:
     """Return the leave-one-out predictives, in the shape of y."""
     post._require_conjugate("loo")
     data = fitted_rows(post, **rows)
-    if post.stats._batch is not None:
-        table = np.full((len(LeftOut._fields), *data.y.shape), np.nan)
-        for i, place, own in each_model(post, data):
-            for column, values in zip(table, leave_out(post[i], own), strict=True):
-                column[place] = values
-        left = LeftOut(*table)
-    else:
-        left = leave_out(post, data)
+    left = leave_out(post, data) if post.stats._batch is None else _leave_out_of_batch(post, data)
     if len(needed := np.argwhere(np.isnan(left.mean) & ~np.isnan(left.leverage))):
         warnings.warn(
             f"loo gives NaN for {len(needed):,} row{'s' * (len(needed) > 1)} without which there "
@@ -65,9 +53,9 @@ def loo(post: Subject, **rows: Any) -> LocationScale:
 
 
 def factors(data: Data) -> tuple[Array, Array]:
-    """Return each row's weight and count."""
+    """Return each row's weight and count, in the shape of y."""
     weights, counts = (
-        np.ones(data.n) if given is None else given.astype(np.float64)
+        np.broadcast_to(np.asarray(1 if given is None else given, np.float64).T, data.y.T.shape).T
         for given in (data.weights, data.counts)
     )
     return weights, counts
@@ -75,41 +63,62 @@ def factors(data: Data) -> tuple[Array, Array]:
 
 def leave_out(post: Subject, data: Data) -> LeftOut:
     """Return the results for the rows of one model. A row that counts often loses one count."""
-    prior = post._untuned_prior("loo")
-    solution = cast(ConjugateSolution, prior._solve(post.stats, post.intercept, post._workers))
-    (fitted,), (spread,) = solution.moments(_query(post, data))
-    weights, counts = factors(data)
-    lost, residual = np.minimum(counts, 1) * (weights > 0), data.y - fitted
-    leverage = np.where(np.isnan(residual), np.nan, lost * weights * spread)
-    variance, df = np.full(data.n, solution.variance[0]), np.full(data.n, np.nan)
-
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        rest = 1 - leverage
-        mean, spread = fitted - leverage * residual / rest, spread / rest
-        cancels = rest < _LEAST_SHARE
-        if solution.df is not None:
-            whole, df = variance * solution.df[0], solution.df[0] - lost
-            squares = whole - lost * weights * residual * residual / rest
-            if solution.is_exact()[0]:
-                squares[:] = 0
-            else:
-                cancels |= squares < _LEAST_SHARE / rest * whole
-            variance = squares / df
-        noise = 1 / weights
-        scale = np.sqrt(variance) * np.sqrt(noise)
-        cancels |= np.abs(mean) + scale < _LEAST_SHARE**1.5 * np.abs(fitted)
-
-    left = LeftOut(mean, spread, noise, variance, df, leverage)
-    undefined = np.isnan(leverage) | (df <= 1e-9)
-    for values in left[:5]:
-        values[undefined] = np.nan
-    if len(rows := np.flatnonzero(cancels & ~undefined)):
+    solution = post._solution
+    if not isinstance(solution, ConjugateSolution):
+        prior = post._untuned_prior("loo")
+        solution = cast(ConjugateSolution, prior._solve(post.stats, post.intercept, post._workers))
+    left, cancels = _closed_form(solution, _query(post, data), data)
+    if len(rows := np.flatnonzero(cancels)):
         _refit(post, data, rows, left)
     return left
 
 
+def _leave_out_of_batch(post: Subject, data: Data) -> LeftOut:
+    """Take all the models at once, and then those that need it one by one."""
+    alone = post.ok
+    if isinstance(post._solution, ConjugateSolution):
+        query = _query(post, data)
+        if data.groups is not None:  # a row with no label was dropped
+            y, data = np.where(data.groups.codes < 0, np.nan, data.y), copy.copy(data)
+            data.y = y
+        left, cancels = _closed_form(post._solution, query, data)
+        models = np.broadcast_to(query.per_model(np.arange(len(post))), cancels.shape)
+        alone = np.isin(np.arange(len(post)), models[cancels])
+    else:
+        left = LeftOut(*np.full((len(LeftOut._fields), *data.y.shape), np.nan))
+    for i, place, own in each_model(data, alone):
+        for column, values in zip(left, leave_out(post[i], own), strict=True):
+            column[place] = values
+    return left
+
+
+def _closed_form(
+    solution: ConjugateSolution, query: Query, data: Data
+) -> tuple[LeftOut, NDArray[np.bool_]]:
+    """Return the results in the shape of y, and where they have lost their digits."""
+    df = np.full(len(solution.coef), np.nan) if solution.df is None else solution.df
+    with np.errstate(all="ignore"):
+        *left, cancels = leave_row_out(
+            data.y,
+            *factors(data),
+            *map(query.arrange, solution.moments(query)),
+            *map(query.per_model, (solution.variance, df, solution.is_exact())),
+        )
+    return LeftOut(*left), cancels.view(bool)
+
+
 def _query(post: Subject, data: Data) -> Query:
-    return Query(data.X, data.p + post.intercept, post.intercept, ones=True)
+    """Return the query for the fitted value of each row, in the shape of y."""
+    models = () if post.stats._batch is None else (len(post),)
+    return Query(
+        data.X,
+        data.p + post.intercept,
+        post.intercept,
+        models,
+        ones=True,
+        models_last=data.y.ndim > 1 and not data.stacked,
+        index=np.maximum(data.groups.codes, 0) if models and data.groups else None,
+    )
 
 
 def _refit(post: Subject, data: Data, rows: Indices, left: LeftOut) -> None:

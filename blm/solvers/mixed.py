@@ -17,6 +17,7 @@ class Parts(NamedTuple):
     """The K components of each of n functions. Each field is (n, K), or broadcasts to it.
 
     ``squares`` and ``noise`` are the squared scales of the function and of a new observation.
+    ``means`` and ``squares`` are whole arrays in C order, which the caller may overwrite.
     """
 
     weights: Array
@@ -75,10 +76,12 @@ class _Source(Dependence):
     def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
         solution, query = self._mixed, self.checked_query()
         read, noise = solution.parts(query), np.broadcast_to(query.noise, self.mean.shape)
+        uniform = isinstance(query.noise, float)
 
         def components(elements: Indices) -> Components:
             parts = read(elements)
-            squares = parts.squares + noise.flat[elements][:, None] * parts.noise
+            squares = parts.squares
+            squares += (query.noise if uniform else noise.flat[elements][:, None]) * parts.noise
             weights = np.ascontiguousarray(np.atleast_2d(parts.weights))
             df = solution.df[query.models_of(elements)]
             return Components(weights, parts.means, np.sqrt(squares, out=squares), df)

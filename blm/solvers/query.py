@@ -125,7 +125,7 @@ class Query:
         """Make values of shape (..., models) broadcast against (..., lines, m)."""
         return values[..., None] if self.index is None else values[..., None, self.index]
 
-    def per_model(self, values: Array) -> Values:
+    def per_model(self, values: NDArray[Any]) -> Values:
         """Make a value for each model broadcast against the arranged results."""
         if not self.models:
             return values[0]

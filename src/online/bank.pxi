@@ -27,8 +27,9 @@ cdef class BankCore(Learners):
 
         It raises if a stream has no proper posterior.
         """
-        cdef cnp.ndarray table = self.forecast(x, noise, NULL)
-        if table is None:
+        cdef int axes
+        cdef cnp.ndarray table = self.forecast(x, &axes, noise, NULL)
+        if table is None or axes != 1:
             return self._predict_rows(x, noise)
         if self.prior.noise_var > 0:
             return self.normal(table[0], table[1], <double>noise, self.prior.noise_var)
@@ -52,10 +53,11 @@ cdef class BankCore(Learners):
         """
         cdef cnp.ndarray mask = None if active is None else self._mask(active), table = None
         cdef const unsigned char* on = NULL
+        cdef int axes
         rng = generator_for(rng)
         if mask is not None:
             on = <unsigned char*>cnp.PyArray_DATA(mask)
-        table = self.forecast(x, False, on, -1 if mask is None else len(mask), True)
+        table = self.forecast(x, &axes, False, on, -1 if mask is None else len(mask), True)
         if table is None:
             return self._thompson_rows(x, rng, mask)
 
@@ -79,25 +81,29 @@ cdef class BankCore(Learners):
                     overflows |= not isfinite(draws[i])
         if overflows:
             self._refuse_draw()
-        return result
+        return result if axes == 1 else result[None]
 
     cdef cnp.ndarray forecast(
-        self, x, bint noise, const unsigned char* active, Py_ssize_t marked=-1,
-        bint needs_noise=False
+        self, x, int* axes, bint noise, const unsigned char* active, Py_ssize_t marked=-1,
+        bint drawing=False
     ):
-        """The rows [mean, spread, variance, df] for one bare row; None if Python must take over."""
+        """The rows [mean, spread, variance, df] for one row; None if Python must take over.
+
+        ``axes`` becomes what `take_row` returns.
+        """
         cdef Py_ssize_t k = self._count, i
         cdef cnp.ndarray table = new_matrix(4, k)
         cdef double* out = values_of(table)
         cdef Triangle* post
         self.wait()
-        if self.take_row(x) != 1 or k != self._count or marked not in (-1, k) or self.prior is None:
+        axes[0] = self.take_row(x)
+        if not axes[0] or k != self._count or marked not in (-1, k) or self.prior is None:
             return None
         for i in range(k):
             if active == NULL or active[i]:
                 post = &self.learners[i].post
                 if not self.refresh(self.learners + i) or (
-                    needs_noise and self.prior.noise_var == self.prior.s == 0
+                    drawing and self.prior.noise_var == self.prior.s == 0
                     and fits_exactly(post, 0)
                 ):
                     return None

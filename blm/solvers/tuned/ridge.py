@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from blm._core import PriorRows, Triangles, restore_units
+from blm._core import PriorRows, Triangles, draw_normal, restore_units
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Values
 from blm.distributions.location_scale import noise_mean
@@ -241,13 +241,13 @@ class RidgeSolution(TunedSolution):
         gains = _gains(t[:, None], directions.values[designs])
         amounts = gains * directions.responses[models]
         spread = np.sqrt(gains * noise[:, None]) * np.sqrt(self._reciprocals[designs])
-        amounts += spread * rng.standard_normal(spread.shape)
+        amounts += spread * draw_normal(rng, spread.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
             spread = np.sqrt(noise / directions.weight[designs])
-        level = directions.level[models] + spread * rng.standard_normal(len(models))
+        level = directions.level[models] + spread * draw_normal(rng, len(models))
         missed = None
         if self._misses.any():
-            prior = rng.standard_normal((len(models), directions.scales.shape[1]))
+            prior = draw_normal(rng, (len(models), directions.scales.shape[1]))
             missed = self._missed(prior, designs) * np.sqrt(signal)[:, None]
         return self._coef(amounts, level, models, missed).reshape(count, *self.coef.shape)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blm._core import PriorRows
+from blm._core import PriorRows, draw_normal
 from blm._lazy import lazy
 from blm._range import beyond_range
 from blm._typing import Array, Indices
@@ -90,7 +90,7 @@ class ZellnerSolution(TunedSolution):
     def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            spread = rng.standard_normal(draws.shape) * np.sqrt(noise[..., None] * share)
+            spread = draw_normal(rng, draws.shape, noise * share[..., 0])
             draws += end.perturb(spread) - (1 - share) * end.coef
         return draws
 
