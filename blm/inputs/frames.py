@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import is_readable
+from blm._lazy import lazy
 from blm.inputs.arrays import as_columns, real_array
 from blm.inputs.columns import ancestry, is_series, read_numbers
 
@@ -246,9 +247,13 @@ class _PolarsFrame(Frame):
 class _PandasFrame(Frame):
     """pandas is slow to hand over a column, so its blocks of one type are read as one array."""
 
+    @lazy
+    def _dtypes(self) -> list[Any]:
+        return self._frame.dtypes.tolist()
+
     def needs_copying(self) -> bool:
-        dtypes = self._frame.dtypes.tolist()
-        return not all(isinstance(dtypes[j], np.dtype) for j in self._positions(self.remaining()))
+        positions = self._positions(self.remaining())
+        return not all(isinstance(self._dtypes[j], np.dtype) for j in positions)
 
     def _series(self, j: int) -> Any:
         return self._frame[self._labels[j]]
@@ -259,7 +264,7 @@ class _PandasFrame(Frame):
             return [whole]
         if whole is not None and whole.size <= _FEW_VALUES:
             return [whole[:, positions]]
-        dtypes = self._frame.dtypes.tolist() if whole is None else [whole.dtype] * len(self.names)
+        dtypes = self._dtypes if whole is None else [whole.dtype] * len(self.names)
         arrays: list[NDArray[Any]] = []
         # A run is of neighbours with one type.
         for _, pairs in itertools.groupby(
@@ -268,7 +273,8 @@ class _PandasFrame(Frame):
             run = [j for _, j in pairs]
             span = slice(run[0], run[-1] + 1)
             block = None if whole is None else whole[:, span]
-            if block is None and len(run) >= _BLOCK_COLUMNS and _is_plain(dtypes[run[0]]):
+            is_long = _BLOCK_COLUMNS <= len(run) < len(dtypes)  # all of them were tried above
+            if block is None and is_long and _is_plain(dtypes[run[0]]):
                 block = _block(self._frame, span)
             arrays += map(self._converted, run) if block is None else [real_array(block, "X")]
         return arrays
@@ -280,7 +286,7 @@ class _PandasFrame(Frame):
         # A view is read-only. One of several columns is of a block, and so not of categories.
         if values is not None and is_readable(values) and p > 1 and not values.flags.writeable:
             return values
-        dtypes = set(frame.dtypes.tolist())
+        dtypes = set(self._dtypes)
         if not all(dtype.kind in "iufb" for dtype in dtypes):
             return None
         copying_pays = n * p <= _FEW_ROWS * wanted and p <= 4 * wanted
