@@ -82,6 +82,7 @@ def sum_band(rows: Rows, out: Triangles, i: int, band: int, bands: int) -> bool:
 def reduce_stack(rows: Rows, out: Triangles, first: int, last: int) -> bool: ...
 
 MODELS_PER_VECTOR: int
+MOST_ROWS_IN_LANES: int
 
 class PriorRows:
     size: int

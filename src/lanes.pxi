@@ -1,15 +1,15 @@
 # Stacks of small models, a vector of models at a time. The kernels take the fast route only. A
 # model that they cannot vouch for is checked, or reduced again, on its own.
 
-# Measured crossovers: larger models gain nothing from sharing a vector.
-cdef Py_ssize_t MOST_LANE_ROWS = 400
-cdef Py_ssize_t MOST_LANE_COLUMNS = 40
+# Measured crossovers. Longer models gain nothing, and two vectors of larger ones leave the cache.
+cdef Py_ssize_t MOST_LANE_ROWS = 500
+cdef Py_ssize_t MOST_LANE_VALUES = 3000
 
 
 cdef bint suits_lanes(Rows rows, Triangles out) noexcept:
     return (
         rows.models >= PADDING and rows.bounds == NULL and rows.sparse is None and out.k == 1
-        and out.p <= MOST_LANE_COLUMNS and out.p + 1 < rows.n <= MOST_LANE_ROWS
+        and out.p + 1 < rows.n <= MOST_LANE_ROWS and rows.n * rows.width <= MOST_LANE_VALUES
     )
 
 
@@ -24,25 +24,37 @@ cdef class LaneReducer:
     cdef Reducer alone
     cdef Block block
     cdef Buffer memory
+    cdef Py_ssize_t blocks
+    cdef const char** lines
+    cdef const char** limit
     cdef double* sums
     cdef double* squares
     cdef double[PADDING] losses
     cdef double[PADDING * TALLIES] tallies
+    cdef CacheLines apart
 
     cdef bint reduce(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
         """Reduce the vector of models from ``first`` on; false at a bad value."""
         cdef Block* block = &self.block
         cdef Py_ssize_t lanes = block.abreast, n = self.rows.n, lane
         cdef Segment rest = Segment(first, 0, n)
-        cdef Segment following = Segment(first + lanes, 0, n) if first + lanes < last else NO_ROWS
+        cdef Py_ssize_t lines = self.look_ahead(first, last), share = 1 + lines // self.blocks
+        block.ahead.end = self.lines
         cdef Triangle t = self.out.at(first)
-        clear(self.tallies, PADDING * TALLIES)
+        cdef const double* origin = self.sums + (t.origin - t.upper) * lanes
+        for lane in range(lanes):
+            clear(self.tallies + lane * TALLIES, TALLIES)
         while rest.start < n:
-            self.rows.look_ahead(block, rest, following)
-            if not self.rows.load(block, rest, block.zeros, self.tallies):
+            block.ahead.next = block.ahead.end
+            block.ahead.end += min(share, self.lines + lines - block.ahead.end)
+            if not self.rows.load(block, rest, origin if rest.start else block.zeros, self.tallies):
                 return False
+            if rest.start:
+                self.rows.scale(block)
+            else:
+                kernels.start_abreast(block.values, block.stride, block.count, &t, self.sums)
             kernels.gram_abreast(
-                block.values, block.stride, block.count, rest.start == 0, &t, self.sums, block.ahead
+                block.values, block.stride, block.count, &t, self.sums, block.ahead
             )
             rest.start += block.height
         kernels.eliminate_abreast(self.sums, &t, LIMITS, self.squares, self.losses)
@@ -50,6 +62,21 @@ cdef class LaneReducer:
             if not self.finish(first + lane, lane):
                 return False
         return True
+
+    cdef inline Py_ssize_t look_ahead(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        """List the lines of these triangles and of the next models' rows, and return their number.
+
+        Each block fetches a share in the order of memory, which is faster than that of use.
+        """
+        cdef Py_ssize_t lanes = self.block.abreast, written = lanes * self.out.step // PADDING, i
+        cdef Segment following = Segment(first + lanes, 0, self.rows.n)
+        cdef const double* triangles = self.out.at(first).upper
+        cdef const char** lines = self.lines
+        for i in range(written):
+            lines[i] = <const char*>(triangles + i * PADDING)
+        return self.rows.list_lines(
+            &following, min(lanes, last - following.model), lines + written, self.limit
+        ) - lines
 
     cdef inline bint finish(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
         cdef Triangle t = self.out.at(model)
@@ -72,13 +99,17 @@ cdef LaneReducer new_lane_reducer(Rows rows, Triangles out):
     cdef LaneReducer reducer = LaneReducer.__new__(LaneReducer)
     cdef Py_ssize_t lanes = kernels.lanes, ld = out.ld()
     # Blocks of equal height, so that no last one is too short to pay its way.
-    cdef Py_ssize_t blocks = 1 + (rows.n * lanes - 1) // block_height(ld)
+    reducer.blocks = 1 + (rows.n - 1) // (BLOCK_ROWS // lanes)
+    cdef Py_ssize_t lines = ((rows.n // PADDING + 2) * (rows.width + 2) + out.step // PADDING) * lanes
     reducer.rows, reducer.out, reducer.alone = rows, out, new_reducer(rows, out, False)
     reducer.memory = new_block(
-        &reducer.block, 1 + (rows.n - 1) // blocks, ld, (out.step + ld) * lanes, lanes
+        &reducer.block, 1 + (rows.n - 1) // reducer.blocks, ld,
+        (out.step + ld) * lanes + padded(lines), lanes,
     )
     reducer.sums = reducer.memory.values
     reducer.squares = reducer.sums + out.step * lanes
+    reducer.lines = <const char**>(reducer.squares + ld * lanes)
+    reducer.limit = reducer.lines + lines
     return reducer
 
 
@@ -99,4 +130,4 @@ def reduce_stack(Rows rows not None, Triangles out not None, Py_ssize_t first, P
     return reduce_rows(rows, out, False, first, last)
 
 
-MODELS_PER_VECTOR = PADDING
+MODELS_PER_VECTOR, MOST_ROWS_IN_LANES = PADDING, MOST_LANE_ROWS

@@ -30,6 +30,7 @@ cdef class Reducer:
     cdef double[TALLIES] recount  # takes the tally of a second pass
     cdef double* spare  # a triangle's worth, for refinement
     cdef double* coef  # and a padded column for each response
+    cdef CacheLines apart
 
     cdef bint reduce(self, const Triangle* t) noexcept nogil:
         """Reduce the segment's rows; false at a bad value."""

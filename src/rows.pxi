@@ -1,7 +1,6 @@
 # The caller's arrays, read a block of rows at a time and never copied whole.
 
 cdef Py_ssize_t CACHED_VALUES = 400_000
-cdef Py_ssize_t BLOCK_ROWS = 256
 
 
 cdef int element_type(cnp.ndarray array) noexcept:
@@ -136,7 +135,8 @@ cdef class Rows:
             column += self.sparse.p
         for i in range(self.span_count):
             self.pack_span(
-                &self.spans[i], block, rest, origin + column, block.values + column * block.stride
+                &self.spans[i], block, rest, origin + column * block.abreast,
+                block.values + column * block.stride,
             )
             column += self.spans[i].width
 
@@ -145,8 +145,7 @@ cdef class Rows:
     ) noexcept nogil:
         if block.abreast > 1:
             kernels.pack_abreast(
-                span, rest.model, rest.start, block.count, block.zeros, out, block.stride,
-                &block.ahead,
+                span, rest.model, rest.start, block.count, origin, out, block.stride, &block.ahead
             )
         else:
             kernels.pack(
@@ -167,27 +166,34 @@ cdef class Rows:
 
     cdef void look_ahead(self, Block* block, Segment rest, Segment following) noexcept nogil:
         """List the memory of the block after the first of ``rest``, unless it is likely cached."""
-        cdef const Span* span
-        cdef Py_ssize_t i, lane
         rest.start += block.height
         if rest.start >= rest.stop:
             rest = following
+        rest.stop = min(rest.stop, rest.start + block.height)
         block.ahead = Lookahead(block.lines, block.lines)
         if rest.start < rest.stop and self.models * self.n * self.width > CACHED_VALUES:
-            for i in range(-2, self.span_count):
-                span = &self.weights if i == -2 else &self.counts if i == -1 else &self.spans[i]
-                for lane in range(block.abreast if span.width else 0):
-                    block.ahead.end = kernels.list_lines(
-                        span, rest.model + lane, rest.start, self.order,
-                        min(block.height, rest.stop - rest.start), block.ahead.end, block.limit,
-                    )
+            block.ahead.end = self.list_lines(&rest, 1, block.lines, block.limit)
+
+    cdef const char** list_lines(
+        self, const Segment* part, Py_ssize_t models, const char** lines, const char** limit
+    ) noexcept nogil:
+        """List the cache lines of the same rows in some ``models``, and return the list's end."""
+        cdef const Span* span
+        cdef Py_ssize_t i, model
+        for i in range(-2, self.span_count):
+            span = &self.weights if i == -2 else &self.counts if i == -1 else &self.spans[i]
+            for model in range(part.model, part.model + models if span.width else 0):
+                lines = kernels.list_lines(
+                    span, model, part.start, self.order, part.stop - part.start, lines, limit
+                )
+        return lines
 
     cdef bint load(
         self, Block* block, Segment rest, const double* origin, double* tally
     ) noexcept nogil:
         """Fill a block with [sqrt(weight * count), [X, Y] - origin[1:]]; false at a bad weight.
 
-        Models abreast are not shifted, and have a tally each, one after another.
+        Models abreast have a tally each, one after another, and alternate in the origin.
         """
         self.pack(block, rest, origin, 1)
         return self.weigh_block(block, rest, 1 + self.width, tally)
@@ -250,7 +256,7 @@ cdef Buffer new_block(
     # An odd number of cache lines, so that the columns spread over the cache's sets.
     block.stride = padded(block.height * abreast) | PADDING
     cdef Py_ssize_t lines = (ld // PADDING + 4) * block.stride + ld
-    cdef Py_ssize_t zeros = ld if abreast == 1 else max(ld, block.height)
+    cdef Py_ssize_t zeros = ld * abreast
     cdef Buffer buffer = new_buffer(extra + (ld + 2) * block.stride + zeros + lines)
     block.values = buffer.values + extra
     block.spare = block.values + ld * block.stride

@@ -19,7 +19,7 @@ from libc.math cimport (
     INFINITY, M_E, M_PI, NAN, exp, fabs, isfinite, isinf, isnan, lgamma, log, log1p, nearbyint, sqrt
 )
 from libc.string cimport memcpy, memset
-from simd cimport ABREAST, BATCH, PADDING, Lookahead, Span, Triangle
+from simd cimport ABREAST, BATCH, BLOCK_ROWS, PADDING, Lookahead, Span, Triangle
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -140,6 +140,10 @@ cdef inline object scalar(double value):
 cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 
 
+# The last field of one thread's scratch object, so that the next thread's shares no line with it.
+ctypedef char[128] CacheLines
+
+
 @cython.final
 @cython.internal
 @cython.no_gc
@@ -152,8 +156,10 @@ cdef class Buffer:
 
 cdef Buffer new_buffer(Py_ssize_t count):
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.owner = new_vector(count + PADDING)
-    buffer.values = <double*>((<size_t>values_of(buffer.owner) + 63) & ~<size_t>63)
+    # The system hands out a large buffer afresh, and fastest as whole huge pages.
+    cdef size_t unit = 1 << 21 if count >= 1 << 22 else 64
+    buffer.owner = new_vector(count + 2 * unit // sizeof(double))
+    buffer.values = <double*>((<size_t>values_of(buffer.owner) + unit - 1) & -unit)
     return buffer
 
 

@@ -6,6 +6,7 @@ from libc.stdint cimport uint64_t
 cdef extern from "simd/kernels.h" nogil:
     enum:
         PADDING "BLM_PADDING"
+        BLOCK_ROWS "BLM_BLOCK_ROWS"
         BATCH "BLM_BATCH"
         ABREAST "BLM_ABREAST"
         BLM_FLOAT64, BLM_FLOAT32
@@ -63,7 +64,7 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*pack_abreast)(
             const Span* span, Py_ssize_t model, Py_ssize_t start, Py_ssize_t count,
-            const double* zeros, double* block, Py_ssize_t stride, Lookahead* ahead
+            const double* origin, double* block, Py_ssize_t stride, Lookahead* ahead
         ) noexcept nogil
         const char** (*list_lines)(
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
@@ -86,8 +87,11 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t length
         ) noexcept nogil
         bint (*eliminate)(const Triangle* t, const double* floors, double* scratch) noexcept nogil
+        void (*start_abreast)(
+            double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like, double* sums
+        ) noexcept nogil
         void (*gram_abreast)(
-            double* block, Py_ssize_t stride, Py_ssize_t count, bint first, const Triangle* like,
+            const double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like,
             double* sums, Lookahead ahead
         ) noexcept nogil
         void (*eliminate_abreast)(

@@ -8,6 +8,7 @@ import numpy as np
 
 from blm._core import (
     MODELS_PER_VECTOR,
+    MOST_ROWS_IN_LANES,
     Rows,
     Triangles,
     instruction_set,
@@ -28,7 +29,6 @@ _BANDED_COLUMNS, _NARROWEST_BAND = 128, 64
 BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
 _NARROWEST_PANEL, _WIDEST_PANEL = 100, 1000
-_MOST_ROWS_IN_LANES = 1000
 
 
 def reduce(data: Data, workers: int | None) -> Triangles:
@@ -175,7 +175,7 @@ def _reduce_stack(data: Data, workers: int | None) -> Triangles | None:
         return _reduce_segments(rows, p, 1, range(rows.models + 1), workers)
     out = new_triangles(rows.models, p, 1, cleared=False)
     cost = data.n * _row_cost(p, 1) + _model_cost(p)
-    if data.n > _MOST_ROWS_IN_LANES:  # few models can still be worth several threads
+    if data.n > MOST_ROWS_IN_LANES:  # few models can still be worth several threads
         task, together = partial(reduce_rows, rows, out, False), 1
     else:
         task, together = partial(reduce_stack, rows, out), MODELS_PER_VECTOR

@@ -20,6 +20,7 @@ const blm_kernels KERNELS = {
     .gram = gram,
     .combine = combine,
     .eliminate = eliminate,
+    .start_abreast = start_abreast,
     .gram_abreast = gram_abreast,
     .eliminate_abreast = eliminate_abreast,
     .rotate = rotate,

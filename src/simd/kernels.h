@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #define BLM_PADDING 8 /* doubles in the widest vector */
+#define BLM_BLOCK_ROWS 256 /* that a block usually has */
 #define BLM_BATCH 8   /* rows that `rotate` takes at once */
 #define BLM_ABREAST 4 /* triangles that `forecast` takes at once */
 
@@ -76,7 +77,7 @@ typedef struct {
                  ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
                  blm_lookahead *ahead);
     void (*pack_abreast)(const blm_span *span, ptrdiff_t model, ptrdiff_t start, ptrdiff_t count,
-                         const double *zeros, double *block, ptrdiff_t stride,
+                         const double *origin, double *block, ptrdiff_t stride,
                          blm_lookahead *ahead);
     const char **(*list_lines)(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
@@ -90,7 +91,9 @@ typedef struct {
     void (*combine)(double *out, const double *rows, ptrdiff_t ld, const double *factors,
                     ptrdiff_t count, ptrdiff_t length);
     int (*eliminate)(const blm_triangle *t, const double *floors, double *scratch);
-    void (*gram_abreast)(double *block, ptrdiff_t stride, ptrdiff_t count, int first,
+    void (*start_abreast)(double *block, ptrdiff_t stride, ptrdiff_t count,
+                          const blm_triangle *like, double *sums);
+    void (*gram_abreast)(const double *block, ptrdiff_t stride, ptrdiff_t count,
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
                               double *squares, double *losses);

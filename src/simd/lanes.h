@@ -2,53 +2,53 @@
  *
  * A small model alone spends its time summing across lanes and waiting for divisions. Here every
  * step is plain arithmetic on whole vectors. The models' sums lie as a triangle with one response
- * does, but each entry is a vector. The tally's row holds whether each column varies.
+ * does, but each entry is a vector.
  */
 #include "gram.h"
 
-/* `locate`, for each model. The first row is the anchor. */
-INLINE void locate_abreast(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
-                           vec *origin)
+/* Clears the sums, and sets their origin from a first block, as `locate` does with the first row
+ * for its anchor. Then shifts and weights that block. */
+static void start_abreast(double *block, ptrdiff_t stride, ptrdiff_t count,
+                          const blm_triangle *like, double *sums)
 {
-    vec total = {0};
-    for (ptrdiff_t i = 0; i < count; i += LANES) total += load(block + i) * load(block + i);
+    const ptrdiff_t width = like->width, ld = like->ld, head = smaller(count, 16 * LANES);
+    vec *origin = (vec *)sums + width * ld, total = splat(0);
+    for (ptrdiff_t i = 0; i <= width; i++)
+        for (ptrdiff_t l = i < like->size ? vector_start(i) : 0; l < width; l += LANES)
+            zero_each((vec *)sums + i * ld + l, LANES);
+    for (ptrdiff_t i = 0; i < head; i += LANES) total += load(block + i) * load(block + i);
     const vec reciprocal = keep((mask)(total >= DBL_MIN), 1 / total);
     for (ptrdiff_t j = 1; j < width; j++) {
         const double *column = block + j * stride;
-        vec offset = {0};
-        for (ptrdiff_t i = LANES; i < count; i += LANES)
+        vec offset = splat(0);
+        for (ptrdiff_t i = LANES; i < head; i += LANES)
             offset += load(block + i) * load(block + i) * (load(column + i) - load(column));
         origin[j] = load(column) + offset * reciprocal;
     }
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        const vec root = load(block + i);
+        for (ptrdiff_t j = 1; j < width; j++)
+            store(block + j * stride + i, (load(block + j * stride + i) - origin[j]) * root);
+    }
 }
 
-/* Shifts and weights a block of models abreast, and adds its cross products to `sums`.
- * The `first` block clears them, and sets the origin. */
-static void gram_abreast(double *block, ptrdiff_t stride, ptrdiff_t count, int first,
+/* Adds a block's cross products to the sums. A sum of squares that underflows becomes DBL_MIN, to
+ * tell its column from a constant one. */
+static void gram_abreast(const double *block, ptrdiff_t stride, ptrdiff_t count,
                          const blm_triangle *like, double *sums, blm_lookahead ahead)
 {
     const ptrdiff_t width = like->width, ld = like->ld;
-    vec *origin = (vec *)sums + width * ld;
-    mask *varies = (mask *)origin + ld;
-    if (first) {
-        for (ptrdiff_t i = 0; i < width + 2; i++)
-            for (ptrdiff_t l = i < like->size ? vector_start(i) : 0; l < width; l += LANES)
-                zero_each((vec *)sums + i * ld + l, LANES);
-        locate_abreast(block, stride, count, width, origin);
-    }
-    for (ptrdiff_t j = 1; j < width; j++) {
-        double *column = block + j * stride;
-        const vec centre = origin[j];
-        mask seen = varies[j];
-        fetch(&ahead, count / (4 * LANES));
-        for (ptrdiff_t i = 0; i < count; i += LANES) {
-            const vec shifted = (load(column + i) - centre) * load(block + i);
-            store(column + i, shifted);
-            seen |= (mask)shifted;
-        }
-        varies[j] = seen & INT64_MAX;
-    }
+    mask vanishes = {0};
     gram_tiles(block, stride, count, 0, width, width, sums, ld, ahead, 1);
+    for (ptrdiff_t j = 0; j < width; j++) vanishes |= (mask)(((vec *)sums)[j * ld + j] == 0);
+    if (sum(keep(vanishes, splat(1))) == 0) return;
+    for (ptrdiff_t j = 0; j < width; j++) {
+        vec *squares = (vec *)sums + j * ld + j;
+        mask varies = {0};
+        for (ptrdiff_t i = 0; i < count; i += LANES)
+            varies |= (mask)(load(block + j * stride + i) != 0);
+        *squares += keep(varies & (mask)(*squares == 0), splat(DBL_MIN));
+    }
 }
 
 /* Writes a row of the sums to each model's triangle, with zeros before column `first`. */
@@ -80,22 +80,23 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
 {
     const ptrdiff_t size = first->size, width = first->width, ld = first->ld;
     vec *sums = (vec *)memory, *pivots = sums + size * ld, *squares = (vec *)diagonal;
-    mask *varies = (mask *)(pivots + 2 * ld), usable = lanes_from(0);
+    const vec per_weight = 1 / sums[0];
+    mask usable = (mask)(sums[0] > 0);
     for (ptrdiff_t j = 0; j < width; j++) {
         squares[j] = sums[j * ld + j];
-        varies[j] = j ? (mask)(varies[j] != 0) : lanes_from(0);
         usable &= (mask)(squares[j] < limits.most_squares) &
-                  ((mask)(squares[j] > limits.least_squares) | ~varies[j]);
-        if (j) usable &= (mask)(sums[j] / sums[0] * sums[j] <= limits.most_offset * squares[j]);
+                  ((mask)(squares[j] > limits.least_squares) | (mask)(squares[j] == 0));
+        if (j) usable &= (mask)(sums[j] * per_weight * sums[j] <= limits.most_offset * squares[j]);
     }
 
     /* e over the determinant of the regressors' correlations, which bounds their inflation. */
     vec growth = splat(2.7182818284590452);
     for (ptrdiff_t j = 0; j < size; j++) {
         vec *row = sums + j * ld;
-        const vec pivot = row[j], reciprocal = keep(varies[j], 1 / pivot);
+        const mask varies = (mask)(squares[j] > 0);
+        const vec pivot = row[j], reciprocal = keep(varies, 1 / pivot);
         usable &= (mask)(pivot * limits.most_inflation >= squares[j]);
-        growth *= squares[j] * reciprocal + keep(~varies[j], splat(1));
+        growth *= squares[j] * reciprocal + keep(~varies, splat(1));
         for (ptrdiff_t i = j + 1; i < width; i++) {
             const vec u = row[i] * reciprocal;
             for (ptrdiff_t l = i; l < width; l++) sums[i * ld + l] -= u * row[l];
@@ -103,7 +104,7 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
         }
         pivots[j] = pivot;
     }
-    const vec closeness = keep(varies[size], squares[size] / pivots[size]);
+    const vec closeness = keep((mask)(squares[size] > 0), squares[size] / pivots[size]);
     const vec loss = growth * (1 + growth) * (1 + closeness);
     const mask unbounded = ~(mask)(loss > 0) | (mask)(closeness < 0);
     store(losses, keep(~unbounded, loss) + keep(unbounded, splat(INFINITY)) +

@@ -1,57 +1,62 @@
 /* From the caller's arrays, in any layout and type, to a shifted and weighted block. */
 #include "vector.h"
 
-/* Takes `columns` from j on, which are at most `most`. */
+/* Takes `columns` from j on, which are at most `most`. Models `abreast` have an origin each. */
 INLINE void pack_tile(const char *const rows[LANES], ptrdiff_t j, ptrdiff_t columns, const int most,
-                      const double *origin, double *out, ptrdiff_t stride, int single)
+                      const double *origin, double *out, ptrdiff_t stride, const int single,
+                      const int abreast)
 {
-    const vec centre = load_some((const char *)(origin + j), columns, 0);
+    const vec centre = abreast ? splat(0) : load_some((const char *)(origin + j), columns, 0);
     vec tile[LANES];
     UNROLLED for (int r = 0; r < LANES; r++)
         tile[r] = load_some(rows[r] + j * (single ? 4 : 8), columns, single) - centre;
     transpose(tile);
     UNROLLED for (int c = 0; c < most; c++)
-        if (c < columns) store(out + (j + c) * stride, tile[c]);
+        if (c < columns)
+            store(out + (j + c) * stride, tile[c] - (abreast ? ((vec *)origin)[j + c] : splat(0)));
 }
 
-/* Row-major floats: LANES x LANES tiles, transposed in registers. The rows of a vector are `step`
- * bytes apart, and the next vector's are `leap` further on. */
-INLINE void pack_tiles(const char *data, ptrdiff_t width, ptrdiff_t step, ptrdiff_t leap,
-                       const ptrdiff_t *order, ptrdiff_t count, const double *origin, double *block,
-                       ptrdiff_t stride, blm_lookahead *lookahead, int single)
+#define PACK_TILE(j, columns, most) \
+    pack_tile(rows, j, columns, most, origin, block + i, stride, single, abreast)
+
+/* Row-major floats: LANES x LANES tiles, transposed in registers. */
+INLINE void pack_tiles(const blm_span *span, const char *data, const ptrdiff_t *order,
+                       ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
+                       blm_lookahead *lookahead, const int single, const int abreast)
 {
     blm_lookahead ahead = *lookahead;
-    const ptrdiff_t whole = vector_start(width), rest = width - whole;
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
+    const ptrdiff_t width = span->width, whole = vector_start(width), rest = width - whole;
+    const ptrdiff_t step = abreast ? span->model_stride : span->row_stride;
+    const ptrdiff_t leap = abreast ? span->row_stride : LANES * step;
+    const char *next = data;
+    for (ptrdiff_t i = 0; i < count; i += LANES, next += leap) {
         const char *rows[LANES];
-        double *out = block + i;
-        if (!order && i + LANES <= count)
-            UNROLLED for (int r = 0; r < LANES; r++) rows[r] = data + i / LANES * leap + r * step;
+        if (abreast || (!order && i + LANES <= count))
+            UNROLLED for (int r = 0; r < LANES; r++) rows[r] = next + r * step;
         else
             UNROLLED for (int r = 0; r < LANES; r++) {
                 ptrdiff_t row = smaller(i + r, count - 1);
                 rows[r] = data + (order ? order[row] : row) * step;
             }
         fetch(&ahead, smaller(width * LANES / 16, LANES));
-        for (ptrdiff_t j = 0; j < whole; j += LANES)
-            pack_tile(rows, j, LANES, LANES, origin, out, stride, single);
-        if (rest > LANES / 2) pack_tile(rows, whole, rest, LANES, origin, out, stride, single);
-        else if (rest > 2) pack_tile(rows, whole, rest, LANES / 2, origin, out, stride, single);
-        else if (rest) pack_tile(rows, whole, rest, 2, origin, out, stride, single);
+        for (ptrdiff_t j = 0; j < whole; j += LANES) PACK_TILE(j, LANES, LANES);
+        if (rest > LANES / 2) PACK_TILE(whole, rest, LANES);
+        else if (rest > 2) PACK_TILE(whole, rest, LANES / 2);
+        else if (rest) PACK_TILE(whole, rest, 2);
     }
     *lookahead = ahead;
 }
 
 /* `pack_tiles`, if the span's rows suit it. Returns whether they do. */
-static int pack_row_major(const blm_span *span, const char *data, ptrdiff_t step, ptrdiff_t leap,
-                          const ptrdiff_t *order, ptrdiff_t count, const double *origin,
-                          double *block, ptrdiff_t stride, blm_lookahead *ahead)
+INLINE int pack_row_major(const blm_span *span, const char *data, const ptrdiff_t *order,
+                          ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
+                          blm_lookahead *ahead, const int abreast)
 {
     if (span->width < 2 || span->column_stride != span->itemsize || span->swapped) return 0;
     if (span->type == BLM_FLOAT64)
-        pack_tiles(data, span->width, step, leap, order, count, origin, block, stride, ahead, 0);
+        pack_tiles(span, data, order, count, origin, block, stride, ahead, 0, abreast);
     else if (span->type == BLM_FLOAT32)
-        pack_tiles(data, span->width, step, leap, order, count, origin, block, stride, ahead, 1);
+        pack_tiles(span, data, order, count, origin, block, stride, ahead, 1, abreast);
     return span->type <= BLM_FLOAT32;
 }
 
@@ -108,8 +113,7 @@ static void pack(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const p
     if (order) order += start;
     else data += start * span->row_stride;
 
-    const ptrdiff_t step = span->row_stride;
-    if (!pack_row_major(span, data, step, LANES * step, order, count, origin, block, stride, ahead))
+    if (!pack_row_major(span, data, order, count, origin, block, stride, ahead, 0))
         for (ptrdiff_t j = 0; j < span->width; j++) {
             pack_column(span, data + j * span->column_stride, order, count, origin[j],
                         block + j * stride);
@@ -117,20 +121,24 @@ static void pack(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const p
         }
 }
 
-/* As `pack`, with LANES models abreast: row i * LANES + m of the block is
- * span[model + m, start + i]. `zeros` has as many as the span has columns, and `count`. */
+/* As `pack`, with LANES models abreast: row i * LANES + m of the block is span[model + m, start + i],
+ * less lane m of the origin, which is aligned. There are at most BLM_BLOCK_ROWS in all. */
 static void pack_abreast(const blm_span *span, ptrdiff_t model, ptrdiff_t start, ptrdiff_t count,
-                         const double *zeros, double *block, ptrdiff_t stride, blm_lookahead *ahead)
+                         const double *origin, double *block, ptrdiff_t stride,
+                         blm_lookahead *ahead)
 {
-    const ptrdiff_t step = span->model_stride, leap = span->row_stride;
-    const char *data = span->data + model * step + start * leap;
-    if (pack_row_major(span, data, step, leap, NULL, count, zeros, block, stride, ahead)) return;
+    static const double zeros[BLM_BLOCK_ROWS / LANES];
+    const char *data = span->data + model * span->model_stride + start * span->row_stride;
+    if (pack_row_major(span, data, NULL, count, origin, block, stride, ahead, 1)) return;
     /* One column at a time, as a span with a row for each model. */
     blm_span column = *span;
-    column.row_stride = step, column.column_stride = leap, column.width = count / LANES;
-    for (ptrdiff_t j = 0; j < span->width; j++) {
+    column.row_stride = span->model_stride, column.column_stride = span->row_stride;
+    column.width = count / LANES;
+    for (ptrdiff_t j = 0; j < span->width; j++, block += stride) {
+        const vec centre = ((vec *)origin)[j];
         column.data = data + j * span->column_stride;
-        pack(&column, 0, 0, NULL, LANES, zeros, block + j * stride, LANES, ahead);
+        pack(&column, 0, 0, NULL, LANES, zeros, block, LANES, ahead);
+        for (ptrdiff_t i = 0; i < count; i += LANES) store(block + i, load(block + i) - centre);
     }
 }
 
