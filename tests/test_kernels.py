@@ -192,6 +192,77 @@ def test_sweep_stack_with_one_bad_model(bad):
         blm.fit(X, y)
 
 
+def constant_where_weighted(X, y, weights):
+    X[:, 1], X[::9, 1], weights[::9] = 0.1, 7, 0
+
+
+def light_and_distant_start(X, y, weights):
+    X[:40] += 1e9
+    weights[:40] = 1e-30
+
+
+def weightless_start(X, y, weights):
+    X[:40], weights[:40] = 1e200, 0
+
+
+def late_variation(X, y, weights):
+    X[:-3, 0] = 0.3
+
+
+def faint_column(X, y, weights):
+    X[:, 2] *= 1e-170
+    X[:40, 2] = 0
+
+
+def gaps(X, y, weights):
+    X[0, 1] = y[50] = weights[-1] = np.nan
+
+
+AWKWARD = [
+    constant_where_weighted,
+    light_and_distant_start,
+    weightless_start,
+    late_variation,
+    faint_column,
+    gaps,
+]
+
+
+@pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.Ridge(2.0)], ids=repr)
+@pytest.mark.parametrize("spoil", AWKWARD)
+def test_sweep_stack_with_an_awkward_model(spoil, prior, rng):
+    X, y, weights = rng.normal(3, 1, (16, 150, 3)), rng.normal(size=(16, 150)), np.ones((16, 150))
+    weights[8:] = rng.uniform(0.5, 2, (8, 150))
+    for model in (2, 13):
+        spoil(X[model], y[model], weights[model])
+    post = blm.fit(X, y, prior, weights=weights, missing="drop")
+    for model in range(16):
+        try:
+            alone = blm.fit(X[model], y[model], prior, weights=weights[model], missing="drop")
+        except ValueError:
+            assert not post.ok[model]
+            continue
+        assert post.n[model] == alone.n
+        assert_allclose(post.coef.mean[model], alone.coef.mean, rtol=1e-9, atol=1e-13)
+        assert_allclose(post.coef.std[model], alone.coef.std, rtol=1e-9)
+        if prior != blm.Flat():
+            assert_allclose(post.log_evidence[model], alone.log_evidence, rtol=1e-11)
+
+
+@pytest.mark.parametrize(("p", "k"), [(128, 1), (135, 3), (203, 1), (391, 40)])
+def test_sweep_bands_of_one_triangle(p, k, rng):
+    X, Y = rng.normal(5, 1, (3 * p + 701, p)), rng.normal(size=(3 * p + 701, k))
+    weights = np.r_[np.full(300, 1e-30), rng.uniform(0.5, 2, len(X) - 300)]
+    X[:300] += 1e6  # so that the origin has to move
+    for rows in [{"X": X[300:], "y": Y[300:]}, {"X": X, "y": Y, "weights": weights}]:
+        first, *others = (blm.fit(**rows, workers=workers) for workers in (1, 2, 3, 16))
+        assert_fit(first[k - 1], oracle.conjugate(**rows | {"y": rows["y"][:, -1]}), 1e-9)
+        for post in others:
+            assert np.array_equal(post.coef.mean, first.coef.mean)
+            assert np.array_equal(post.noise_var.mean, first.noise_var.mean)
+
+
 @pytest.mark.parametrize("p", [1, 2, 5, 6, 7, 8, 15, 23, 30])
 def test_sweep_responses(p, rng):
     X, y = make_rows("well-conditioned", 2 * p + 67, p)
