@@ -115,6 +115,22 @@ def test_shrinkage_of_a_batch_is_that_of_each_model():
     assert np.isnan(factors[2]).all()
 
 
+@pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
+@each_prior
+@each_intercept
+def test_shrinkage_of_groups_under_any_prior(prior, intercept):
+    X, y, w = rows(43)
+    intercept |= getattr(prior, "include_intercept", False)
+    post = blm.fit(X, y, prior, weights=w, groups=np.arange(43)[::-1] // 20, intercept=intercept)
+    directions, factors, _ = post.shrinkage()
+    assert np.isnan(factors[~post.ok]).all()
+    for i in np.flatnonzero(post.ok):
+        alone = post[i].shrinkage()
+        assert_allclose(factors[i], alone.factors, atol=1e-12)
+        distinct = (np.abs(factors[i] - factors[i, :, None]) < 1e-4).sum(axis=1) == 1
+        assert_allclose(directions[i, distinct], alone.directions[distinct], atol=1e-7)
+
+
 @pytest.mark.parametrize("prior", PRIORS[1:-1], ids=repr)
 @each_intercept
 def test_sensitivity_equals_refits(prior, intercept):

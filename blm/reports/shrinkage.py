@@ -12,7 +12,8 @@ from blm.priors.held import held
 from blm.reports.subject import Subject
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
-from blm.stats import SufficientStats, WideStats
+from blm.solvers.triangular.solution import TriangularSolution
+from blm.stats import SufficientStats, WideStats, triangles
 from blm.stats.batch import RESPONSES
 from blm.stats.centring import centre
 
@@ -47,8 +48,14 @@ def shrinkage(post: Subject) -> Shrinkage:
         if isinstance(stats, WideStats) and rows is not None and rows.directions is None:
             directions, factors = _of_rows(stats, prior, post.intercept)
         else:
-            directions, factors = _of_triangle(stats, prior, post.intercept)
+            solution = cast(ConjugateSolution, prior._solve(stats, post.intercept, None))
+            (directions,), (factors,) = _of_triangles(stats, solution, post.intercept)
         return Shrinkage(_normalised(directions), factors, float(factors.sum()))
+
+    if isinstance(post._solution, TriangularSolution) and stats._batch.kind != RESPONSES.kind:
+        check_memory(12 * len(post) * stats.p**2, "the directions", "ask for those of post[i]")
+        directions, factors = _of_triangles(stats, post._solution, post.intercept)
+        return Shrinkage(_normalised(directions), factors, factors.sum(axis=1))
 
     parts = {int(i): shrinkage(post[int(i)]) for i in np.flatnonzero(post.ok)[:1]}
     r = len(next(iter(parts.values())).factors) if parts else stats.p
@@ -60,23 +67,31 @@ def shrinkage(post: Subject) -> Shrinkage:
 
 
 def _spectrum(hat: Array) -> tuple[Array, Array]:
-    """Return the eigenvalues of a hat matrix, descending, and its eigenvectors as rows."""
-    values, vectors = np.linalg.eigh((hat + hat.T) / 2)
-    rounding = 8 * len(hat) * EPSILON * values.max(initial=0)
-    return np.where(values > rounding, np.minimum(values, 1), 0)[::-1], vectors.T[::-1]
+    """Return the eigenvalues of hat matrices, descending, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh((hat + hat.mT) / 2)
+    rounding = 8 * hat.shape[-1] * EPSILON * values.max(axis=-1, initial=0, keepdims=True)
+    values = np.where(values > rounding, np.minimum(values, 1), 0)
+    return values[..., ::-1], vectors.mT[..., ::-1, :]
 
 
-def _of_triangle(stats: SufficientStats, prior: Prior, intercept: bool) -> tuple[Array, Array]:
+def _of_triangles(
+    stats: SufficientStats, solution: ConjugateSolution, intercept: bool
+) -> tuple[Array, Array]:
     """With RᵀR = XᵀX, an eigenvector u of the symmetric RBₙRᵀ gives the direction BₙRᵀu."""
-    p, root = stats.p, stats.factor(intercept)[:-1, :-1]
+    p, ok, roots = stats.p, solution.ok, triangles.factors(stats._triangles, intercept)[:, :-1, :-1]
+    directions, factors = np.full((len(ok), p, p), np.nan), np.full((len(ok), p), np.nan)
     if not p:
-        return np.empty((0, 0)), np.empty(0)
-    rows = np.pad(np.vstack([root, np.eye(p)]), [(0, 0), (int(intercept), 0)])
-    solution = cast(ConjugateSolution, prior._solve(stats, intercept, None))
-    cov = solution.unit_covariance(Query((rows,), p + intercept, intercept))[0]
-    factors, vectors = _spectrum(cov[:p, :p])
-    directions, rank = vectors @ cov[:p, p:], np.count_nonzero(factors)
-    directions[rank:] = np.linalg.qr((vectors[:rank] @ root).T, "complete").Q.T[rank:]
+        return directions, factors
+    rows = np.zeros((len(ok), 2 * p, intercept + p))
+    rows[:, :p, -p:], rows[:, p:, -p:] = roots, np.eye(p)
+    query = Query((rows if stats._batch else rows[0],), p + intercept, intercept, ok.shape)
+    cov = solution.unit_covariance(query)[ok]
+    factors[ok], vectors = _spectrum(cov[:, :p, :p])
+    directions[ok] = vectors @ cov[:, :p, p:]
+    deficient = factors[:, -1] == 0
+    for i, own in zip(np.flatnonzero(deficient), vectors[deficient[ok]], strict=True):
+        rank = np.count_nonzero(factors[i])
+        directions[i, rank:] = np.linalg.qr((own[:rank] @ roots[i]).T, "complete").Q.T[rank:]
     return directions, factors
 
 
@@ -98,6 +113,6 @@ def _normalised(directions: Array) -> Array:
     """Return unit rows whose largest entries are positive. A row of zeros stays so."""
     if not directions.size:
         return directions
-    largest = np.take_along_axis(directions, np.abs(directions).argmax(axis=1)[:, None], axis=1)
+    largest = np.take_along_axis(directions, np.abs(directions).argmax(axis=-1, keepdims=True), -1)
     directions = directions / np.where(largest == 0, 1, largest)
-    return directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1)
+    return directions / np.maximum(np.linalg.norm(directions, axis=-1, keepdims=True), 1)

@@ -29,7 +29,7 @@ from blm.stats.held import HeldRows, hold, is_wide, rows_are_cheaper, rows_state
 from blm.stats.merging import column_order, merge_rows, merge_triangles
 from blm.stats.reduce import reduce
 from blm.stats.tree import reduce_blocks
-from blm.stats.triangles import select, separate
+from blm.stats.triangles import factors, select, separate
 
 
 class SufficientStats:
@@ -164,15 +164,7 @@ class SufficientStats:
         ``R.T @ R`` holds their cross products, about their means if ``centred``.
         """
         self._require_one_model("a factor")
-        triangles = self._triangles
-        if not centred:
-            triangles = triangles.take(slice(None))
-            mean_row = np.concatenate([[0], self.mean])
-            triangles.absorb(mean_row[None, None], triangles.pivots[:, :1].copy())
-        roots, factor = np.sqrt(triangles.pivots[0, 1:]), np.zeros((self.p + 1, self.p + 1))
-        np.multiply(roots[:-1, None], triangles.upper[0, 1:, 1:], out=factor[:-1])
-        np.fill_diagonal(factor, roots)
-        return factor
+        return factors(self._triangles, centred)[0]
 
     def _require_one_model(self, what: str) -> None:
         if self._batch is not None:

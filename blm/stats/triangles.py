@@ -84,3 +84,16 @@ def transform(triangles: Triangles, basis: Array, offset: Array | None = None) -
     out.pivots[:, -k:] += triangles.pivots[:, size:]
     out.tally[...] = triangles.tally
     return out
+
+
+def factors(triangles: Triangles, centred: bool) -> Array:
+    """Return the Cholesky factors of ``[X y]``, (count, p + 1, p + 1), for one response each."""
+    if not centred:
+        triangles = triangles.take(slice(None))
+        means = triangles.origin + triangles.upper[:, 0]
+        triangles.absorb(means[:, None], triangles.pivots[:, :1].copy())
+    roots, diagonal = np.sqrt(triangles.pivots[:, 1:]), np.arange(triangles.p + 1)
+    result = np.zeros((triangles.count, len(diagonal), len(diagonal)))
+    np.multiply(roots[:, :-1, None], triangles.upper[:, 1:, 1:], out=result[:, :-1])
+    result[:, diagonal, diagonal] = roots
+    return result
