@@ -61,7 +61,7 @@ def test_sparse(race, pytestconfig, n, p):
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array((n, p), density=10 / n, format="csc", rng=rng)
     y = X[:, : n // 20] @ rng.standard_normal(n // 20) + rng.standard_normal(n) / 10
-    race_paths(race, "10 entries a column", None, X, y, intercept=False)
+    race_paths(race, "10 entries a column", 2, X, y, intercept=False)
 
 
 @pytest.mark.parametrize(("n", "p"), [(442, 10), (20_000, 300), (200, 2_000)])

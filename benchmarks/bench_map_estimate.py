@@ -17,7 +17,9 @@ def coefficients(model, X, y):
     return np.append(model.intercept_, model.coef_)
 
 
-@pytest.mark.parametrize(("n", "p"), [(400, 10), (100_000, 50), (20_000, 300), (500, 2_000)])
+@pytest.mark.parametrize(
+    ("n", "p"), [(400, 10), (100_000, 50), (20_000, 300), (2_000, 900), (500, 2_000)]
+)
 def test_lasso(race, problem, n, p):
     X, y = problem(n, p, nonzero=20)
     X = np.asfortranarray(X)  # as scikit-learn advises
@@ -29,7 +31,7 @@ def test_lasso(race, problem, n, p):
         peers["scikit-learn, Gram"] = partial(coefficients, lasso(precompute=True), X, y)
     race(
         f"map_estimate, lasso, {shape_of(X)}",
-        None,
+        2,
         blm=lambda: blm.map_estimate(X, y, prior, tol=TOL).coef,
         peers=peers,
         rtol=TOL**0.5,  # a gap bounds the square of the coefficients' error
@@ -42,7 +44,7 @@ def test_ridge(race, problem, n, p):
     prior = blm.Gaussian(precision=10.0, noise_var=1.0)
     race(
         f"map_estimate, ridge, {shape_of(X)}",
-        None,
+        2,
         blm=lambda: blm.map_estimate(X, y, prior).coef,
         peers={"scikit-learn": partial(coefficients, Ridge(alpha=10.0), X, y)},
     )

@@ -17,12 +17,12 @@ def ridge(X, y, **options):
     return np.append(model.intercept_, model.coef_)
 
 
-@pytest.mark.parametrize(("n", "p"), [(100, 10_000), (100, 100_000), (1_000, 10_000)])
+@pytest.mark.parametrize(("n", "p"), [(100, 10_000), (100, 100_000), (500, 900), (1_000, 10_000)])
 def test_dense(race, problem, n, p):
     X, y = problem(n, p)
     race(
         f"fit, wide, {shape_of(X)}",
-        None,
+        2,
         blm=lambda: blm.fit(X, y, PRIOR).coef.mean,
         peers={"scikit-learn": lambda: ridge(X, y)},
     )
@@ -34,7 +34,7 @@ def test_sparse(race, pytestconfig):
     X, y = scipy.sparse.random_array((n, p), density=2e-3, rng=rng).tocsr(), rng.normal(size=n)
     race(
         f"fit, wide and sparse, {shape_of(X)}",
-        None,
+        2,
         blm=lambda: blm.fit(X, y, PRIOR).coef.mean,
         peers={"scikit-learn": lambda: ridge(X, y, tol=1e-10)},
     )

@@ -345,6 +345,15 @@ def test_sparse_columns_stay_sparse(rng):
     assert_allclose(std[1:501] ** 2, 0.1 - 0.01 * (some * (inverse @ some)).sum(axis=0))
 
 
+@pytest.mark.parametrize("density", [0.05, 0.4])
+def test_sparse_rows_by_entries_and_by_blocks(density, intercept, rng):
+    X, y = scipy.sparse.random_array((70, 9000), density=density, rng=rng), rng.normal(size=70)
+    options = {"weights": rng.uniform(0, 2, 70).round(), "intercept": intercept}
+    post, expected = (blm.fit(A, y, blm.Ridge(9e3), **options) for A in (X, X.toarray()))
+    assert_allclose(post.coef.mean, expected.coef.mean, atol=1e-13)
+    assert_allclose(post.log_evidence, expected.log_evidence, rtol=1e-12)
+
+
 def test_a_saved_sparse_matrix_is_checked():
     X, y = make_data()
     state = blm.SufficientStats.from_data(scipy.sparse.csr_array(X), y)._state()

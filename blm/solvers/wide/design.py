@@ -1,8 +1,10 @@
 """Wide rows, centred, scaled and weighted, as a matrix that is formed only if a read needs it."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
+from scipy.linalg import blas
 
 from blm._core import dot_columns, row_products, sparse_row_products
 from blm._lazy import lazy
@@ -22,6 +24,8 @@ BLOCK = 2**20
 _BLAS_ROWS = min(450, BLAS_COLUMNS)
 #: A task fills an n × n matrix of its own, which takes about this many columns to pay for.
 _TASK_COLUMNS = 1024
+#: Sparse columns with a larger share of their entries stored are faster as dense blocks.
+_MOST_DENSITY = 0.15
 
 
 def check_room_for_products(n: int) -> None:
@@ -39,7 +43,7 @@ class Design:
     Attributes
     ----------
     gram : array of shape (r, r)
-        ``A @ A.T``.
+        ``A @ A.T``, on its lower triangle alone.
     mean_squares : float
         The squares of the mean that a sparse Z still holds, which add to the rounding in ``gram``.
     """
@@ -49,19 +53,25 @@ class Design:
         check_room_for_products(self.n)
         self._columns, self._scales, self._first = columns, scales, int(centred)
         self._sparse, self._roots = is_sparse(columns.source), np.sqrt(weights)
-        mean = self._roots / np.sqrt(weights.sum())
         self._mirror = np.zeros(self.n)  # the reflection is I - outer(mirror, mirror)
-        if centred:
-            self._mirror = (mean + np.eye(1, self.n)[0]) / np.sqrt(1 + mean[0])
+        self.gram, self.mean_squares = np.zeros((0, 0)), 0.0
+        if not self.n:
+            return
 
         with np.errstate(over="ignore", invalid="ignore"):
-            gram = self._row_products()
-            gram *= self._roots
+            gram = self._row_products().T * self._roots
             gram *= self._roots[:, None]
-            if not np.isfinite(gram.trace()):
+            if not gram.trace() < 1e300:  # which leaves room for the sums in a reflection
                 raise out_of_range("overflow")
-            self.mean_squares = float(np.einsum("ij,j->i", gram, mean) @ mean)
-            self.gram = self._reflect(self._reflect(gram)[:, self._first :].T)[:, self._first :]
+        if centred:
+            mean = self._roots / np.sqrt(weights.sum())
+            self._mirror = mirror = (mean + np.eye(1, self.n)[0]) / np.sqrt(1 + mean[0])
+            with blas_lock:
+                along = blas.dsymv(1.0, gram, mirror, lower=True)
+                along -= along @ mirror / 2 * mirror
+                gram = blas.dsyr2(-1.0, mirror, along, lower=True, a=gram, overwrite_a=True)
+            self.mean_squares = gram[0, 0]
+        self.gram = gram[self._first :, self._first :]
 
     @lazy
     def _matrix(self) -> Matrix:
@@ -73,19 +83,21 @@ class Design:
         return self._columns.source.T, self._columns.origin, self._columns.offset, self._scales
 
     def _row_products(self) -> Array:
-        n = self.n
-        upper: Any
+        """Return ``Z @ Z.T``, on its upper triangle alone."""
+        if not self._sparse:
+            return _dense_products(*self._parts)
+        if self._matrix.nnz <= _MOST_DENSITY * self.n * len(self._scales):
+            return sparse_row_products(*compressed(self._matrix), self.n)
+        each = (_dense_products(Z, *np.zeros((2, len(Z))), np.ones(len(Z))) for Z in self._blocks())
+        return reduce(np.add, each)
+
+    def _blocks(self) -> Iterator[Array]:
+        """Yield the rows of Z.T in dense blocks. Those that store nothing are left out."""
+        columns, step = self._matrix.T, max(4 * self.n, BLOCK // (4 * self.n))
         if self._sparse:
-            upper = sparse_row_products(*compressed(self._matrix), n)
-        elif n >= _BLAS_ROWS:
-            with blas_lock:
-                upper = row_products(*self._parts, True)
-        elif n:
-            cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
-            upper = sum(by_columns(row_products, *self._parts, cost=cost, rest=[False]))
-        else:
-            return np.zeros((0, 0))
-        return np.where(np.tri(n, dtype=bool), upper.T, upper)
+            columns = columns[np.diff(columns.indptr) > 0]
+        for start in range(0, columns.shape[0], step):
+            yield dense(columns[start : start + step])
 
     def _reflect(self, values: Array) -> Array:
         along = np.einsum("...j,j->...", values, self._mirror)
@@ -112,12 +124,17 @@ class Design:
 
     def root(self) -> Array:
         """Return a matrix R, (n, r), whose ``R.T @ R`` is `gram`, without forming that."""
-        triangle, step = np.zeros((self.n, self.n)), max(4 * self.n, BLOCK // (4 * self.n))
-        columns = self._matrix.T
-        if self._sparse:
-            columns = columns[np.diff(columns.indptr) > 0]
-        for start in range(0, columns.shape[0], step):
-            block = dense(columns[start : start + step])
+        triangle = np.zeros((self.n, self.n))
+        for block in self._blocks():
             with blas_lock:
                 triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), "r"))
         return self.coordinates(triangle)
+
+
+def _dense_products(columns: Array, origin: Array, offset: Array, scales: Array) -> Array:
+    parts, n = (columns, origin, offset, scales), columns.shape[1]
+    if n >= _BLAS_ROWS:
+        with blas_lock:
+            return row_products(*parts, True)
+    cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
+    return reduce(np.add, by_columns(row_products, *parts, cost=cost, rest=[False]))

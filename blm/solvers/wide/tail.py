@@ -1,7 +1,7 @@
 """Ridge regression on wide rows, at a penalty of one."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from blm._threads import blas_lock
 from blm._typing import Array
@@ -71,7 +71,8 @@ def _cholesky(design: Design) -> tuple[Array, float]:
         return matrix, 1.0
     matrix.flat[:: len(matrix) + 1] += 1
     with blas_lock:
-        norm = max(lapack.dlange("1", matrix), design.mean_squares)
+        sums = blas.dsymv(1.0, np.abs(matrix), np.ones(len(matrix)), lower=True)
+        norm = sums.max(initial=design.mean_squares)
         lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
         reciprocal = 0 if failed else lapack.dpocon(lower, norm, "L")[0]
     return lower, 1 / reciprocal if reciprocal > 0 else np.inf
