@@ -95,7 +95,7 @@ class Case:
 
     def reload(self, obj):
         blm.save(obj, self.folder / "saved")
-        return blm.load(self.folder / "saved")
+        return blm.load(self.folder / "saved", trust_formula=True)
 
     @cached_property
     def stats(self):

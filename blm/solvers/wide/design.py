@@ -88,8 +88,11 @@ class Design:
             return _dense_products(*self._parts)
         if self._matrix.nnz <= _MOST_DENSITY * self.n * len(self._scales):
             return sparse_row_products(*compressed(self._matrix), self.n)
-        each = (_dense_products(Z, *np.zeros((2, len(Z))), np.ones(len(Z))) for Z in self._blocks())
-        return reduce(np.add, each)
+        total = np.zeros((self.n, self.n))
+        for block in self._blocks():
+            zeros = np.zeros(len(block))
+            total += _dense_products(block, zeros, zeros, zeros + 1)
+        return total
 
     def _blocks(self) -> Iterator[Array]:
         """Yield the rows of Z.T in dense blocks. Those that store nothing are left out."""
