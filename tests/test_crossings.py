@@ -125,7 +125,7 @@ def test_long_data(kind, layout, prior, tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("kind", ["csr", "dask sparse", "nullable"])
 def test_the_routes_of_large_data(kind, layout, prior, tmp_path, monkeypatch):
-    monkeypatch.setattr("blm.stats.reduce._MOST_DENSITY", 2)
+    monkeypatch.setattr("blm.stats.sparse._MOST_DENSITY", 2)
     monkeypatch.setattr("blm.stats.reduce.GRAIN", 100)
     monkeypatch.setattr("blm.inputs.slabs._SLAB_VALUES", 1)
     monkeypatch.setattr("blm.inputs.slabs._LEAST_ROWS", 7)
