@@ -35,30 +35,72 @@ INLINE rotation find_rotation(double *pivot, double *weight, double lead)
     return (rotation){lead, 1, 0, 1};
 }
 
-/* Applies one column's rotations to a vector of the triangle's row and of the incoming rows. Adding
- * a correction is the more accurate form, unless the incoming rows outweigh the triangle's. */
-INLINE void rotate_vector(double *upper, double *rows, ptrdiff_t ld, mask live, const rotation *by,
-                          const int count, const int outweighed)
-{
-    vec u = load(upper);
-    if (count == 1) __builtin_prefetch(upper + ld, 1); /* one row is bound by memory */
-    UNROLLED for (int i = 0; i < count; i++) {
-        const vec x = load(rows + i * ld), rest = x - by[i].lead * u;
-        u = outweighed ? by[i].cosine * u + by[i].sine * x : u + by[i].sine * rest;
-        store(rows + i * ld, keep(live, outweighed ? rest * by[i].scale : rest));
-    }
-    store(upper, keep(live, u));
-}
-
+/* Applies one column's rotations to the triangle's row `upper` and to the incoming rows. Adding a
+ * correction is the more accurate form, unless the incoming rows outweigh the triangle's. */
 INLINE void apply_rotations(double *upper, double *rows, ptrdiff_t ld, ptrdiff_t first,
                             ptrdiff_t width, const rotation *by, const int count,
                             const int outweighed)
 {
-    ptrdiff_t l = vector_start(first);
-    if (l >= width) return;
-    rotate_vector(upper + l, rows + l, ld, lanes_from(first - l), by, count, outweighed);
-    for (l += LANES; l < width; l += LANES)
-        rotate_vector(upper + l, rows + l, ld, ~(mask){0}, by, count, outweighed);
+    mask live = lanes_from(first - vector_start(first));
+    for (ptrdiff_t l = vector_start(first); l < width; l += LANES) {
+        vec u = load(upper + l);
+        UNROLLED for (int i = 0; i < count; i++) {
+            const vec x = load(rows + i * ld + l), rest = x - by[i].lead * u;
+            u = outweighed ? by[i].cosine * u + by[i].sine * x : u + by[i].sine * rest;
+            store(rows + i * ld + l, keep(live, outweighed ? rest * by[i].scale : rest));
+        }
+        store(upper + l, keep(live, u));
+        live = lanes_from(0);
+    }
+}
+
+/* Applies two columns' rotations to a vector of the triangle's two rows and of one incoming row. */
+INLINE void rotate_pair(double *upper, double *row, ptrdiff_t ld, const mask *live,
+                        const double *leads, const double *sines)
+{
+    vec x = load(row);
+    UNROLLED for (int c = 0; c < 2; c++) {
+        const vec u = load(upper + c * ld);
+        __builtin_prefetch(upper + (c + 2) * ld, 1);
+        x = keep(live[c], x - leads[c] * u);
+        store(upper + c * ld, u + sines[c] * x);
+    }
+    store(row, x);
+}
+
+/* Takes one row through the columns while it changes their pivots by under half, and returns the
+ * first that is left. A lone row would wait at each column for a division and for its own store.
+ * So this tracks the weight's reciprocal, which only adds, and takes two columns a sweep. */
+INLINE ptrdiff_t rotate_gently(const blm_triangle *t, double *row, double *weight)
+{
+    const ptrdiff_t size = t->size, width = t->width, ld = t->ld;
+    const mask all[2] = {~(mask){0}, ~(mask){0}};
+    double *pivots = t->pivots, left = *weight, variance = 1 / left;
+    ptrdiff_t j = 0;
+    if (!(fabs(left) > 1e-200 && fabs(left) < 1e200)) return 0;
+    for (; j + 1 < size; j += 2) {
+        double *upper = t->upper + j * ld;
+        const double leads[2] = {row[j], row[j + 1] - row[j] * upper[j + 1]};
+        const double gains[2] = {leads[0] * (1 / pivots[j]), leads[1] * (1 / pivots[j + 1])};
+        const double between = variance + gains[0] * leads[0];
+        const double after = between + gains[1] * leads[1];
+        if (!(fabs(after - variance) < fabs(variance) / 2)) break;
+        if (leads[0] == 0 && leads[1] == 0) continue;
+
+        const double weights[2] = {1 / between, 1 / after};
+        const double sines[2] = {weights[0] * gains[0], weights[1] * gains[1]};
+        pivots[j] += left * leads[0] * leads[0];
+        pivots[j + 1] += weights[0] * leads[1] * leads[1];
+        left = weights[1], variance = after;
+
+        ptrdiff_t l = vector_start(j);
+        const mask live[2] = {lanes_from(j + 1 - l), lanes_from(j + 2 - l)};
+        rotate_pair(upper + l, row + l, ld, live, leads, sines);
+        for (l += LANES; l < width; l += LANES)
+            rotate_pair(upper + l, row + l, ld, all, leads, sines);
+    }
+    *weight = left;
+    return j;
 }
 
 INLINE void rotate_together(const blm_triangle *t, double *rows, double *weights, const int count)
@@ -67,7 +109,8 @@ INLINE void rotate_together(const blm_triangle *t, double *rows, double *weights
     double *upper = t->upper, *pivots = t->pivots, left[BLM_BATCH], unscale[BLM_BATCH];
     UNROLLED for (int i = 0; i < count; i++) left[i] = weights[i], unscale[i] = 1;
 
-    for (ptrdiff_t j = 0; j < size; j++) {
+    const ptrdiff_t first = count == 1 ? rotate_gently(t, rows, left) : 0;
+    for (ptrdiff_t j = first; j < size; j++) {
         int empty = 1;
         UNROLLED for (int i = 0; i < count; i++) empty = empty && rows[i * ld + j] == 0;
         if (empty) continue;
