@@ -262,6 +262,7 @@ class UnitLasso:
     def solve(self, l1: Array, l2: Array, tol: float, max_passes: int) -> float: ...
 
 class Spectra:
+    gram_condition: float
     rows: Array
     filled: Indices
     scales: Array

@@ -46,9 +46,8 @@ def _blas_libraries() -> Any:
 
 def matmul(first: Matrix, second: Matrix) -> Matrix:
     """Return ``first @ second`` by the core's BLAS, since NumPy's threads would compete with it."""
-    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return first @ second
-    if first.size * second.shape[1] < 8 * _LEAST_THREADED:
+    are_dense = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    if not are_dense or first.size * second.shape[1] < 8 * _LEAST_THREADED:
         return first @ second
     # BLAS reads Fortran order, in which the product's transpose is second.T @ first.T.
     a, b = (m if m.flags.f_contiguous else m.T for m in (second, first))

@@ -118,9 +118,9 @@ def run_ranges(
     task: Callable[[int, int], T], items: int, cost: float, workers: int | None
 ) -> list[T]:
     """Call ``task(first, last)`` on ranges that cover ``items``, at ``cost`` multiply-adds each."""
-    count = min(even_share(int(items * cost / GRAIN)), items)
-    if count < 2:
+    if items < 2 or items * cost < 2 * GRAIN:
         return [task(0, items)]
+    count = min(even_share(int(items * cost / GRAIN)), items)
     return run_tasks(lambda i: task(items * i // count, items * (i + 1) // count), count, workers)
 
 

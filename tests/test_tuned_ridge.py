@@ -351,3 +351,14 @@ def test_directions_of_every_size_and_spectrum(p, spectrum, rng):
     gains = 1 / (singular**2 + post.prior.penalty)
     assert_allclose(post.coef.mean, right @ (gains * singular * (y @ left)), atol=1e-10)
     assert_allclose(post.coef.var, post.noise_var.mean * right**2 @ gains, rtol=1e-9)
+
+
+def test_many_columns_agree_alone_in_a_stack_and_as_responses(rng):
+    X, Y = rng.normal(size=(600, 260)), rng.normal(size=(600, 2))
+    Y += X[:, :2]
+    stack, responses = blm.fit(np.array([X, X]), Y.T, blm.Ridge()), blm.fit(X, Y, blm.Ridge())
+    for post in responses, responses[1]:
+        which = slice(None) if post is responses else 1
+        assert_allclose(post.coef.mean, stack.coef.mean[which], atol=1e-12)
+        assert_allclose(post.coef.std, stack.coef.std[which], rtol=1e-10)
+        assert_allclose(post.log_evidence, stack.log_evidence[which], rtol=1e-12)

@@ -35,6 +35,8 @@ cdef class Spectra:
         Whether a column was too small to square.
     """
 
+    gram_condition = GRAM_CONDITION
+
     cdef readonly cnp.ndarray rows, filled, scales, values, responses, residual
     cdef readonly cnp.ndarray level, origin, offset, weight, df
     cdef readonly Py_ssize_t first_response

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-import scipy.linalg
 
 from blm._core import PriorRows, Spectra, each_times
+from blm._lazy import lazy
 from blm._linalg import blas_for, matmul, rounding_floor
 from blm._range import check_underflow, out_of_range
-from blm._threads import blas_lock, default_workers, run_ranges
+from blm._threads import default_workers, run_ranges
 from blm._typing import Array, Indices, Matrix
+from blm.solvers.tuned.eigenvectors import Eigenvectors
 from blm.solvers.wide.design import Design
 from blm.solvers.wide.spectrum import Spectrum
 from blm.stats import SufficientStats, WideStats
@@ -81,36 +82,45 @@ class TallDirections(Directions):
         run_ranges(spectra.prepare, data.count, 20 * (p + 10) * (p + data.k), workers)
         if spectra.underflows and stats._batch is None:
             raise out_of_range("underflow")
+        self._pending: Eigenvectors | None = None
         if p < _LAPACK_ROWS or spectra.filled.min(initial=p) < _LAPACK_ROWS:
             run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
         else:
-            for i, rows in enumerate(spectra.rows):
-                spectra.finish(i, i + 1, _rotate_by_lapack(rows[: spectra.filled[i]], p))
-        self.rows = spectra.rows[..., :p]
+            for i in range(data.count):
+                self._finish_by_lapack(spectra, i, p)
+        self._unturned = spectra.rows[..., :p]
         self.values, self.scales = spectra.values, spectra.scales
         self.responses, self.residual = spectra.responses, spectra.residual
         self.origin, self.offset, self.level = spectra.origin, spectra.offset, spectra.level
         self.weight, self.df, self._data = spectra.weight, spectra.df, data
 
+    def _finish_by_lapack(self, spectra: Spectra, i: int, p: int) -> None:
+        rows = spectra.rows[i, : spectra.filled[i]]
+        vectors = Eigenvectors(rows[:, :p])
+        if len(spectra.rows) > 1 or len(rows) < p or vectors.condition > spectra.gram_condition:
+            rows[...] = vectors.turn(rows)
+            spectra.finish(i, i + 1, vectors.condition)
+        else:  # the means need only the responses turned, so the rows wait for a read
+            spectra.finish(i, i + 1, vectors.condition)
+            spectra.values[0] = vectors.values
+            spectra.responses[...] = vectors.turn(spectra.responses.T).T
+            self._pending = vectors
+
+    @lazy
+    def _rows(self) -> Array:
+        """B, (T, p, p)."""
+        return self._pending.turn(self._unturned[0])[None] if self._pending else self._unturned
+
     def log_weights(self) -> Array:
         return self._data.tally[:, 1]
 
     def project(self, vectors: Matrix, designs: Indices) -> Array:
-        return times(vectors, self.rows.mT, designs)
+        return times(vectors, self._rows.mT, designs)
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
-        return times(amounts, self.rows, designs)
-
-
-def _rotate_by_lapack(rows: Array, p: int) -> float:
-    """Diagonalise the cross products of the first p entries, and return their condition number."""
-    with blas_lock, blas_for(len(rows) * p):
-        gram = scipy.linalg.blas.dsyrk(1.0, rows[:, :p].T, trans=1, lower=True)
-        values, vectors = scipy.linalg.eigh(
-            gram, overwrite_a=True, check_finite=False, driver="evd"
-        )
-        rows[...] = scipy.linalg.blas.dgemm(1.0, rows.T, vectors).T[::-1]
-    return float(values[-1]) / float(values[0]) if values[0] > 0 else np.inf
+        if self._pending and len(amounts) == 1:
+            return matmul(self._pending.turn_back(amounts.T).T, self._unturned[0])
+        return times(amounts, self._rows, designs)
 
 
 class WideDirections(Directions):
