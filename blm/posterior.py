@@ -211,7 +211,7 @@ class Posterior:
         query = Query(rows, q, self._intercept, models, **layout)
         with in_range("the results at these rows", "rescale X"):
             result = solution.distribution(query)
-            if not (np.any(query.noise) or (self._intercept and layout.get("ones"))):
+            if not (query.noisy or (self._intercept and layout.get("ones"))):
                 self._check_underflow(result, query)
         return result
 

@@ -68,15 +68,13 @@ cdef class LaneReducer:
 
         Each block fetches a share in the order of memory, which is faster than that of use.
         """
-        cdef Py_ssize_t lanes = self.block.abreast, written = lanes * self.out.step // PADDING, i
+        cdef Py_ssize_t lanes = self.block.abreast
         cdef Segment following = Segment(first + lanes, 0, self.rows.n)
-        cdef const double* triangles = self.out.at(first).upper
-        cdef const char** lines = self.lines
-        for i in range(written):
-            lines[i] = <const char*>(triangles + i * PADDING)
+        cdef Lookahead ahead = Lookahead(self.lines, self.lines)
+        list_values(self.out.at(first).upper, lanes * self.out.step, &ahead, self.limit)
         return self.rows.list_lines(
-            &following, min(lanes, last - following.model), lines + written, self.limit
-        ) - lines
+            &following, min(lanes, last - following.model), ahead.end, self.limit
+        ) - self.lines
 
     cdef inline bint finish(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
         cdef Triangle t = self.out.at(model)

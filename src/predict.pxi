@@ -1,7 +1,9 @@
 # Means and variances of linear functions of the coefficients, by forward substitution.
 # Variances are in units of the noise variance.
 
-cdef Py_ssize_t FEW_VALUES = 1 << 14  # which are cheap to copy, and not worth a thread
+cdef Py_ssize_t FEW_VALUES = 1 << 14  # which are copied, so that the caller may reuse the array
+cdef Py_ssize_t FEW_PRODUCTS = 8_000_000  # which are not worth a thread
+MOST_COPIED = FEW_VALUES
 
 
 cdef struct Moments:
@@ -79,9 +81,9 @@ cdef object row_predictive(
 
 
 def project_plain(Conditioned posterior not None, x, bint noise, normal, student_t, joint):
-    """Return the predictive at a few finite rows of float64, or None for any other ``x``.
+    """Return the predictive at a few finite rows of a plain array, or None for any other ``x``.
 
-    ``joint(rows, noise)`` says how several results depend on each other, if that is asked.
+    ``joint(rows, noise, mean)`` says how several results depend on each other, if that is asked.
     """
     cdef Triangles triangles = posterior.triangles
     if not triangles.count == triangles.k == 1:
@@ -102,12 +104,12 @@ def project_plain(Conditioned posterior not None, x, bint noise, normal, student
 
 cdef object project_few(Conditioned posterior, x, bint noise, normal, student_t, joint):
     cdef Triangle t = posterior.triangles.at(0)
-    if not (is_float64(x) and cnp.PyArray_NDIM(x) == 2 and cnp.PyArray_DIMS(x)[1] == t.size - 1):
+    if not (type(x) is cnp.ndarray and element_type(x) >= 0 and cnp.PyArray_NDIM(x) == 2):
         return None
-    cdef Py_ssize_t m = cnp.PyArray_DIMS(x)[0]
-    if m * t.size > FEW_VALUES or t.size > 128:
+    cdef Py_ssize_t m = cnp.PyArray_DIMS(x)[0], p = cnp.PyArray_DIMS(x)[1]
+    if p != t.size - 1 or m > FEW_PRODUCTS // (t.size * (t.size + 60) // 2):
         return None
-    rows = cnp.PyArray_NewCopy(x, cnp.NPY_KEEPORDER)
+    rows = x if m * p > FEW_VALUES else cnp.PyArray_NewCopy(x, cnp.NPY_KEEPORDER)
     cdef Projection projection = Projection(posterior, Rows((rows,)))
     projection.run(0, m)
     if not projection.finite:
@@ -120,36 +122,8 @@ cdef object project_few(Conditioned posterior, x, bint noise, normal, student_t,
     return (normal if posterior.prior.noise_var > 0 else student_t)(
         view_of(projection.mean, 0, 1, &length), view_of(projection.variance, 0, 1, &length),
         <double>noise, scalar(posterior.variances[0]), scalar(posterior.dfs[0]),
-        partial(joint, rows, <double>noise),
+        partial(joint, rows, <double>noise, projection.mean),
     )
-
-
-def scaled_root(spread, noise, variance):
-    """Return ``sqrt(spread + noise) * sqrt(variance)`` in one pass, where zero beats infinity.
-
-    The product of the squares could overflow where the answer does not.
-    """
-    cdef double offset, scale
-    cdef const double* values
-    cdef double* out
-    cdef Py_ssize_t count
-    if isinstance(noise, float) and isinstance(variance, float) and isfinite(variance):
-        offset, scale = noise, sqrt(variance)
-        if isinstance(spread, float):
-            return scalar(sqrt(<double>spread + offset) * scale)
-        if is_float64(spread) and cnp.PyArray_IS_C_CONTIGUOUS(spread):
-            roots = cnp.PyArray_EMPTY(
-                cnp.PyArray_NDIM(spread), cnp.PyArray_DIMS(spread), cnp.NPY_FLOAT64, 0
-            )
-            values, out, count = values_of(spread), values_of(roots), cnp.PyArray_SIZE(spread)
-            kernels.scaled_roots(values, count, offset, scale, out)
-            return roots
-    return _root_times(spread, noise, np.sqrt(variance))
-
-
-@cython.ufunc
-cdef double _root_times(double spread, double noise, double scale) noexcept nogil:
-    return sqrt(spread + noise) * (scale if spread + noise != 0 else 0)
 
 
 @cython.final
@@ -197,7 +171,7 @@ cdef class Projection:
         cdef Py_ssize_t ld = self.posterior.triangles.ld(), n = self.rows.n
         cdef Block block
         # Many responses make a block wide; fewer rows keep it in the cache.
-        cdef Py_ssize_t height = min(n, last - first, BLOCK_ROWS if ld < 512 else 64)
+        cdef Py_ssize_t height = min(n, last - first, block_height(ld) if ld < 512 else 64)
         cdef Buffer memory = new_block(&block, height, ld, ld)
         cdef Py_ssize_t model = 0, offset = 0, stop
         cdef bint finite = True
@@ -225,16 +199,20 @@ cdef class Projection:
     ) noexcept nogil:
         cdef Triangle t = self.posterior.triangles.at(model)
         cdef bint ok = self.posterior.statuses[model] == Status.OK, finite = True
-        cdef Py_ssize_t lead = t.size - self.rows.width, stride = block.stride, j
+        cdef Py_ssize_t lead = t.size - self.rows.width, stride = block.stride, j, count
         cdef Segment rest = Segment(self.rows.segment(model).model, start, stop)
         for j in range(t.size):
             reciprocals[j] = 1 / t.pivots[j]
         while rest.start < stop:
             self.rows.look_ahead(block, rest, NO_ROWS)
+            if block.ahead.end > block.lines and self.rows.order == NULL and t.width == t.size + 1:
+                count = min(block.height, stop - rest.start)
+                list_values(self.means + offset + rest.start, count, &block.ahead, block.limit)
+                list_values(self.variances + offset + rest.start, count, &block.ahead, block.limit)
             self.rows.pack(block, rest, block.zeros, lead)
             if ok:
                 if lead:
-                    fill_ones(block.values, block.count)
+                    set_ones(block)
                 clear(block.values + t.size * stride, (((t.width + 3) & -4) - t.size) * stride)
                 kernels.forward_block(
                     &t, reciprocals, block.values, stride, block.count, block.spare, block.ahead
@@ -242,6 +220,7 @@ cdef class Projection:
                 finite &= all_finite(block.spare, block.count)
             else:
                 fill_nan(block.values, (t.ld + 1) * stride)
+                block.ones = 0
             self.unload(&t, block, reciprocals, offset, rest.start)
             rest.start += block.count
         return finite

@@ -204,9 +204,7 @@ cdef class Rows:
         """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
         cdef Py_ssize_t lane
         if self.is_plain():
-            if block.ones != block.count:
-                block.ones = block.count
-                fill_ones(block.values, block.count)
+            set_ones(block)
             for lane in range(block.abreast):
                 tally[lane * TALLIES + COUNT] += min(block.height, rest.stop - rest.start)
             return True
@@ -239,7 +237,7 @@ cdef struct Block:
     const char** lines  # room for it
     const char** limit
     Py_ssize_t height, stride, count
-    Py_ssize_t ones  # that the last `load` left in column 0
+    Py_ssize_t ones  # that `set_ones` has left in column 0
     Py_ssize_t abreast  # models whose rows alternate, each with up to `height` of the `count`
 
 
@@ -266,6 +264,20 @@ cdef Buffer new_block(
     block.limit = block.lines + lines
     clear(block.zeros, zeros)
     return buffer
+
+
+cdef inline void list_values(
+    const double* values, Py_ssize_t count, Lookahead* ahead, const char** limit
+) noexcept nogil:
+    """Add to a lookahead some values that will be written, since a store waits for its line too."""
+    cdef Span span = Span(<const char*>values, 0, 8, 0, 1, simd.BLM_FLOAT64, 8, False)
+    ahead.end = kernels.list_lines(&span, 0, 0, NULL, count, ahead.end, limit)
+
+
+cdef inline void set_ones(Block* block) noexcept nogil:
+    if block.ones != block.count:
+        block.ones = block.count
+        fill_ones(block.values, block.count)
 
 
 cdef inline void fill_ones(double* column, Py_ssize_t count) noexcept nogil:

@@ -156,7 +156,9 @@ CALLS = {
     ),
     "_condition_all": lambda: ([prior(), data(), None], {}),
     "project_plain": lambda: ([posterior(), X, True, Normal, StudentT, print], {}),
-    "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0], {}),
+    "noise_mean": lambda: ([WEIGHTS, 3.0], {}),
+    "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
+    "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
     "Projection": lambda: ([posterior(), core.Rows((X,)), True], {"run": [0, N]}),
     "SparsePass": lambda: (
         [sparse(), core.Rows((Y,)), 0, np.ones(P + 2)],

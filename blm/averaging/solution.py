@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._core import noise_mean
 from blm._lazy import lazy
 from blm._linalg import EPSILON
 from blm._typing import Array, Indices
@@ -12,7 +13,6 @@ from blm.averaging.models import Moments
 from blm.averaging.problem import Problem
 from blm.averaging.search import Search
 from blm.distributions import Distribution, InverseGamma
-from blm.distributions.location_scale import noise_mean
 from blm.distributions.scale import NoiseMixture
 from blm.solvers.base import Draws
 from blm.solvers.mixed import MixedSolution, Parts, PartsReader

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from blm._core import draw_variances
+from blm._core import draw_variances, noise_mean
 from blm._threads import in_threads
 from blm._typing import Array, Values
 from blm.distributions.base import (
@@ -13,7 +13,6 @@ from blm.distributions.base import (
     point_logpdf,
     variance_in_range,
 )
-from blm.distributions.location_scale import noise_mean
 
 
 class InverseGamma(Distribution):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from blm._core import draw_normal, scaled_root
+from blm._core import draw_normal, noise_mean, scaled_root
+from blm._threads import run_ranges
 from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,
@@ -59,7 +60,7 @@ class LocationScale(Distribution):
     @property
     def std(self) -> Values:
         """The standard deviation."""
-        return scaled_root(self._known_spread(), self._noise, self._noise_mean())
+        return scaled_root(self._known_spread(), self._noise, self._noise_mean(), run_ranges)
 
     @property
     def mean_var(self) -> Values:
@@ -83,7 +84,7 @@ class LocationScale(Distribution):
         return spread
 
     def _root(self, variance: Values) -> Values:
-        return scaled_root(self._known_spread(), self._noise, variance)
+        return scaled_root(self._known_spread(), self._noise, variance, run_ranges)
 
     def _interval(self, tail: float) -> tuple[Values, Values]:
         standard = self._standard_quantile(tail)
@@ -187,11 +188,3 @@ class StudentT(LocationScale):
 
     def _standard_draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return draw_t(self._df, shape, rng)
-
-
-def noise_mean(variance: Values, df: Values) -> Values:
-    """Return the mean of a scaled inverse chi-squared; it is infinite for ``df <= 2``."""
-    if isinstance(df, float) and (plain := float(df)) > 2:  # faster than NumPy's scalars
-        return variance * (plain / (plain - 2))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(variance == 0, 0, variance * (df / np.maximum(df - 2, 0)))[()]

@@ -6,12 +6,11 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from blm._core import Profiles, Reading, invert
+from blm._core import Profiles, Reading, invert, noise_mean
 from blm._threads import run_ranges
 from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, point_logpdf, variance_in_range
 from blm.distributions.inverse_gamma import InverseGamma, draw_inverse_gamma
-from blm.distributions.location_scale import noise_mean
 
 #: Models whose nodes are held at a time.
 _BLOCK = 4096

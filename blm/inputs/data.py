@@ -36,6 +36,7 @@ class Data:
     X : tuple of arrays
         The columns side by side. Each array is (n,) or (n, width), or (B, n, p) if ``stacked``.
         Sparse input is one `SparseRows`, which has an array's ``shape``, ``ndim`` and ``copy``.
+    sparse : SparseRows, or None if X is not
     y : array of shape (n,) or (n, k), or (B, n) if ``stacked``
     weights, counts : arrays of shape (n,) or that of y, or None
     names : tuple of str, or None if the columns have none
@@ -56,45 +57,39 @@ class Data:
         missing: str = "raise",
         groups: Any = None,
     ) -> None:
-        self.names: Names | None = None
         self.X: tuple[NDArray[Any], ...]
-        plain = UNLABELLED.issuperset((type(weights), type(counts), type(groups)))
-        if not (plain and type(X) is type(y) is np.ndarray):
+        self.names: Names | None = None
+        self.sparse: SparseRows | None = None
+        if not (
+            type(X) is type(y) is np.ndarray
+            and (weights is counts is groups is None or _unlabelled(weights, counts, groups))
+        ):
             unlabelled = unlabel(X, y, weights, counts, groups, missing)
             X, y, weights, counts, groups, self.labels = unlabelled
-        if type(X) is Columns:
-            self.X, self.names = X
-            X = self.X[0] if len(self.X) == 1 and self.X[0].ndim == 2 else X  # quicker to measure
-        else:
-            X = design(X)
+        if is_readable(X):
             self.X = (X,)
-        self.y: NDArray[Any] = real_array(y, "y")
-        y = self.y
-        self.stacked: bool = X.ndim == 3
-        shape = X.shape[:2] if self.stacked else X.shape[:1]
-        if not 1 <= X.ndim <= 3:
-            raise ValueError(f"X must have shape (n,), (n, p) or (B, n, p); got shape {X.shape}")
-        if y.shape != shape and (self.stacked or y.shape[:-1] != shape):
-            raise ValueError(
-                f"y must have one value for each row of X, so shape {shape}; got shape {y.shape}"
-            )
-        self.n: int = shape[-1]
-        self.p: int = X.shape[-1] if X.ndim > 1 else 1
-        self.k: int = 1 if y.ndim == len(shape) else y.shape[1]
+        elif type(X) is Columns:
+            self.X, self.names = X
+        else:
+            self.X = (X := design(X),)
+        if type(self.X[0]) is SparseRows:
+            self.sparse = self.X[0]
+        self.y: NDArray[Any] = y if is_readable(y) else real_array(y, "y")
+
+        shape, y_shape = X.shape, self.y.shape
+        self.stacked, self.k = len(shape) == 3, 1
+        if len(shape) == 2 and y_shape == shape[:1]:
+            self.n, self.p = shape
+        else:
+            self.n, self.p, self.k = _measure(shape, y_shape)
         self.weights = None if weights is None else self._factor(weights, "weights")
         self.counts = None if counts is None else self._factor(counts, "counts")
         self.drop_missing = drops_missing(missing)
         self.groups: Groups | None = None
         if groups is not None:
-            if y.ndim > 1:
-                raise ValueError(f"with groups, y must have shape (n,); got shape {y.shape}")
+            if len(y_shape) > 1:
+                raise ValueError(f"with groups, y must have shape (n,); got shape {y_shape}")
             self.groups = factorize(groups, self.n, allow_missing=self.drop_missing)
-
-    @property
-    def sparse(self) -> SparseRows | None:
-        """X, if it is sparse."""
-        first: Any = self.X[0]
-        return first if isinstance(first, SparseRows) else None
 
     def _factor(self, value: Any, name: str) -> NDArray[Any]:
         array = real_array(value, name)
@@ -105,10 +100,11 @@ class Data:
 
     def rows(self, responses: slice | None = None) -> Rows:
         """Return the columns ``[X, y]`` as the core reads them, perhaps for only some responses."""
-        parts: list[Any] = [self.y, self.weights, self.counts]
+        y, weights, counts = self.y, self.weights, self.counts
         if responses is not None:
-            parts = [a[:, responses] if np.ndim(a) == 2 else a for a in parts]
-        return Rows((*self.X, parts[0]), parts[1], parts[2], self.drop_missing, self.stacked)
+            parts: list[Any] = [y, weights, counts]
+            y, weights, counts = (a[:, responses] if np.ndim(a) == 2 else a for a in parts)
+        return Rows(self.X + (y,), weights, counts, self.drop_missing, self.stacked)  # noqa: RUF005
 
     def responses_differ_in_rows(self) -> bool:
         """Return whether several responses may each have weights or missing rows of their own."""
@@ -131,6 +127,7 @@ class Data:
         """Return the same rows in memory of their own."""
         copied = copy.copy(self)
         copied.X = tuple(array.copy("K") for array in self.X)
+        copied.sparse = self.sparse and copied.X[0]
         copied.y = self.y.copy("K")
         copied.weights, copied.counts = copy.deepcopy((self.weights, self.counts))
         return copied
@@ -149,6 +146,22 @@ class Data:
             if factor is not None:
                 check((factor,), name, None, signed=False)
         raise out_of_range("overflow")
+
+
+def _unlabelled(*values: Any) -> bool:
+    return UNLABELLED.issuperset(map(type, values))
+
+
+def _measure(shape: tuple[int, ...], y_shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """Return the rows, columns and responses that the shapes of X and y agree on."""
+    if not 1 <= len(shape) <= 3:
+        raise ValueError(f"X must have shape (n,), (n, p) or (B, n, p); got shape {shape}")
+    rows = shape[:-1] or shape
+    if y_shape != rows and (len(rows) == 2 or y_shape[:-1] != rows):
+        raise ValueError(
+            f"y must have one value for each row of X, so shape {rows}; got shape {y_shape}"
+        )
+    return rows[-1], shape[-1] if len(shape) > 1 else 1, 1 if y_shape == rows else y_shape[1]
 
 
 def drops_missing(missing: Any) -> bool:

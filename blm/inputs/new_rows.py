@@ -120,6 +120,8 @@ def noise_from_weights(weights: Any, shape: tuple[int, ...]) -> Values:
     """Return the variances, over σ², of new rows with these precisions."""
     if weights is None:
         return 1.0
+    if isinstance(weights, float) and 1e-300 < weights < np.inf:
+        return 1 / float(weights)
     array = numbers(weights, "weights")
     if array.shape != shape:
         array = per_row(array, "weights", shape[-1:])

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from blm._core import draw_normal
+from blm._core import draw_normal, noise_mean
 from blm._memory import check_memory
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
 from blm.distributions.inverse_gamma import draw_inverse_gamma
-from blm.distributions.location_scale import noise_mean
 from blm.solvers.query import Query
 
 
@@ -69,7 +68,7 @@ class Solution(ABC):
         """Return the log marginal likelihoods."""
 
     def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
-        """Return the predictive of one model at a small float64 array, if there is a quick way."""
+        """Return the predictive of one model at a small array, if there is a quick way."""
         return None
 
     def tuned(self) -> dict[str, Array]:
@@ -106,7 +105,7 @@ class Dependence:
         cov = solution.covariance(query)
         if query.index is not None:  # separate models are independent
             cov[0, query.index != query.index[:, None]] = 0
-        if np.any(query.noise):
+        if query.noisy:
             diagonal = np.arange(query.m)
             noise_var = query.by_line(solution.noise_var(slice(None)).mean)
             cov[:, diagonal, diagonal] += noise_var * query.noise
@@ -118,7 +117,7 @@ class Dependence:
         query = self.checked_query()
         coef, noise_var = self._solution.draw(count, rng)
         draws = query.apply(coef)
-        if np.any(query.noise):
+        if query.noisy:
             noise = draw_normal(noise_rng or rng, draws.shape)
             noise *= np.sqrt(query.by_line(noise_var) * query.noise)
             draws += noise

@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 from numpy.typing import NDArray
 
-from blm._core import Rows, SparseRows, sort_by_code
+from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._typing import Array, Indices, Matrix, Values
 from blm.inputs.arrays import as_columns
 from blm.inputs.data import check_values
@@ -17,8 +17,6 @@ from blm.inputs.names import Names
 from blm.inputs.products import product
 from blm.inputs.sparse import to_scipy
 
-#: Queries up to this many values are copied, so that the caller may reuse the arrays.
-_COPIED = 2**14
 #: Values of sparse rows that are made dense at a time.
 _BLOCK = 2**20
 #: From this many coefficients, rows of the identity are handed out sparse.
@@ -74,13 +72,18 @@ class Query:
         if arrays is not None:
             self.stacked = arrays[0].ndim == 3
             self.m = arrays[0].shape[self.stacked]
-            self.borrowed = sum([array.size for array in arrays]) > _COPIED
+            self.borrowed = sum([array.size for array in arrays]) > MOST_COPIED
             if not self.borrowed:
                 arrays = tuple([array.copy() for array in arrays])
         self.arrays, self.q, self.intercept, self.ones = arrays, q, intercept, ones
         self.models, self.index, self.models_last = models, index, models_last
         self.lines = () if index is not None else models
         self.bare, self.noise, self.names = bare, noise, names
+
+    @property
+    def noisy(self) -> bool:
+        """Whether any of the functions has noise added."""
+        return bool(self.noise if isinstance(self.noise, float) else self.noise.any())
 
     @property
     def sparse(self) -> SparseRows | None:

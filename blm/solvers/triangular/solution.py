@@ -68,11 +68,11 @@ class TriangularSolution(ConjugateSolution):
     def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
         return project_plain(self.conditioned, x, noise, Normal, StudentT, self._joint)
 
-    def _joint(self, rows: Array, noise: float) -> Joint:
+    def _joint(self, rows: Array, noise: float, mean: Array) -> Joint:
         query = Query(
             (rows,), self.coef.shape[1], self.conditioned.prior.intercept, ones=True, noise=noise
         )
-        return Dependence(self, query, self.moments(query)[0])
+        return Dependence(self, query, mean[..., 0])
 
     def moments(self, query: Query) -> tuple[Array, Array]:
         projection = self._project(query, roots=False)

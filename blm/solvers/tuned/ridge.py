@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from blm._core import PriorRows, Triangles, draw_normal, restore_units
+from blm._core import PriorRows, Triangles, draw_normal, noise_mean, restore_units
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Values
-from blm.distributions.location_scale import noise_mean
 from blm.inputs.sparse import dense, is_sparse
 from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query, coefficients

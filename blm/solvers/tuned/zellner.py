@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blm._core import PriorRows, draw_normal
+from blm._core import PriorRows, draw_normal, noise_mean
 from blm._lazy import lazy
 from blm._range import beyond_range
 from blm._typing import Array, Indices
-from blm.distributions.location_scale import noise_mean
 from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import condition

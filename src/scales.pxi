@@ -1,0 +1,51 @@
+# The arithmetic of a distribution's scale. One prediction would spend most of its time here if
+# this were NumPy's, and a million a good share.
+
+cdef Py_ssize_t MANY_ROOTS = 1 << 18
+
+
+def noise_mean(variance, df):
+    """Return the mean of a scaled inverse chi-squared; it is infinite for ``df <= 2``."""
+    if isinstance(df, float) and <double>df > 2:
+        factor = <double>df / (<double>df - 2)
+        if isinstance(variance, float) and isfinite(<double>variance * factor):
+            return scalar(<double>variance * factor)
+        return variance * factor
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(variance == 0, 0, variance * (df / np.maximum(df - 2, 0)))[()]
+
+
+def scaled_root(spread, noise, variance, run_ranges):
+    """Return ``sqrt(spread + noise) * sqrt(variance)`` in one pass, where zero beats infinity.
+
+    The product of the squares could overflow where the answer does not. ``run_ranges`` shares a
+    long pass between threads.
+    """
+    if not (isinstance(noise, float) and isinstance(variance, float) and isfinite(variance)):
+        return _root_times(spread, noise, np.sqrt(variance))
+    cdef double scale = sqrt(variance)
+    if isinstance(spread, float):
+        return scalar(sqrt(<double>spread + <double>noise) * scale)
+    if not (is_float64(spread) and cnp.PyArray_IS_C_CONTIGUOUS(spread)):
+        return _root_times(spread, noise, scale)
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(spread)
+    roots = cnp.PyArray_EMPTY(cnp.PyArray_NDIM(spread), cnp.PyArray_DIMS(spread), cnp.NPY_FLOAT64, 0)
+    if count < MANY_ROOTS:
+        kernels.scaled_roots(values_of(spread), count, noise, scale, values_of(roots))
+    else:
+        run_ranges(partial(_fill_roots, spread.ravel(), noise, scale, roots.ravel()), count, 40, None)
+    return roots
+
+
+def _fill_roots(
+    const double[::1] spread not None, double noise, double scale, double[::1] out not None,
+    Py_ssize_t first, Py_ssize_t last,
+):
+    require(0 <= first < last <= min(len(spread), len(out)), "values in range")
+    with nogil:
+        kernels.scaled_roots(&spread[first], last - first, noise, scale, &out[first])
+
+
+@cython.ufunc
+cdef double _root_times(double spread, double noise, double scale) noexcept nogil:
+    return sqrt(spread + noise) * (scale if spread + noise != 0 else 0)
