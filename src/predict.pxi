@@ -2,7 +2,6 @@
 # Variances are in units of the noise variance.
 
 cdef Py_ssize_t FEW_VALUES = 1 << 14  # which are copied, so that the caller may reuse the array
-cdef Py_ssize_t FEW_PRODUCTS = 8_000_000  # which are not worth a thread
 MOST_COPIED = FEW_VALUES
 
 
@@ -104,10 +103,10 @@ def project_plain(Conditioned posterior not None, x, bint noise, normal, student
 
 cdef object project_few(Conditioned posterior, x, bint noise, normal, student_t, joint):
     cdef Triangle t = posterior.triangles.at(0)
-    if not (type(x) is cnp.ndarray and element_type(x) >= 0 and cnp.PyArray_NDIM(x) == 2):
+    if not (is_readable(x) and cnp.PyArray_NDIM(x) == 2):
         return None
     cdef Py_ssize_t m = cnp.PyArray_DIMS(x)[0], p = cnp.PyArray_DIMS(x)[1]
-    if p != t.size - 1 or m > FEW_PRODUCTS // (t.size * (t.size + 60) // 2):
+    if p != t.size - 1 or not is_small(m, p):
         return None
     rows = x if m * p > FEW_VALUES else cnp.PyArray_NewCopy(x, cnp.NPY_KEEPORDER)
     cdef Projection projection = Projection(posterior, Rows((rows,)))

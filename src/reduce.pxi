@@ -329,6 +329,17 @@ def reduce_rows(
     return valid
 
 
+def reduce_plain(X, y):
+    """Return the triangle of a small, tall and finite problem in plain arrays, or else None."""
+    if not (is_readable(X) and is_readable(y) and cnp.PyArray_NDIM(X) == 2):
+        return None
+    cdef Py_ssize_t n = cnp.PyArray_DIMS(X)[0], p = cnp.PyArray_DIMS(X)[1]
+    if not (cnp.PyArray_NDIM(y) == 1 and cnp.PyArray_DIMS(y)[0] == n and is_small(n, p) and p < n):
+        return None
+    cdef Triangles out = Triangles.__new__(Triangles, 1, p, 1, False)
+    return out if reduce_rows(Rows.__new__(Rows, (X, y)), out, False, 0, 1) else None
+
+
 def sum_band(
     Rows rows not None, Triangles out not None, Py_ssize_t i, Py_ssize_t band, Py_ssize_t bands
 ):

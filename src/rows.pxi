@@ -16,9 +16,14 @@ cdef int element_type(cnp.ndarray array) noexcept:
     return -1
 
 
-def is_readable(value):
+cpdef bint is_readable(value):
     """Whether ``value`` is a plain NumPy array of a type that the kernels read in place."""
     return type(value) is cnp.ndarray and element_type(value) >= 0
+
+
+cdef inline bint is_small(Py_ssize_t n, Py_ssize_t p) noexcept:
+    """Whether a fit or a prediction is too little work for a second thread, or for BLAS."""
+    return p < 128 and <double>n * (p + 1) * (p + 61) < 16e6
 
 
 @cython.final
@@ -242,7 +247,7 @@ cdef struct Block:
 
 
 cdef inline Py_ssize_t block_height(Py_ssize_t ld) noexcept:
-    """Rows enough to pay for the work between blocks, and fewer if they then fit the first cache."""
+    """Rows enough to pay for the work between blocks, or fewer if those fit the first cache."""
     return BLOCK_ROWS // 2 if PADDING < ld <= 64 else BLOCK_ROWS
 
 

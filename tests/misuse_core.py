@@ -140,6 +140,7 @@ CALLS = {
         {"split": [np.array([3, 5, N]), np.arange(N)], read_rows: []},
     ),
     "reduce_rows": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), True, 0, 1], {}),
+    "reduce_plain": lambda: ([X, Y], {}),
     "sum_band": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0, 1, 2], {}),
     "reduce_stack": lambda: ([stack_cut_at(P), core.Triangles(9, P, 1), 0, 2], {}),
     "PriorRows": lambda: (

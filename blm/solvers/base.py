@@ -135,10 +135,10 @@ class Dependence:
 
 def locate(
     solution: Solution, query: Query, moments: Callable[[Query], Any]
-) -> tuple[Values, Any, Dependence]:
+) -> tuple[Values, Any, Callable[[], Dependence]]:
     """Return the arranged means and spreads that ``moments`` gives, and their dependence.
 
-    The coefficients' spreads are costly, and so come as a function to call when they are read.
+    What is costly and seldom read, as the coefficients' spreads are, comes as a function to call.
     """
     spread: Any
     if query.arrays is None:
@@ -146,7 +146,7 @@ def locate(
     else:
         mean, spread = moments(query)
         spread = query.arrange(spread)
-    return query.arrange(mean), spread, Dependence(solution, query, mean)
+    return query.arrange(mean), spread, partial(Dependence, solution, query, mean)
 
 
 def _spread(query: Query, moments: Callable[[Query], Any]) -> Values:

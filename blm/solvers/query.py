@@ -109,7 +109,9 @@ class Query:
     def arrange(self, values: NDArray[Any]) -> Values:
         """Lay out results of shape (..., lines, m)."""
         if not self.lines:
-            return values[..., 0, 0][()] if self.bare else values[..., 0, :]
+            if self.bare:
+                return values[..., 0, 0][()]
+            return values[0] if values.ndim == 2 else values[..., 0, :]
         if self.models_last and not self.bare:
             return values.mT
         return values.reshape(values.shape[:-2] + self.lines + (() if self.bare else (self.m,)))

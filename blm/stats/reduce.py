@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -101,7 +101,6 @@ def _model_cost(p: int) -> int:
     return (p + 20) ** 3 // 2 + 3000
 
 
-@lru_cache(64)  # for small fits, which mostly come in one shape
 def _chunks(n: int, p: int, k: int) -> int:
     """Return how many chunks to cut rows into. Each pays O(p³), which must stay a small share."""
     worthwhile = n * _row_cost(p, k) // GRAIN

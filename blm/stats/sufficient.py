@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._core import Triangles, from_fields
+from blm._core import Triangles, from_fields, reduce_plain
 from blm._lazy import lazy
 from blm._memory import check_memory
 from blm._threads import check_workers, default_workers
@@ -323,6 +323,9 @@ def collect(
 ) -> SufficientStats:
     """Return the statistics that a verb's arguments stand for: ``X`` may be them already."""
     if type(X) is np.ndarray:
+        plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
+        if plain and (triangles := reduce_plain(X, y)):
+            return SufficientStats(triangles)
         return summarize(Data(X, y, weights, counts, missing, groups), workers)
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)
