@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -108,9 +108,9 @@ def run_tasks(task: Callable[[int], T], count: int, workers: int | None) -> list
     finally:
         # Helpers that never started are not waited for, so tasks may start tasks of their own.
         started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()
+        errors = [future.exception() for future in started]
+    for failure in filter(None, errors):
+        raise failure
     return results
 
 

@@ -1,4 +1,4 @@
-/* The fast route to a triangle: the cross products of a block, and their elimination. */
+/* The fast route to a triangle: the cross products of a block. */
 #ifndef BLM_GRAM_H
 #define BLM_GRAM_H
 
@@ -89,52 +89,6 @@ static void gram(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff
             squares += load(block + j * stride + i) * load(block + j * stride + i);
         sums->pivots[j] += sum(squares);
     }
-}
-
-INLINE void combine_vectors(double *out, const double *rows, ptrdiff_t ld, const double *factors,
-                            ptrdiff_t count, const int vectors)
-{
-    vec rest[4];
-    UNROLLED for (int v = 0; v < vectors; v++) rest[v] = load(out + v * LANES);
-    for (ptrdiff_t i = 0; i < count; i++)
-        UNROLLED for (int v = 0; v < vectors; v++)
-            rest[v] -= factors[i] * load(rows + i * ld + v * LANES);
-    UNROLLED for (int v = 0; v < vectors; v++) store(out + v * LANES, rest[v]);
-}
-
-/* out[:length] -= factors[:count] @ rows[:count, :length] */
-static inline void combine(double *out, const double *rows, ptrdiff_t ld, const double *factors,
-                           ptrdiff_t count, ptrdiff_t length)
-{
-    ptrdiff_t l = 0;
-    for (; l + 3 * LANES < length; l += 4 * LANES)
-        combine_vectors(out + l, rows + l, ld, factors, count, 4);
-    for (; l < length; l += LANES) combine_vectors(out + l, rows + l, ld, factors, count, 1);
-}
-
-/* Cholesky without square roots: turns the sums that `gram` left into a triangle, in place.
- * Column j counts as zero where floors[j] is zero. Returns 0 at the first pivot under its floor. */
-static int eliminate(const blm_triangle *t, const double *floors, double *scratch)
-{
-    const ptrdiff_t size = t->size, width = t->width, ld = t->ld;
-    double *upper = t->upper, *pivots = t->pivots;
-    for (ptrdiff_t j = 0; j < size; j++) {
-        double *row = upper + j * ld;
-        const ptrdiff_t begin = vector_start(j);
-        for (ptrdiff_t i = 0; i < j; i++) scratch[i] = pivots[i] * upper[i * ld + j];
-        combine(row + begin, upper + begin, ld, scratch, j, width - begin);
-
-        const double pivot = floors[j] > 0 ? row[j] : 0;
-        if (!(pivot >= floors[j])) return 0;
-        const double reciprocal = pivot > 0 ? 1 / pivot : 0;
-        pivots[j] = pivot;
-        if (begin > 0) store(row + begin - LANES, splat(0));
-        store(row + begin, keep(lanes_from(j + 1 - begin), load(row + begin) * reciprocal));
-        for (ptrdiff_t l = begin + LANES; l < width; l += LANES)
-            store(row + l, load(row + l) * reciprocal);
-        for (ptrdiff_t l = size; l < width; l++) pivots[l] -= pivot * row[l] * row[l];
-    }
-    return 1;
 }
 
 #endif

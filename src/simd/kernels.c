@@ -1,6 +1,7 @@
 /* Compiled once per instruction set, with LANES and the table's name KERNELS defined. */
 #include "columns.h"
 #include "elementary.h"
+#include "eliminate.h"
 #include "gram.h"
 #include "jacobi.h"
 #include "lanes.h"

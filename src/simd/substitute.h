@@ -1,9 +1,6 @@
 /* Reading a triangle: substitution with U and its transpose, and the norms of its columns. */
 #include "vector.h"
 
-#define STRIP (LANES == 8 ? 4 : 3) /* vectors of rows that `forward_block` takes at once */
-#define PANEL 4                    /* and columns */
-
 /* One vector of `forward`: `rest` holds its entries from l on, and row[:l] is solved. */
 INLINE vec forward_vector(const blm_triangle *t, const double *row, ptrdiff_t l, vec rest)
 {

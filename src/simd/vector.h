@@ -17,6 +17,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
+/* A tile of PANEL x STRIP vectors and its operands fill the registers. */
+#define PANEL 4
+#define STRIP (LANES == 8 ? 4 : 3)
+
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef double loose_vec __attribute__((vector_size(8 * LANES), aligned(1)));
 typedef int64_t mask __attribute__((vector_size(8 * LANES)));
