@@ -88,7 +88,7 @@ class TallDirections(Directions):
         else:
             for i in range(data.count):
                 self._finish_by_lapack(spectra, i, p)
-        self._unturned = spectra.rows[..., :p]
+        self._held = spectra.rows[..., :p]  # B, but for any pending turn
         self.values, self.scales = spectra.values, spectra.scales
         self.responses, self.residual = spectra.responses, spectra.residual
         self.origin, self.offset, self.level = spectra.origin, spectra.offset, spectra.level
@@ -109,7 +109,7 @@ class TallDirections(Directions):
     @lazy
     def _rows(self) -> Array:
         """B, (T, p, p)."""
-        return self._pending.turn(self._unturned[0])[None] if self._pending else self._unturned
+        return self._pending.turn(self._held[0])[None] if self._pending else self._held
 
     def log_weights(self) -> Array:
         return self._data.tally[:, 1]
@@ -119,7 +119,7 @@ class TallDirections(Directions):
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
         if self._pending and len(amounts) == 1:
-            return matmul(self._pending.turn_back(amounts.T).T, self._unturned[0])
+            return matmul(self._pending.turn_back(amounts.T).T, self._held[0])
         return times(amounts, self._rows, designs)
 
 
