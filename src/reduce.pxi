@@ -8,6 +8,7 @@ cdef double MOST_INFLATION = 1e6
 cdef double MOST_OFFSET = 0.9999  # the share of a column's squares that its mean may hold
 cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATION, MOST_OFFSET)
 cdef Py_ssize_t MOST_MOVES = 10  # of the origin, each of which gains about 15 digits
+cdef Py_ssize_t FEW_ROWS = 100  # which cost so little to rotate that two more digits are worth it
 cdef Py_ssize_t ORIGIN_ROWS = 64
 cdef Py_ssize_t MOST_FETCHED_COLUMNS = 400  # broader blocks leave the cache no room for the next
 cdef Py_ssize_t BLAS_BLOCK_ROWS = 1024
@@ -96,7 +97,8 @@ cdef class Reducer:
     cdef void repair(self, const Triangle* t, double inflated) noexcept nogil:
         """Make a second pass, if elimination lost too many digits."""
         cdef Py_ssize_t j
-        if not inflated <= MOST_INFLATION:
+        cdef bint cheap = self.segment.stop - self.segment.start <= FEW_ROWS
+        if not inflated <= MOST_INFLATION / (100 if cheap else 1):
             self.rotate(t)
         elif self.fits_closely(t, inflated):
             self.refine(t)
