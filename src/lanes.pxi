@@ -98,7 +98,7 @@ cdef LaneReducer new_lane_reducer(Rows rows, Triangles out):
     cdef Py_ssize_t lanes = kernels.lanes, ld = out.ld()
     # Blocks of equal height, so that no last one is too short to pay its way.
     reducer.blocks = 1 + (rows.n - 1) // (BLOCK_ROWS // lanes)
-    cdef Py_ssize_t lines = ((rows.n // PADDING + 2) * (rows.width + 2) + out.step // PADDING) * lanes
+    cdef Py_ssize_t lines = lanes * ((rows.n + 16) * (rows.width + 2) + out.step) // PADDING
     reducer.rows, reducer.out, reducer.alone = rows, out, new_reducer(rows, out, False)
     reducer.memory = new_block(
         &reducer.block, 1 + (rows.n - 1) // reducer.blocks, ld,

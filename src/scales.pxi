@@ -29,11 +29,14 @@ def scaled_root(spread, noise, variance, run_ranges):
     if not (is_float64(spread) and cnp.PyArray_IS_C_CONTIGUOUS(spread)):
         return _root_times(spread, noise, scale)
     cdef Py_ssize_t count = cnp.PyArray_SIZE(spread)
-    roots = cnp.PyArray_EMPTY(cnp.PyArray_NDIM(spread), cnp.PyArray_DIMS(spread), cnp.NPY_FLOAT64, 0)
+    roots = cnp.PyArray_EMPTY(
+        cnp.PyArray_NDIM(spread), cnp.PyArray_DIMS(spread), cnp.NPY_FLOAT64, 0
+    )
     if count < MANY_ROOTS:
         kernels.scaled_roots(values_of(spread), count, noise, scale, values_of(roots))
     else:
-        run_ranges(partial(_fill_roots, spread.ravel(), noise, scale, roots.ravel()), count, 40, None)
+        fill = partial(_fill_roots, spread.ravel(), noise, scale, roots.ravel())
+        run_ranges(fill, count, 40, None)
     return roots
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +59,6 @@ class Data:
     ) -> None:
         self.X: tuple[NDArray[Any], ...]
         self.names: Names | None = None
-        self.sparse: SparseRows | None = None
         if not (
             type(X) is type(y) is np.ndarray
             and (weights is counts is groups is None or _unlabelled(weights, counts, groups))
@@ -72,8 +71,8 @@ class Data:
             self.X, self.names = X
         else:
             self.X = (X := design(X),)
-        if type(self.X[0]) is SparseRows:
-            self.sparse = self.X[0]
+        first: Any = self.X[0]
+        self.sparse: SparseRows | None = first if type(first) is SparseRows else None
         self.y: NDArray[Any] = y if is_readable(y) else real_array(y, "y")
 
         shape, y_shape = X.shape, self.y.shape
@@ -127,7 +126,8 @@ class Data:
         """Return the same rows in memory of their own."""
         copied = copy.copy(self)
         copied.X = tuple(array.copy("K") for array in self.X)
-        copied.sparse = self.sparse and copied.X[0]
+        if self.sparse is not None:
+            copied.sparse = cast(SparseRows, copied.X[0])
         copied.y = self.y.copy("K")
         copied.weights, copied.counts = copy.deepcopy((self.weights, self.counts))
         return copied
