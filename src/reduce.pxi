@@ -1,8 +1,8 @@
 # Rows to triangles.
 #
 # The fast route sums cross products and eliminates, which squares the condition number. Where that
-# would leave under about ten digits, a second pass replaces it: rotations if the columns of X are
-# the cause, or one step of refinement if it is only that they fit a response almost exactly.
+# would leave under about ten digits, a second pass replaces it: reflections or rotations if the
+# columns of X are the cause, or a step of refinement if they only fit a response almost exactly.
 
 cdef double MOST_INFLATION = 1e6
 cdef double MOST_OFFSET = 0.9999  # the share of a column's squares that its mean may hold
@@ -10,7 +10,7 @@ cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATIO
 cdef Py_ssize_t MOST_MOVES = 10  # of the origin, each of which gains about 15 digits
 cdef Py_ssize_t FEW_ROWS = 100  # which cost so little to rotate that two more digits are worth it
 cdef Py_ssize_t ORIGIN_ROWS = 64
-cdef Py_ssize_t MOST_FETCHED_COLUMNS = 400  # broader blocks leave the cache no room for the next
+cdef Py_ssize_t CACHED_COLUMNS = 400  # a broader block does not fit in the second cache
 cdef Py_ssize_t BLAS_BLOCK_ROWS = 1024
 
 
@@ -98,8 +98,13 @@ cdef class Reducer:
         """Make a second pass, if elimination lost too many digits."""
         cdef Py_ssize_t j
         cdef bint cheap = self.segment.stop - self.segment.start <= FEW_ROWS
+        cdef bint weighted = self.rows.weights.width or self.rows.counts.width
         if not inflated <= MOST_INFLATION / (100 if cheap else 1):
-            self.rotate(t)
+            clear(t.upper, t.origin - t.upper)
+            if cheap or weighted or t.width > CACHED_COLUMNS:
+                self.rotate(t)
+            else:
+                self.reflect(t)
         elif self.fits_closely(t, inflated):
             self.refine(t)
         for j in range(t.width):
@@ -108,7 +113,7 @@ cdef class Reducer:
 
     cdef inline bint load(self, const Triangle* t, Segment* rest, double* tally) noexcept nogil:
         """Move the first rows of ``rest`` into the block."""
-        if not self.use_blas and t.width <= MOST_FETCHED_COLUMNS:
+        if not self.use_blas and t.width <= CACHED_COLUMNS:
             self.rows.look_ahead(&self.block, rest[0], self.next_segment)
         cdef bint valid = self.rows.load(&self.block, rest[0], t.origin, tally)
         rest.start += self.block.count
@@ -162,13 +167,18 @@ cdef class Reducer:
         for response in range(t.width - t.size):
             add_response(t, &sums, response, self.scratch)
 
+    cdef void reflect(self, const Triangle* t) noexcept nogil:
+        cdef Block* block = &self.block
+        cdef Segment rest = self.segment
+        while self.reload(t, &rest):
+            kernels.reflect(t, block.values, block.stride, block.count, self.scratch, block.ahead)
+
     cdef void rotate(self, const Triangle* t) noexcept nogil:
         cdef Queue queue = new_queue(t, self.scratch)
         cdef Block* block = &self.block
         cdef Segment rest = self.segment
         cdef Py_ssize_t i, j
         cdef double* row
-        clear(t.upper, t.origin - t.upper)
         while self.reload(t, &rest):
             for i in range(block.count):
                 if block.values[i] != 0:

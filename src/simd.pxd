@@ -97,6 +97,10 @@ cdef extern from "simd/kernels.h" nogil:
         void (*eliminate_abreast)(
             double* sums, const Triangle* first, Limits limits, double* squares, double* losses
         ) noexcept nogil
+        void (*reflect)(
+            const Triangle* t, double* block, Py_ssize_t stride, Py_ssize_t count, double* scratch,
+            Lookahead ahead
+        ) noexcept nogil
         void (*rotate)(
             const Triangle* t, double* rows, double* weights, Py_ssize_t count
         ) noexcept nogil

@@ -322,7 +322,7 @@ def test_rolling_keeps_the_index(table):
 
 
 def test_plain_columns_are_read_in_place():
-    X = np.random.default_rng(0).standard_normal((5000, 30))
+    X = np.random.default_rng(0).standard_normal((20_000, 30))
     frame = pd.DataFrame(X, copy=False)
     (block,) = Data(frame, X[:, 0]).X
     assert np.shares_memory(block, X)

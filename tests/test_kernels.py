@@ -192,6 +192,23 @@ def test_sweep_stack_with_one_bad_model(bad):
         blm.fit(X, y)
 
 
+@pytest.mark.parametrize("p", [1, 2, 3, 6, 7, 8, 14, 15, 23, 62, 63, 140])
+@pytest.mark.parametrize("k", [1, 3])
+def test_sweep_reflections(p, k, rng):
+    X, y = make_rows("ill-conditioned", 701, p + 1)
+    Y = y[:, None] + rng.normal(size=(701, k))
+    assert_fit(blm.fit(X, Y)[k - 1], oracle.conjugate(X, Y[:, -1]), TOLERANCES["ill-conditioned"])
+
+    # Collinear dummies, some of which first appear in a late block, keep every cross product.
+    dummies = np.eye(p + 1)[np.sort(rng.integers(0, p + 1, 701))]
+    X = np.hstack([dummies, X[:, :1], 1 - dummies[:, ::2]])
+    stats, table = blm.SufficientStats.from_data(X, y), np.column_stack([X, y])
+    table -= table.mean(axis=0)
+    assert_allclose(stats.factor().T @ stats.factor(), table.T @ table, rtol=0, atol=1e-10)
+    with pytest.raises(blm.errors.ImproperPosteriorError, match="collinear|depend"):
+        blm.fit(stats)
+
+
 def constant_where_weighted(X, y, weights):
     X[:, 1], X[::9, 1], weights[::9] = 0.1, 7, 0
 

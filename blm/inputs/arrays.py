@@ -73,8 +73,8 @@ def position(index: tuple[Any, ...]) -> str:
 def finite_array(value: Any, name: str) -> Array:
     """Return a float64 copy of a small array of finite numbers."""
     array = real_array(value, name).astype(np.float64)
-    bad = np.argwhere(~np.isfinite(array))
-    if len(bad):
+    if not (finite := np.isfinite(array)).all():
+        bad = np.argwhere(~finite)
         where = f" at {position(tuple(bad[0]))}" if array.ndim else ""
         raise ValueError(f"{name} must be finite; got {array[tuple(bad[0])]}{where}")
     return array

@@ -26,8 +26,8 @@ _FRAMES = {
 }
 #: Up to this many values, columns cost less to join than to handle one by one.
 _FEW_VALUES = 2**14
-#: Up to this many rows, pandas copies a column sooner than it hands it over.
-_FEW_ROWS = 2**12
+#: Up to this many rows, pandas copies a column sooner than it hands it over, if the copy is small.
+_FEW_ROWS, _MOST_COPIED = 2**14, 2**20
 #: From this many columns, slicing a block out of a pandas frame beats taking each in turn.
 _BLOCK_COLUMNS = 24
 _POLARS_NUMBERS = {"Float32", "Float64"} | {
@@ -289,7 +289,7 @@ class _PandasFrame(Frame):
         dtypes = set(self._dtypes)
         if not all(dtype.kind in "iufb" for dtype in dtypes):
             return None
-        copying_pays = n * p <= _FEW_ROWS * wanted and p <= 4 * wanted
+        copying_pays = n * p <= min(_FEW_ROWS * wanted, _MOST_COPIED) and p <= 4 * wanted
         if values is None and len(dtypes) == 1 and _is_plain(*dtypes):
             values = frame.to_numpy() if copying_pays else _block(frame)
         if not is_readable(values) and copying_pays:

@@ -23,8 +23,8 @@ from blm.inputs.data import Data
 from blm.stats.sparse import is_sparse_enough, reduce_sparse
 from blm.stats.triangles import check_room, new_triangles, side_by_side
 
-#: From this many columns, threads that have no chunk of their own share one, a band of sums each.
-_BANDED_COLUMNS, _NARROWEST_BAND = 128, 64
+#: Threads that have no chunk of their own share one, in bands of at least this many columns.
+_NARROWEST_BAND = 32
 #: From this many, BLAS forms the cross products, on its own threads.
 BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
@@ -106,15 +106,15 @@ def _chunks(n: int, p: int, k: int) -> int:
     worthwhile = n * _row_cost(p, k) // GRAIN
     if worthwhile < 2 or p >= BLAS_COLUMNS:
         return 1
-    rows_per_column = 6 if p < _BANDED_COLUMNS else 24
+    rows_per_column = 6 if p < 4 * _NARROWEST_BAND else 24
     return even_share(min(worthwhile, math.isqrt(n // (rows_per_column * (p + 2)))))
 
 
 def _reduce_all(rows: Rows, p: int, k: int, workers: int | None) -> Triangles | None:
-    chunks = _chunks(rows.n, p, k)
-    if chunks == 1 and p < _BANDED_COLUMNS:
+    if rows.n * _row_cost(p, k) < 2 * GRAIN and p < BLAS_COLUMNS:
         out = Triangles(1, p, k, False)
         return out if reduce_rows(rows, out, False, 0, 1) else None
+    chunks = _chunks(rows.n, p, k)
     rows.split(np.array([rows.n * i // chunks for i in range(chunks + 1)], np.intp))
     parts = _reduce_segments(rows, p, k, range(chunks + 1), workers)
     return _merged(parts, np.zeros(chunks, np.intp), 1)
@@ -145,7 +145,7 @@ def _reduce_segments(
 ) -> Triangles | None:
     """Return a triangle for each segment of the rows. A task takes those between two cuts."""
     count, bands = rows.segments, 1
-    if _BANDED_COLUMNS <= p < BLAS_COLUMNS and count and rows.n * _row_cost(p, k) >= 2 * GRAIN:
+    if p < BLAS_COLUMNS and count and rows.n * _row_cost(p, k) >= 3 * GRAIN:
         bands = min(math.ceil((workers or available_cpus()) / count), p // _NARROWEST_BAND)
     out = new_triangles(count, p, k, cleared=bands > 1)
     if bands > 1 and not all(
@@ -171,7 +171,7 @@ def _merged(parts: Triangles | None, owners: Indices, count: int) -> Triangles |
 
 def _reduce_stack(data: Data, workers: int | None) -> Triangles | None:
     rows, p = data.rows(), data.p
-    if p >= _BANDED_COLUMNS:
+    if p >= 4 * _NARROWEST_BAND:
         return _reduce_segments(rows, p, 1, range(rows.models + 1), workers)
     out = new_triangles(rows.models, p, 1, cleared=False)
     cost = data.n * _row_cost(p, 1) + _model_cost(p)

@@ -6,6 +6,7 @@
 #include "jacobi.h"
 #include "lanes.h"
 #include "pack.h"
+#include "reflect.h"
 #include "rotate.h"
 #include "student.h"
 #include "subsets.h"
@@ -24,6 +25,7 @@ const blm_kernels KERNELS = {
     .start_abreast = start_abreast,
     .gram_abreast = gram_abreast,
     .eliminate_abreast = eliminate_abreast,
+    .reflect = reflect,
     .rotate = rotate,
     .forward = forward,
     .forecast = forecast,

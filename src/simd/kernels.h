@@ -97,6 +97,8 @@ typedef struct {
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
                               double *squares, double *losses);
+    void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
+                    double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
     void (*forward)(const blm_triangle *t, double *row);
     void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *row,

@@ -176,10 +176,9 @@ static const char **list_lines(const blm_span *span, ptrdiff_t model, ptrdiff_t 
 static void locate(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
                    ptrdiff_t anchor, double *origin)
 {
-    vec total = {0};
-    for (ptrdiff_t i = 0; i < count; i += LANES) total += load(block + i) * load(block + i);
+    const double total = sum_of_squares(block, count);
     /* The reciprocal of a subnormal weight overflows; the anchor alone then serves. */
-    const double reciprocal = sum(total) >= DBL_MIN ? 1 / sum(total) : 0;
+    const double reciprocal = total >= DBL_MIN ? 1 / total : 0;
     for (ptrdiff_t j = 1; j < width; j++) {
         const double *column = block + j * stride;
         vec offset = {0};

@@ -1,8 +1,6 @@
 /* Givens rotations without square roots (Gentleman, 1973): rows into a triangle, or out of it. */
 #include "vector.h"
 
-#define LEAST_PIVOT 1e-300 /* smaller pivots count as zero, so that reciprocals stay finite */
-
 typedef struct {
     double lead, cosine, sine;
     double scale; /* of what is left of the incoming row, whose weight makes up for it */

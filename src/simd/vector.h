@@ -17,6 +17,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
+#define LEAST_PIVOT 1e-300 /* smaller pivots count as zero, so that reciprocals stay finite */
+
 /* A tile of PANEL x STRIP vectors and its operands fill the registers. */
 #define PANEL 4
 #define STRIP (LANES == 8 ? 4 : 3)
@@ -170,6 +172,13 @@ INLINE double sum(vec v)
     UNROLLED for (int left = LANES / 2; left > 0; left /= 2)
         v = SHUFFLE(v, v, EVEN_LANES) + SHUFFLE(v, v, ODD_LANES);
     return v[0];
+}
+
+INLINE double sum_of_squares(const double *column, ptrdiff_t count)
+{
+    vec total = splat(0);
+    for (ptrdiff_t i = 0; i < count; i += LANES) total += load(column + i) * load(column + i);
+    return sum(total);
 }
 
 #endif
