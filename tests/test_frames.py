@@ -441,6 +441,18 @@ def test_short_and_long_columns_of_labels(rng, hold, n):
     assert_allclose(blm.fit(x, y, groups=hold(codes)).coef.mean, expected)
 
 
+@pytest.mark.parametrize("n", [N, 4000])
+@pytest.mark.parametrize("least", [1, 2**60])
+def test_integer_categories_stay_integers_beside_a_null(rng, least, n):
+    levels = [least, least + 1, least + 2]
+    frame = pd.DataFrame(rng.standard_normal((n, 2)), columns=["x", "y"])
+    frame["g"] = pd.Categorical.from_codes(np.arange(n) % 4 - 1, levels)
+    assert blm.fit(frame, "y", groups="g", missing="drop").groups.tolist() == levels
+    post = blm.fit("y ~ x + g", frame, missing="drop")
+    assert post.names[2:] == [f"g[T.{level}]" for level in levels[1:]]
+    assert_allclose(post.predict(frame[:4]).mean[1:], post.predict(frame[1:4]).mean)
+
+
 @pytest.mark.parametrize("n", [N, 3000, 6000])
 @pytest.mark.parametrize("dtype", ["float64", "uint64", "bool", "Int8", "float32[pyarrow]"])
 def test_short_and_long_pandas_frames(rng, dtype, n):

@@ -110,8 +110,8 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
     if is_pandas(series):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
             return series.to_numpy(), None
-        if len(series) <= _FEW_LABELS:
-            return series.to_numpy(object), None
+        if len(series) <= _FEW_LABELS:  # to_numpy makes floats of integer categories beside a null
+            return np.asarray(series.array.astype(object)), None
         try:
             codes, distinct = series.factorize()
         except TypeError:  # labels with no hash, which the caller reports
