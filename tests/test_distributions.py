@@ -1,5 +1,6 @@
 """Every distribution reads the same way, and agrees with SciPy's."""
 
+import mpmath
 import numpy as np
 import oracle
 import pytest
@@ -8,6 +9,7 @@ from scipy import special, stats
 
 import blm
 from blm._core import draw_normal
+from blm.distributions import StudentT
 from blm.distributions.mixture import Components
 
 X, Y = oracle.make_data(16, 3)
@@ -114,6 +116,15 @@ def test_heavy_tails_have_infinite_moments(df):
     assert_array_equal(np.isposinf(post.predict(X).std), df <= 2)
     assert np.isposinf(post.noise_var.mean) == (df <= 2)
     assert np.isposinf(post.noise_var.std) == (df <= 4)
+
+
+@pytest.mark.parametrize("df", [1.5, 2.2, 3.0, 4.0, 7.0, 15.0])
+@pytest.mark.parametrize("u", [1e-30, 1e-75, 1e-170, 1e-305])
+def test_student_quantiles_at_tiny_probabilities(df, u):
+    z = mpmath.mpf(StudentT(np.zeros(1), np.ones(1), 0.0, 1.0, df).quantile(u)[0])
+    assert z < 0
+    tail = mpmath.betainc(df / 2, 0.5, 0, df / (df + z * z), regularized=True) / 2
+    assert_allclose(float(tail), u, rtol=1e-10)
 
 
 def test_student_density_is_accurate_at_huge_degrees_of_freedom():

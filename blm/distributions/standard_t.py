@@ -16,17 +16,19 @@ TABLE_TAIL = 1e-9
 _TABLE_VALUES = 300
 #: SciPy's functions fail where the square of a value overflows. Out here the tail is a power.
 _FAR = 1e100
+#: Its quantiles go wrong sooner: past this, and only at probabilities under that.
+_FAR_QUANTILE, _RARE = 1e20, 1e-70
 
 
 def t_quantile(df: Values, u: Values) -> Values:
     """Return the quantile, or raise if it is too large to hold."""
     quantile = by_distinct(special.stdtrit, df, u)
-    if isinstance(u, float) and isinstance(df, float) and df >= 4 and 0 < u < 1:
+    if isinstance(u, float) and isinstance(df, float) and df >= 4 and _RARE < u < 1:
         return quantile
     # SciPy's versions disagree about the two ends.
     ends = u * (1 - u) == 0
     quantile = np.where(ends, special.ndtri(u), quantile)
-    if (far := (np.abs(quantile) > _FAR) & ~ends).any():
+    if (far := (np.abs(quantile) > _FAR_QUANTILE) & ~ends).any():
         with np.errstate(all="ignore"):
             size = np.sqrt(df) * np.exp((_log_power(df) - np.log(np.minimum(u, 1 - u))) / df)
         if (np.isinf(size) & far).any():
