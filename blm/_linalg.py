@@ -1,7 +1,7 @@
 """Dense products and factorisations, and the sizes that count as rounding."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -32,11 +32,15 @@ def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
     Its threads would gain little on those, and would then spin for so long that they slow ours.
     ``share`` is how much of such a matrix a typical call works on.
     """
-    if _LEAST_THREADED <= values < _WORTH_THREADS / share:
-        with blas_lock, _blas_libraries().limit(limits=1):
-            yield
-    else:
+    if not _LEAST_THREADED <= values < _WORTH_THREADS / share:
         yield
+        return
+    with blas_lock:
+        # A limit of one may be another thread's. To restore it after that had ended would keep it.
+        libraries = _blas_libraries()
+        threaded = any(library.num_threads != 1 for library in libraries.lib_controllers)
+        with libraries.limit(limits=1) if threaded else nullcontext():
+            yield
 
 
 @cache

@@ -1,6 +1,8 @@
 """More columns than rows: the same posterior, with no p × p matrix."""
 
 import pickle
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
 import blm
+from blm._linalg import blas_for
 from blm.inputs.sparse import dense
 from blm.stats import WideStats, held
 
@@ -388,3 +391,21 @@ def test_blas_gets_its_threads_back_even_after_an_error():
     with pytest.raises(ValueError, match="overflow"):
         blm.fit(X * 1e200, y, blm.Ridge(1.0))
     assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_limit_on_blas_that_ends_during_a_call_stays_ended():
+    with threadpoolctl.threadpool_limits(2):
+        before, others = threadpoolctl.threadpool_info(), threadpoolctl.threadpool_limits(1)
+        with blas_for(10_000):
+            others.restore_original_limits()
+        assert threadpoolctl.threadpool_info() == before
+
+
+def test_the_first_search_for_blas_survives_imports_in_another_thread():
+    script = """
+import threading, numpy, blm
+X = numpy.random.default_rng(0).normal(size=(60, 300))
+threading.Timer(0.05, blm.fit, (X, X[:, 0], blm.Ridge(1.0))).start()
+import pandas, scipy.stats
+"""
+    subprocess.run([sys.executable, "-P", "-c", script], check=True, timeout=120)
