@@ -409,3 +409,14 @@ threading.Timer(0.05, blm.fit, (X, X[:, 0], blm.Ridge(1.0))).start()
 import pandas, scipy.stats
 """
     subprocess.run([sys.executable, "-P", "-c", script], check=True, timeout=120)
+
+
+def test_tuned_ridge_keeps_its_digits_on_graded_rows_that_are_barely_wide(monkeypatch):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(14, 3)) @ rng.normal(size=(3, 17)) + 1e-6 * rng.normal(size=(14, 17))
+    y, weights = X[:, 0] + 0.1 * rng.normal(size=14), 10 ** rng.uniform(-6, 6, 14)
+    post = blm.fit(X, y, blm.Ridge(tune="evidence"), weights=weights)
+    assert isinstance(post.stats, WideStats)
+    monkeypatch.setattr(held, "WIDE_COLUMNS", 18)
+    fixed = blm.fit(X, y, blm.Ridge(post.prior.penalty), weights=weights)
+    assert_allclose(*(each.predict(X, noise=False).std for each in (post, fixed)), rtol=1e-5)

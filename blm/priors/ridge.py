@@ -15,7 +15,7 @@ from blm.priors.held import variances
 from blm.solvers.base import Solution
 from blm.solvers.improper import too_few_rows
 from blm.solvers.tuned.base import Hyperprior
-from blm.solvers.tuned.directions import Directions, TallDirections, WideDirections
+from blm.solvers.tuned.directions import find_directions
 from blm.solvers.tuned.ridge import RidgeSolution
 from blm.stats import SufficientStats, WideStats
 from blm.stats.ranges import check_range_for_averages
@@ -75,12 +75,9 @@ class Ridge(Prior):
     ) -> Solution:
         if stats._batch is None and not stats.n > intercept * (1 + 1e-12):
             raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)
-        directions: Directions
-        if isinstance(stats, WideStats) and np.all(stats.n > 0):
-            directions = WideDirections(stats, intercept, self.standardize, workers)
-        else:
-            flat = flat_rows(stats.p, intercept)
-            directions = TallDirections(stats, flat, self.standardize, workers)
+        directions = find_directions(
+            stats, flat_rows(stats.p, intercept), self.standardize, workers
+        )
         # The value of t = 1 / penalty at which the signal is as large as the noise.
         even: Values = 1 / max(stats.p, 1)
         if not self.standardize:

@@ -19,6 +19,8 @@ from blm.stats.triangles import check_room
 
 #: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
 _LAPACK_ROWS = 256
+#: Products with wide rows keep about ten digits while their values span no more than this.
+_WIDE_CONDITION = 1e12
 
 
 class Directions(ABC):
@@ -155,3 +157,15 @@ class WideDirections(Directions):
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
         return self.spectrum.combine(amounts)
+
+
+def find_directions(
+    stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
+) -> Directions:
+    """Return those of wide rows, unless they lose digits and the triangle is not much larger."""
+    if isinstance(stats, WideStats) and np.all(stats.n > 0):
+        wide = WideDirections(stats, flat.intercept, standardize, workers)
+        least = wide.values.min(initial=np.inf, where=wide.values > 0)
+        if wide.spectrum.largest / _WIDE_CONDITION <= least or stats.p > 2 * len(stats._rows.Y):
+            return wide
+    return TallDirections(stats, flat, standardize, workers)
