@@ -82,6 +82,31 @@ def race_groups(race, job, target, X, y, groups, per=1):
     race(job, target, blm=ours, peers=peers, per=per)
 
 
+@pytest.mark.parametrize("m", [1, 100])
+def test_stack_predict(race, stack, m):
+    X, y = stack(10_000, 100, 10)
+    post, rows, (n, p) = blm.fit(X, y), X[:, :m].copy(), X.shape[1:]
+    inverse = np.linalg.inv(X.mT @ X)
+    slopes = inverse @ (X.mT @ y[..., None])
+    noise = noise_mean(np.sum((y - (X @ slopes)[..., 0]) ** 2, axis=1, keepdims=True), n, p)
+
+    def with_blm():
+        predictive = post.predict(rows)
+        return predictive.mean, predictive.std
+
+    def with_numpy():
+        spread = np.einsum("bij,bij->bi", rows @ inverse, rows)
+        return (rows @ slopes)[..., 0], np.sqrt(noise * (1 + 1 / n + spread))
+
+    race(
+        f"predict, a stack of {shape_of(rows)}",
+        2,
+        blm=with_blm,
+        peers={"NumPy": with_numpy},
+        per=len(X),
+    )
+
+
 @pytest.mark.parametrize("count", [1_000, 10_000])
 def test_groups(race, stack, count):
     X, y, groups = shuffled(*stack(count, GROUP_SIZE, 5))

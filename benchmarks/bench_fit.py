@@ -87,6 +87,34 @@ def test_weights(race, problem, n, p, target):
     race_numpy(race, ", weights", target, X, y, weights)
 
 
+@pytest.mark.parametrize(("n", "p"), [(100, 5), (1_000, 20), (100_000, 50), (5_000, 1_000)])
+def test_fixed_ridge(race, problem, n, p):
+    race_ridge(race, "", *problem(n, p))
+
+
+@pytest.mark.parametrize(("n", "p"), [(200_000, 12), (50_000, 100)])
+def test_collinear_dummies(race, problem, n, p):
+    X, y = problem(n, p)
+    X = np.hstack([half == half.max(axis=1, keepdims=True) for half in np.hsplit(X, 2)])
+    race_ridge(race, ", collinear dummies", X.astype(float), y)
+
+
+def race_ridge(race, variant, X, y):
+    prior, penalty = blm.Ridge(1.0, standardize=False), np.eye(X.shape[1])
+
+    def with_numpy():
+        lower = np.linalg.cholesky(X.T @ X + penalty)
+        return scipy.linalg.cho_solve((lower, True), X.T @ y, check_finite=False)
+
+    race(
+        f"fit, {shape_of(X)}{variant}, Ridge(1.0)",
+        2,
+        blm=lambda: blm.fit(X, y, prior, intercept=False).coef.mean,
+        peers={"NumPy": with_numpy},
+        work=Work(X.nbytes + y.nbytes, flops=X.size * (X.shape[1] + 3)),
+    )
+
+
 def test_ill_conditioned(race, problem):
     X, y = problem(200_000, 30)
     n, p = X.shape

@@ -45,7 +45,7 @@ cdef class Conditioned:
         require(0 <= first <= last <= self.data.count, "triangles in range")
         cdef Buffer memory = new_buffer(CONDITION_ROWS * self.data.ld())
         cdef double* scratch = memory.values
-        cdef Py_ssize_t i, line, failures = 0
+        cdef Py_ssize_t i, failures = 0
         cdef Triangle data, post
         cdef Status status
         cdef double margin
@@ -59,9 +59,7 @@ cdef class Conditioned:
                 if weights != NULL:
                     prior.weight = weights + i * prior.size
                 data, post = self.data.at(i), self.triangles.at(i)
-                if i + 2 < last:  # a large stack has left the cache since it was made
-                    for line in range(min(self.data.step // PADDING, 128)):
-                        simd.prefetch(data.upper + 2 * self.data.step + line * PADDING)
+                self.data.prefetch(i + 2)
                 status = prior.condition(&data, &post, scratch, &margin)
                 self.statuses[i] = status
                 if self.data.k == 1:

@@ -200,10 +200,14 @@ cdef class Projection:
         cdef bint ok = self.posterior.statuses[model] == Status.OK, finite = True
         cdef Py_ssize_t lead = t.size - self.rows.width, stride = block.stride, j, count
         cdef Segment rest = Segment(self.rows.segment(model).model, start, stop)
+        cdef Segment following = NO_ROWS
+        if model + 1 < self.rows.segments:
+            following = self.rows.segment(model + 1)
+        self.posterior.triangles.prefetch(model + 2)
         for j in range(t.size):
             reciprocals[j] = 1 / t.pivots[j]
         while rest.start < stop:
-            self.rows.look_ahead(block, rest, NO_ROWS)
+            self.rows.look_ahead(block, rest, following)
             if block.ahead.end > block.lines and self.rows.order == NULL and t.width == t.size + 1:
                 count = min(block.height, stop - rest.start)
                 list_values(self.means + offset + rest.start, count, &block.ahead, block.limit)

@@ -1,18 +1,30 @@
 # The arithmetic of a distribution's scale. One prediction would spend most of its time here if
 # this were NumPy's, and a million a good share.
 
+cdef extern from "math.h" nogil:
+    bint islessequal(double a, double b)  # which, unlike <=, flags no error at a NaN
+
 cdef Py_ssize_t MANY_ROOTS = 1 << 18
 
 
 def noise_mean(variance, df):
     """Return the mean of a scaled inverse chi-squared; it is infinite for ``df <= 2``."""
-    if isinstance(df, float) and <double>df > 2:
-        factor = <double>df / (<double>df - 2)
-        if isinstance(variance, float) and isfinite(<double>variance * factor):
-            return scalar(<double>variance * factor)
-        return variance * factor
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(variance == 0, 0, variance * (df / np.maximum(df - 2, 0)))[()]
+    if isinstance(df, float) and isinstance(variance, float):
+        mean = mean_of_noise(variance, df)
+        if isfinite(mean):  # or else NumPy has an overflow to report
+            return scalar(mean)
+    return _noise_means(variance, df)
+
+
+cdef inline double mean_of_noise(double variance, double df) noexcept nogil:
+    if variance == 0:
+        return 0
+    return variance * INFINITY if islessequal(df, 2) else variance * (df / (df - 2))
+
+
+@cython.ufunc
+cdef double _noise_means(double variance, double df) noexcept nogil:
+    return mean_of_noise(variance, df)
 
 
 def scaled_root(spread, noise, variance, run_ranges):
@@ -22,7 +34,10 @@ def scaled_root(spread, noise, variance, run_ranges):
     long pass between threads.
     """
     if not (isinstance(noise, float) and isinstance(variance, float) and isfinite(variance)):
-        return _root_times(spread, noise, np.sqrt(variance))
+        scales = np.sqrt(variance)
+        if isinstance(noise, float) and np.size(spread) > 2000 and not np.isinf(scales).any():
+            return scaled_root(spread, noise, 1.0, run_ranges) * scales
+        return _root_times(spread, noise, scales)
     cdef double scale = sqrt(variance)
     if isinstance(spread, float):
         return scalar(sqrt(<double>spread + <double>noise) * scale)

@@ -66,6 +66,12 @@ cdef class Triangles:
     cdef inline Triangle at(self, Py_ssize_t i) noexcept nogil:
         return triangle_at(self.first + i * self.step, 1 + self.p, 1 + self.p + self.k)
 
+    cdef inline void prefetch(self, Py_ssize_t i) noexcept nogil:
+        """Start to read triangle i, if there is one. A large stack is not in the cache."""
+        cdef Py_ssize_t line
+        for line in range(min(self.step // PADDING, 128) if i < self.count else 0):
+            simd.prefetch(self.first + i * self.step + line * PADDING)
+
     cdef inline Py_ssize_t ld(self) noexcept nogil:
         return leading_dimension(1 + self.p + self.k)
 

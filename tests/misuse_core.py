@@ -230,6 +230,7 @@ CALLS = {
     "draw_variances": lambda: ([RNG, 2, Y, Y], {}),
     "perturb": lambda: ([posterior(), np.ones((9, 1, P + 1)), 0, 9], {}),
     "leave_row_out": lambda: ([Y, WEIGHTS, 1.0, Y, 0.1, 1.0, 9.0, 0.0], {}),
+    "_noise_means": lambda: ([WEIGHTS, 3.0], {}),
     "_root_times": lambda: ([WEIGHTS, 1.0, 1.0], {}),
     "erase_quiet_columns": lambda: ([data()], {}),
     "whiten_groups": lambda: ([STACK.copy(), np.ones(P), np.empty(9), 0, 9], {}),

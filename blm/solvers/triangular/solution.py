@@ -17,6 +17,8 @@ from blm.solvers.query import Query
 from blm.solvers.triangular.sparse import covariance_pays, project_by_covariance
 from blm.stats import SufficientStats
 
+_OK = np.uint8(Status.OK)
+
 
 def condition(
     prior: PriorRows, stats: SufficientStats, workers: int | None, weights: Array | None = None
@@ -59,7 +61,8 @@ class TriangularSolution(ConjugateSolution):
 
     @property
     def ok(self) -> NDArray[np.bool_]:
-        return np.repeat(self.conditioned.status == Status.OK, self.conditioned.data.k)
+        ok, k = self.conditioned.status == _OK, self.conditioned.data.k
+        return ok if k == 1 else np.repeat(ok, k)
 
     def is_exact(self) -> NDArray[np.bool_]:
         prior = self.conditioned.prior
@@ -146,7 +149,9 @@ class TriangularSolution(ConjugateSolution):
             left = project_by_covariance(self.conditioned, sparse, projection, self.workers)
             count = len(left)
             rows.split(np.array([0, count]), left)
-        cost = (query.q + 1) * (query.q + 61) // 2
+        # A model costs as much as several rows, however few it has.
+        cost = (query.q + 1) * (query.q + 61) / 2
+        cost *= 1 + 16 * min(self.conditioned.data.count / max(count, 1), 1)
         run_ranges(projection.run, count, cost, self.workers)
         if not projection.finite:
             query.reject_infinite()
