@@ -45,15 +45,6 @@ cdef inline void rotate(blas_int n, double* x, double* y, double c, double s) no
     drot(&n, x, &step, y, &step, &c, &s)
 
 
-# y -= A @ x, for column-major A (m, n)
-cdef inline void subtract_product(
-    blas_int m, blas_int n, const double* A, const double* x, double* y
-) noexcept nogil:
-    cdef blas_int step = 1
-    cdef double one = 1, minus_one = -1
-    dgemv("N", &m, &n, &minus_one, <double*>A, &m, <double*>x, &step, &one, y, &step)
-
-
 # y = A.T @ x, for column-major A (m, n)
 cdef inline void column_dots(
     blas_int m, blas_int n, const double* A, const double* x, double* y
@@ -69,6 +60,14 @@ cdef inline void cross_product(
 ) noexcept nogil:
     cdef double one = 1, zero = 0
     dgemm("T", "N", &m, &n, &k, &one, <double*>A, &k, <double*>B, &k, &zero, C, &ldc)
+
+
+# C = A.T @ A on the upper triangle, for column-major A (k, n) and C (n, n)
+cdef inline void own_product(
+    blas_int n, blas_int k, const double* A, double* C, blas_int ldc
+) noexcept nogil:
+    cdef double one = 1, zero = 0
+    dsyrk("U", "T", &n, &k, &one, <double*>A, &k, &zero, C, &ldc)
 
 
 # C += a * A @ A.T on the lower triangle, for column-major A (n, k) and C (n, n)

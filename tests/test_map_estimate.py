@@ -245,6 +245,39 @@ def test_solver_is_optimal_from_cold_and_warm_starts(design, seed):
             assert_optimal(X, y, slopes, l1)
 
 
+@pytest.mark.parametrize("design", ["independent", "chained", "one factor", "twins", "low rank"])
+@pytest.mark.parametrize("share", [0.05, 3e-3, 1e-6])
+def test_many_candidates_are_swept_or_handed_to_newton(design, share, rng):
+    Z = rng.standard_normal((500, 260))
+    X = {
+        "independent": Z,
+        "chained": Z + np.roll(Z, 1, axis=1),
+        "one factor": Z[:, :1] + 0.05 * Z,
+        "twins": np.hstack([Z[:, :130]] * 2),
+        "low rank": Z[:, :20] @ Z[:20],
+    }[design]
+    y = X @ rng.standard_normal(260) + rng.standard_normal(500)
+    l1 = share * np.abs(X.T @ y).max()
+    solver = LassoSolver(X, y)
+    for penalty in (l1, l1 / 2):
+        slopes, gap = solver.solve(penalty, tol=1e-11)
+        assert gap <= 1e-11
+        assert_optimal(X, y, slopes, penalty)
+
+    rough, gap = LassoSolver(X, y).solve(l1 / 2, tol=1e-4)
+    excess = objective(X, y, rough, l1 / 2) - objective(X, y, slopes, l1 / 2)
+    assert excess / (y @ y) - 1e-14 <= gap <= 1e-4
+
+
+def test_a_wide_support_that_fills_the_rank():
+    X, y = make_data(150, 1200)
+    l1 = 1e-6 * np.abs(X.T @ y).max()
+    slopes, gap = LassoSolver(X, y).solve(l1, tol=1e-12)
+    assert gap <= 1e-12
+    assert np.count_nonzero(slopes) == 150
+    assert_optimal(X, y, slopes, l1)
+
+
 @each_shape
 def test_solver_takes_a_penalty_for_each_column(n, p):
     X, y = make_data(n, p)

@@ -27,6 +27,8 @@ _PROHIBITIVE_L2 = 1e300
 _STAGE_RATIO = 3.0
 _LAST_STAGE = 1e-12
 _STAGE_PASSES = 5
+#: Stages are closer once a wide lasso keeps this share of the n columns that it can.
+_CLOSE_RATIO, _CROWDED = 1.25, 0.9
 #: The share of the design that a call to BLAS typically works on.
 _WORKING_SHARE = 1 / 16
 
@@ -65,6 +67,7 @@ class LassoSolver:
             self._response_norm = float(normalize_rows(response)[0]) or 1.0
             is_empty = not (len(y) and len(self.norms))
             self._solver = None if is_empty else UnitLasso(columns, response[0], _check_room)
+        self._rows, self._is_dense = len(y), isinstance(columns, DenseColumns)
         self._last_l1 = np.ones(len(self.norms))
 
     def solve(self, l1: ArrayLike, l2: ArrayLike = 0.0, *, tol: float) -> Minimum:
@@ -101,7 +104,9 @@ class LassoSolver:
                 step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
                 step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
                 with blas_lock:
-                    if last > _STAGE_RATIO * multiple:
+                    is_lone = len(multiples) == 1 and self._is_dense and step_l1.all()
+                    by_sweeps = is_lone and solver.start_by_sweeps(step_l1)
+                    if last > _STAGE_RATIO * multiple and not by_sweeps:
                         self._approach(solver, step_l1, step_l2, tol)
                     gaps[i] = solver.solve(step_l1, step_l2, tol, MAX_PASSES)
                 slopes[i], self._last_l1, last = solver.coef(), step_l1, multiple
@@ -124,8 +129,10 @@ class LassoSolver:
 
         One long drop lets in more columns than the rank of X, and those leave one at a time.
         """
+        crowd = _CROWDED * self._rows if len(l1) > self._rows and not l2.any() else np.inf
         while True:
-            floor = self._last_l1 / _STAGE_RATIO
+            is_crowded = np.count_nonzero(solver.coef()) > crowd
+            floor = self._last_l1 / (_CLOSE_RATIO if is_crowded else _STAGE_RATIO)
             is_above = floor > np.maximum(l1, _LAST_STAGE)
             self._last_l1 = np.where(is_above, floor, l1)
             if not is_above.any():

@@ -29,10 +29,10 @@ cdef class UnitColumns:
         return self.n
 
     cdef reserve(self, Py_ssize_t size, Py_ssize_t capacity):
-        """Make room for a larger working set."""
+        """Make room for the Gram matrix of a larger working set."""
 
     cdef void place(self, Py_ssize_t j, Py_ssize_t slot) noexcept nogil:
-        """Follow a column into a slot of the working set."""
+        """Follow a column into a slot of the Gram matrix."""
 
     cdef void extend_gram(self, const Py_ssize_t* index, Py_ssize_t old, Py_ssize_t size,
                           double[:, ::1] gram) noexcept nogil:
@@ -61,7 +61,7 @@ def normalize_rows(double[:, ::1] rows not None):
 
 @cython.final
 cdef class DenseColumns(UnitColumns):
-    """The rows of `design`. Those of the working set are copied side by side, for BLAS."""
+    """The rows of `design`. Those in the Gram matrix are copied side by side, for BLAS."""
 
     cdef const double[:, ::1] design
     cdef double[:, ::1] working
@@ -81,19 +81,30 @@ cdef class DenseColumns(UnitColumns):
         blas.add_multiple(self.n, times, &self.design[j, 0], vector)
 
     cdef reserve(self, Py_ssize_t size, Py_ssize_t capacity):
-        self.working = enlarged(self.working[:size], (capacity, self.n))
+        cdef double[:, ::1] larger = np.empty((capacity, self.n))
+        larger[:size] = self.working[:size]
+        self.working = larger
 
     cdef void place(self, Py_ssize_t j, Py_ssize_t slot) noexcept nogil:
         copy(&self.working[slot, 0], &self.design[j, 0], self.n)
 
     cdef void extend_gram(self, const Py_ssize_t* index, Py_ssize_t old, Py_ssize_t size,
                           double[:, ::1] gram) noexcept nogil:
-        blas.cross_product(size, size - old, self.n, &self.working[0, 0], &self.working[old, 0],
-                           &gram[old, 0], gram.shape[1])
+        cdef Py_ssize_t slot, stride = gram.shape[1]
+        for slot in range(old, size):
+            self.place(index[slot], slot)
+        if old:
+            blas.cross_product(size, size - old, self.n, &self.working[0, 0], &self.working[old, 0],
+                               &gram[old, 0], stride)
+        else:
+            blas.own_product(size, self.n, &self.working[0, 0], &gram[0, 0], stride)
 
     cdef void subtract_fit(self, const Py_ssize_t* index, Py_ssize_t size, const double* coef,
                            double* vector) noexcept nogil:
-        blas.subtract_product(self.n, size, &self.working[0, 0], coef, vector)
+        cdef Py_ssize_t slot
+        for slot in range(size):
+            if coef[slot] != 0:
+                self.add_to_target(index[slot], -coef[slot], vector)
 
 
 @cython.final

@@ -9,6 +9,12 @@ cdef Py_ssize_t LEAST_ADMISSION = 32
 # Direct sweeps are tried once this many are affordable, and given this many passes to finish.
 cdef double ENOUGH_SWEEPS = 80
 cdef Py_ssize_t DIRECT_PASSES = 20
+# A first solve starts by sweeps from this many candidates. To form and factor the Gram matrix of
+# the support would take about this many sweeps for each of its columns.
+cdef Py_ssize_t MANY_CANDIDATES = 128
+cdef double SWEEPS_PER_GRAM_COLUMN = 0.12
+# Its first pass stops at this gap, since that pass mostly lacks some columns of the solution.
+cdef double ROUGH_GAP = 1e-3
 
 
 @cython.final
@@ -68,6 +74,7 @@ cdef class UnitLasso:
     cdef UnitColumns design
     cdef object check_room
     cdef bint sweeps_failed
+    cdef double sweeps_per_nonzero
     cdef const double[::1] response, l1, l2
     cdef double[::1] residual, dual_point, priority
     cdef unsigned char[::1] is_working
@@ -108,6 +115,21 @@ cdef class UnitLasso:
             self.design.dots(&self.correlation.value[0])
         return np.array(self.correlation.value)
 
+    def start_by_sweeps(self, const double[::1] l1 not None):
+        """Prepare a new solver to go straight to `l1` with no Gram matrix, if that may pay.
+
+        Returns whether it may: the columns that would move must be many, but fewer than the rows.
+        """
+        require(l1.shape[0] == self.design.p, "a penalty for each column")
+        chosen = np.flatnonzero(np.abs(self.correlation.value) > np.asarray(l1))
+        if self.working.size or not MANY_CANDIDATES <= len(chosen) < self.design.n:
+            return False
+        self.sweeps_per_nonzero = SWEEPS_PER_GRAM_COLUMN
+        self.working.drop_gram()
+        self.working.reserve(len(chosen))
+        self.admit(chosen)
+        return True
+
     def solve(self, const double[::1] l1 not None, const double[::1] l2 not None, double tol,
               Py_ssize_t max_passes):
         """Descend until the duality gap is at most `tol`, and return the gap reached.
@@ -116,22 +138,25 @@ cdef class UnitLasso:
         """
         cdef Py_ssize_t done
         cdef double gap = INFINITY, goal = tol
+        cdef bint is_rough
         require(l1.shape[0] == l2.shape[0] == self.design.p, "penalties for each column")
         self.rank_columns(l1)
         self.l1, self.l2 = l1, l2
-        self.evict_idle()
+        if self.working.size >= 2 * (self.working.nonzeros() + LEAST_ADMISSION):
+            self.evict_idle()
         for done in range(max_passes):
             self.admit_promising()
             with nogil:
                 self.working.load(self.correlation.value, l1, l2)
+            is_rough = done == 0 and self.sweeps_per_nonzero > 0 and not self.working.has_gram
             try:
-                self.descend(goal, done)
+                self.descend(max(goal, ROUGH_GAP) if is_rough else goal, done)
             finally:  # an interrupted solver can be used again
                 with nogil:
                     self.refresh()
             with nogil:
                 gap = self.duality_gap(self.residual)
-                if self.rank_columns(l1) == 0 and gap > tol:
+                if self.rank_columns(l1) == 0 and gap > tol and not is_rough:
                     goal /= 4
                     if self.working.has_gram:
                         gap = min(gap, self.corrected_gap())
@@ -146,13 +171,17 @@ cdef class UnitLasso:
             if working.affordable_sweeps() >= ENOUGH_SWEEPS:
                 working.drop_gram()
         if not working.has_gram:
-            if passes < DIRECT_PASSES and working.relax(self.residual, goal):
-                return
+            if passes < DIRECT_PASSES:
+                if working.relax(self.residual, goal, self.sweeps_per_nonzero):
+                    return
+            with nogil:
+                self.refresh()
+                self.rank_columns(self.l1)
+                self.evict_idle()
             self.check_room(working.index.shape[0])
             self.sweeps_failed = True
             working.restore_gram()
             with nogil:
-                self.refresh()
                 working.load(self.correlation.value, self.l1, self.l2)
         working.solve()
 
@@ -176,10 +205,8 @@ cdef class UnitLasso:
         return outside
 
     cdef void evict_idle(self) noexcept nogil:
-        """Drop unpromising zero coefficients, once they make up much of the working set."""
+        """Drop unpromising zero coefficients."""
         cdef Py_ssize_t slot, j
-        if self.working.size < 2 * (self.working.nonzeros() + LEAST_ADMISSION):
-            return
         for slot in reversed(range(self.working.size)):
             j = self.working.index[slot]
             if self.working.coef[slot] == 0 and self.priority[j] <= 0:
@@ -204,9 +231,13 @@ cdef class UnitLasso:
             if self.working.has_gram:
                 self.check_room(capacity)
             self.working.reserve(capacity)
+        self.admit(chosen)
+
+    cdef admit(self, const Py_ssize_t[::1] chosen):
+        cdef Py_ssize_t j
         with nogil:
             self.working.admit(chosen)
-            for j in range(count):
+            for j in range(chosen.shape[0]):
                 self.is_working[chosen[j]] = True
                 self.correlation.make_exact(chosen[j])
 

@@ -4,10 +4,10 @@
 # With the signs fixed the objective is quadratic, so a Newton step finishes the support, and
 # coefficients that the step would carry through zero leave it. Every move lowers the objective.
 #
-# A large support of short columns is cheaper to sweep directly, with no Gram matrix (`relax`).
+# A large support is often cheaper to sweep directly, with no Gram matrix (`relax`).
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign
+from libc.math cimport copysign, log
 
 # Added to the Hessian's unit diagonal, so that dependent columns can share the support. It makes
 # each Newton step a proximal one, which changes the route and not the minimiser.
@@ -16,10 +16,15 @@ cdef double LEAST_DAMPING = 1e-13
 cdef double PRODUCT_ERROR = 8 * DBL_EPSILON
 # Sweeps between two checks against the design, which clear the accumulated rounding.
 cdef Py_ssize_t MAX_SWEEPS = 30
+# A sweep may always bring in this many coefficients.
+cdef Py_ssize_t LEAST_ENTRIES = 8
 # Times, in units of a direct sweep's time for one entry: a column's own, and that of a solve by
 # Newton steps for each entry of the support's Gram matrix.
 cdef Py_ssize_t COLUMN_OVERHEAD = 10
 cdef double NEWTON_COST = 8
+# Direct sweeps visit the zero coefficients once in this many. After as many, steps are lengthened.
+cdef Py_ssize_t SWEEP_CYCLE = 4
+cdef double OVER_RELAXATION = 1.2
 
 
 @cython.final
@@ -51,8 +56,8 @@ cdef class WorkingSet:
 
     cdef reserve(self, Py_ssize_t capacity):
         capacity = (capacity + 7) // 16 * 16 + 8  # a power of two as stride would thrash the cache
-        self.columns.reserve(self.size, capacity)
         if self.has_gram:
+            self.columns.reserve(self.size, capacity)
             self.factor.reserve(capacity)
             self.gram = enlarged(self.gram[:self.size, :self.size], (capacity, capacity))
         self.index = enlarged(self.index, capacity)
@@ -69,7 +74,6 @@ cdef class WorkingSet:
         for i in range(count):
             self.index[old + i] = chosen[i]
             self.coef[old + i] = 0
-            self.columns.place(chosen[i], old + i)
         self.size += count
         if self.has_gram:
             self.extend_gram(old)
@@ -88,6 +92,7 @@ cdef class WorkingSet:
 
     cdef restore_gram(self):
         cdef Py_ssize_t slot, count = 0, capacity = self.index.shape[0]
+        self.columns.reserve(0, capacity)
         self.factor.reserve(capacity)
         self.gram = np.zeros((capacity, capacity))
         self.has_gram = True
@@ -120,9 +125,9 @@ cdef class WorkingSet:
         self.index[slot] = self.index[last]
         self.coef[slot] = self.coef[last]
         self.l2[slot] = self.l2[last]
-        self.columns.place(self.index[slot], slot)
         if not self.has_gram:
             return
+        self.columns.place(self.index[slot], slot)
         self.gram[last, slot] = self.gram[last, last]
         for i in range(last):
             self.gram[slot, i] = self.gram[last, i]
@@ -163,14 +168,27 @@ cdef class WorkingSet:
         """Update the correlations for a `change` in one coefficient."""
         blas.add_multiple(self.size, -change, &self.gram[slot, 0], &self.correlation[0])
 
-    cdef bint sweep(self) noexcept nogil:
-        """Run coordinate descent over the zero coefficients. Returns whether any moved."""
-        cdef Py_ssize_t slot, count = self.factor.size
-        cdef double excess
+    cdef Py_ssize_t keenest_zero(self) noexcept nogil:
+        """The slot of the zero coefficient that most wants to move, or -1 if none does."""
+        cdef Py_ssize_t slot, keenest = -1
+        cdef double excess, largest = PRODUCT_ERROR
         for slot in range(self.size):
+            excess = (fabs(self.correlation[slot]) - self.l1[slot]) * (self.coef[slot] == 0)
+            if excess > largest:
+                keenest, largest = slot, excess
+        return keenest
+
+    cdef bint sweep(self) noexcept nogil:
+        """Run greedy coordinate descent over the zero coefficients. Returns whether any moved."""
+        cdef Py_ssize_t slot, count = self.factor.size, n = self.columns.n
+        cdef double excess
+        # A lasso keeps at most n columns, and any more would have to leave one step at a time.
+        cdef Py_ssize_t most = max(count, n) + LEAST_ENTRIES + n // 32
+        for _ in range(self.size - count):
+            slot = self.keenest_zero()
+            if slot < 0 or (count >= most and self.l2[slot] == 0):
+                break
             excess = fabs(self.correlation[slot]) - self.l1[slot]
-            if self.coef[slot] != 0 or excess <= PRODUCT_ERROR:
-                continue
             self.coef[slot] = copysign(excess, self.correlation[slot]) / (1 + self.l2[slot])
             self.account_for(slot, self.coef[slot])
             self.support[count] = slot
@@ -239,21 +257,30 @@ cdef class WorkingSet:
         self.advance(length, count)
         return count == 0
 
+    cdef void account_for_move(self, double length) noexcept nogil:
+        """Update the correlations for `move`, through the fewer rows of the Gram matrix."""
+        cdef Py_ssize_t i, slot
+        if 2 * self.factor.size < self.size:
+            for i in range(self.factor.size):
+                self.account_for(self.support[i], self.move[self.support[i]])
+            return
+        for slot in range(self.size):
+            if self.coef[slot] == 0:
+                self.correlation[slot] -= blas.dot(self.size, &self.gram[slot, 0], &self.move[0])
+        for i in range(self.factor.size):  # on the support, Newton's equations give the product
+            slot = self.support[i]
+            self.correlation[slot] -= (length * self.force[i]
+                                       - (self.l2[slot] + self.damping) * self.move[slot])
+
     cdef void advance(self, double length, Py_ssize_t count) noexcept nogil:
         """Move `length` along `step`, and drop the `count` coefficients in `leaving`."""
         cdef Py_ssize_t i, slot, kept = 0
         clear(&self.move[0], self.size)
         for i in range(self.factor.size):
             self.move[self.support[i]] = length * self.step[i]
-        for slot in range(self.size):
-            if self.coef[slot] == 0:
-                self.correlation[slot] -= blas.dot(self.size, &self.gram[slot, 0], &self.move[0])
+        self.account_for_move(length)
         for i in range(self.factor.size):
-            # On the support, Newton's equations give the product with the Gram matrix.
-            slot = self.support[i]
-            self.coef[slot] += self.move[slot]
-            self.correlation[slot] -= (length * self.force[i]
-                                       - (self.l2[slot] + self.damping) * self.move[slot])
+            self.coef[self.support[i]] += self.move[self.support[i]]
         for i in range(count):
             slot = self.support[self.leaving[i]]
             self.account_for(slot, -self.coef[slot])
@@ -275,14 +302,22 @@ cdef class WorkingSet:
                     solved = not self.sweep()
                     sweeps += 1
 
-    cdef double direct_sweep(self, double* residual) noexcept nogil:
-        """Update each coefficient in turn. Returns the largest change times ‖β‖₁."""
+    cdef double direct_sweep(self, double* residual, bint zeros_too, double stretch) noexcept nogil:
+        """Update each coefficient in turn. Returns the largest change times ‖β‖₁.
+
+        A step that keeps its coefficient's sign is taken `stretch` times as far.
+        """
         cdef Py_ssize_t slot
-        cdef double pull, change, largest = 0, total = 0
+        cdef double coef, pull, change, largest = 0, total = 0
         for slot in range(self.size):
-            pull = self.coef[slot] + self.columns.dot(self.index[slot])
+            coef = self.coef[slot]
+            if coef == 0 and not zeros_too:
+                continue
+            pull = coef + self.columns.dot(self.index[slot])
             pull = copysign(max(fabs(pull) - self.l1[slot], 0.0), pull)
-            change = pull / (1 + self.l2[slot]) - self.coef[slot]
+            change = pull / (1 + self.l2[slot]) - coef
+            if coef * (coef + stretch * change) > 0:
+                change *= stretch
             if change != 0:
                 self.coef[slot] += change
                 self.columns.add_to_target(self.index[slot], -change, residual)
@@ -290,20 +325,31 @@ cdef class WorkingSet:
             total += fabs(self.coef[slot])
         return largest * total
 
-    cdef bint relax(self, double[::1] residual, double goal) except -1:
-        """Sweep until the gap is about `goal`, or return false if that costs too much.
+    cdef bint relax(self, double[::1] residual, double goal, double sweeps_per_nonzero) except -1:
+        """Sweep until the gap is about `goal`, or return false once that looks too costly.
 
-        It spoils `residual`, and the aim of the columns.
+        It may spend `affordable_sweeps`, and `sweeps_per_nonzero` more for each nonzero. It spoils
+        `residual`, and the aim of the columns.
         """
-        cdef double estimate
+        cdef Py_ssize_t done = 0
+        cdef double budget, first = 0, estimate = INFINITY
+        cdef bint zeros_too
         self.columns.aim(&residual[0])
-        for _ in range(<Py_ssize_t>self.affordable_sweeps()):
+        while True:
             PyErr_CheckSignals()
             with nogil:
-                estimate = self.direct_sweep(&residual[0])
-            if estimate <= goal:
+                zeros_too = done % SWEEP_CYCLE == 0 or estimate <= goal
+                estimate = self.direct_sweep(
+                    &residual[0], zeros_too, OVER_RELAXATION if done >= SWEEP_CYCLE else 1
+                )
+                budget = self.affordable_sweeps() + sweeps_per_nonzero * self.nonzeros()
+            if estimate <= goal and zeros_too:
                 return True
-        return False
+            first, done = max(first, estimate), done + 1
+            # The rate so far flatters the sweeps to come, so this gives up on no quick solve.
+            if done > budget or (8 * done > budget and done > SWEEP_CYCLE
+                                 and done * log(first / goal) > budget * log(first / estimate)):
+                return False
 
     cdef void subtract_fit(self, const double[::1] coef, double[::1] vector) noexcept nogil:
         """vector ← vector − X coef, with `coef` by slot."""
