@@ -248,6 +248,27 @@ def test_loo_of_batches(prior):
     assert_allclose(grouped[1::2], alone(X[1::2], y[1::2], w[1::2]))
 
 
+@pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
+@pytest.mark.parametrize("tune", ["integrate", "evidence"])
+@pytest.mark.parametrize("standardize", [True, False])
+@each_intercept
+def test_each_group_is_checked_at_its_own_penalty(tune, standardize, intercept, rng):
+    X, y, w = rows(64)
+    groups = np.r_[np.arange(60) // 15, 4, 4, 4, 5]
+    y[15:30], y[30:45], y[45:60] = rng.normal(size=15), 2.0, X[45:60].sum(axis=1)
+    prior = blm.Ridge(tune=tune, standardize=standardize)
+    post = blm.fit(X, y, prior, weights=w, groups=groups, intercept=intercept)
+    left, factors = post.loo(X, y, weights=w, groups=groups), post.shrinkage().factors
+    assert np.isnan(left.mean[~post.ok[groups]]).all()
+    assert np.isnan(factors[~post.ok]).all()
+    for i in np.flatnonzero(post.ok):
+        own = groups == i
+        alone = post[i].loo(X[own], y[own], weights=w[own])
+        assert_allclose(left.mean[own], alone.mean, atol=1e-9)
+        assert_allclose(left.scale[own], alone.scale, rtol=1e-6, atol=1e-9)
+        assert_allclose(factors[i], post[i].shrinkage().factors, atol=1e-9)
+
+
 def test_loo_of_groups_skips_unlabelled_rows_and_improper_models():
     X, y, _ = rows(30)
     groups = np.r_[np.nan, np.zeros(27), 1, 1]

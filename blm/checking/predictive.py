@@ -65,8 +65,10 @@ def prior_predictive(
     X, _, weights, *_ = unlabel(X, None, weights, None, None)
     X = X if isinstance(X, Columns) else design(X)
     y = np.zeros(X.shape[: 1 + (X.ndim == 3)])
-    data = Data(X, y, weights, 0.0, "drop")
-    nothing = summarize(data, None)
+    data = Data(X, y, weights, None, "drop")
+    no_rows = Data(np.empty((*y.shape[:-1], 0, data.p)), y[..., :0])
+    no_rows.names = data.names
+    nothing = summarize(no_rows, None)
     if isinstance(prior, GPrior):
         if prior._rows(data.p, data.names, intercept) is None:
             raise ValueError(f'the prior predictive needs g to be a number or "n"; got {prior.g!r}')
@@ -86,7 +88,7 @@ def prior_predictive(
             "predictive; give it a finite variance"
         )
     if isinstance(prior, GPrior):
-        stats = summarize(Data(X, y, weights, None, "drop"), None)
+        stats = summarize(data, None)
         prior._solve(stats, intercept, None)  # refuses a design that has no g-prior
         prior = held(prior, stats, intercept)
     post, scatter = Posterior(nothing, prior, intercept), noise_from_weights(weights, y.shape)

@@ -10,7 +10,7 @@ from blm._core import PriorRows
 from blm._typing import Array
 from blm.inputs.names import Names
 from blm.solvers.base import Solution
-from blm.solvers.triangular.solution import condition
+from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.solvers.wide.solution import solve_wide
 from blm.stats import SufficientStats, WideStats
 
@@ -61,6 +61,12 @@ class Prior:
         self, stats: SufficientStats, intercept: bool, workers: int | None
     ) -> Solution:
         raise NotImplementedError
+
+    def _solve_each(
+        self, tuned: dict[str, Array], stats: SufficientStats, intercept: bool, workers: int | None
+    ) -> TriangularSolution | None:
+        """Return a batch's posteriors, each at its own ``tuned`` values, if one call can."""
+        return None
 
     def _widened(self, factor: float) -> "Prior":
         """Return this prior, which is not tuned, with its covariance times ``factor``."""

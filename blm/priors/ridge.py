@@ -7,13 +7,14 @@ import numpy as np
 from blm._arguments import flag, positive_number
 from blm._core import PriorRows
 from blm._range import beyond_range
-from blm._typing import Values
+from blm._typing import Array, Values
 from blm.inputs.names import Names
 from blm.priors.base import Prior, slope_rows
 from blm.priors.flat import flat_rows
 from blm.priors.held import variances
 from blm.solvers.base import Solution
 from blm.solvers.improper import too_few_rows
+from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.solvers.tuned.base import Hyperprior
 from blm.solvers.tuned.directions import find_directions
 from blm.solvers.tuned.ridge import RidgeSolution
@@ -65,6 +66,17 @@ class Ridge(Prior):
             return None
         scaled = self.standardize and 0 < self.penalty < np.inf
         return slope_rows(np.full(p, self.penalty), np.zeros(p), intercept, standardize=scaled)
+
+    def _solve_each(
+        self, tuned: dict[str, Array], stats: SufficientStats, intercept: bool, workers: int | None
+    ) -> TriangularSolution | None:
+        if isinstance(stats, WideStats) or stats._triangles.k > 1:
+            return None
+        p, penalties = stats.p, tuned["penalty"]
+        rows = slope_rows(np.ones(p), np.zeros(p), intercept, standardize=self.standardize)
+        weights = np.tile(rows.weights, (len(penalties), 1))
+        weights[:, 1:] = np.where(np.isnan(penalties), 0, penalties)[:, None]  # those stay improper
+        return condition(rows, stats, workers, weights)
 
     def _widened(self, factor: float) -> Prior:
         assert self.penalty is not None

@@ -47,7 +47,7 @@ def _are_identical(first: SufficientStats, second: SufficientStats) -> bool:
     if isinstance(first, WideStats) or isinstance(second, WideStats):
         return False
     ours, theirs = (stats._triangles.fields().values() for stats in (first, second))
-    return all(map(np.array_equal, ours, theirs))
+    return all(a.tobytes() == b.tobytes() for a, b in zip(ours, theirs, strict=True))
 
 
 def take_rows(data: Data, which: Indices) -> Matrix:

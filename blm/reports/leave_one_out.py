@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import leave_row_out
-from blm._typing import Array, Indices
+from blm._typing import Array, Indices, Values
 from blm.distributions import Normal, StudentT
 from blm.distributions.location_scale import LocationScale
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
 from blm.inputs.data import Data
 from blm.priors.held import held
 from blm.reports.fitted_rows import each_model, fitted_rows, take_rows
-from blm.reports.subject import Subject
+from blm.reports.subject import Subject, conjugate_batch
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
 from blm.stats import summarize
@@ -42,7 +42,8 @@ def loo(post: Subject, **rows: Any) -> LocationScale:
     post._require_conjugate("loo")
     data = fitted_rows(post, **rows)
     left = leave_out(post, data) if post.stats._batch is None else _leave_out_of_batch(post, data)
-    if len(needed := np.argwhere(np.isnan(left.mean) & ~np.isnan(left.leverage))):
+    is_nan = np.isnan(left.mean)
+    if np.count_nonzero(is_nan) and len(needed := np.argwhere(is_nan & ~np.isnan(left.leverage))):
         warnings.warn(
             f"loo gives NaN for {len(needed):,} row{'s' * (len(needed) > 1)} without which there "
             f"is no proper posterior. The first is at y{needed[0].tolist()}",
@@ -54,11 +55,16 @@ def loo(post: Subject, **rows: Any) -> LocationScale:
 
 def factors(data: Data) -> tuple[Array, Array]:
     """Return each row's weight and count, in the shape of y."""
-    weights, counts = (
-        np.broadcast_to(np.asarray(1 if given is None else given, np.float64).T, data.y.T.shape).T
-        for given in (data.weights, data.counts)
-    )
+    y = data.y
+    weights, counts = (np.broadcast_to(_factor(a, y), y.shape) for a in (data.weights, data.counts))
     return weights, counts
+
+
+def _factor(given: Array | None, y: Array) -> Values:
+    """Return weights or counts so that they broadcast against y."""
+    if given is None:
+        return 1.0
+    return np.asarray(given[:, None] if given.ndim < y.ndim else given, np.float64)
 
 
 def leave_out(post: Subject, data: Data) -> LeftOut:
@@ -68,20 +74,20 @@ def leave_out(post: Subject, data: Data) -> LeftOut:
         prior = post._untuned_prior("loo")
         solution = cast(ConjugateSolution, prior._solve(post.stats, post.intercept, post._workers))
     left, cancels = _closed_form(solution, _query(post, data), data)
-    if len(rows := np.flatnonzero(cancels)):
-        _refit(post, data, rows, left)
+    if np.count_nonzero(cancels):
+        _refit(post, data, np.flatnonzero(cancels), left)
     return left
 
 
 def _leave_out_of_batch(post: Subject, data: Data) -> LeftOut:
     """Take all the models at once, and then those that need it one by one."""
     alone = post.ok
-    if isinstance(post._solution, ConjugateSolution):
+    if solution := conjugate_batch(post):
         query = _query(post, data)
         if data.groups is not None:  # a row with no label was dropped
             y, data = np.where(data.groups.codes < 0, np.nan, data.y), copy.copy(data)
             data.y = y
-        left, cancels = _closed_form(post._solution, query, data)
+        left, cancels = _closed_form(solution, query, data)
         models = np.broadcast_to(query.per_model(np.arange(len(post))), cancels.shape)
         alone = np.isin(np.arange(len(post)), models[cancels])
     else:
@@ -100,7 +106,8 @@ def _closed_form(
     with np.errstate(all="ignore"):
         *left, cancels = leave_row_out(
             data.y,
-            *factors(data),
+            _factor(data.weights, data.y),
+            _factor(data.counts, data.y),
             *map(query.arrange, solution.moments(query)),
             *map(query.per_model, (solution.variance, df, solution.is_exact())),
         )

@@ -9,7 +9,7 @@ from blm._memory import check_memory
 from blm._typing import Array, Values
 from blm.priors import Prior
 from blm.priors.held import held
-from blm.reports.subject import Subject
+from blm.reports.subject import Subject, conjugate_batch
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import TriangularSolution
@@ -52,9 +52,10 @@ def shrinkage(post: Subject) -> Shrinkage:
             (directions,), (factors,) = _of_triangles(stats, solution, post.intercept)
         return Shrinkage(_normalised(directions), factors, float(factors.sum()))
 
-    if isinstance(post._solution, TriangularSolution) and stats._batch.kind != RESPONSES.kind:
+    whole = None if stats._batch.kind == RESPONSES.kind else conjugate_batch(post)
+    if isinstance(whole, TriangularSolution):
         check_memory(12 * len(post) * stats.p**2, "the directions", "ask for those of post[i]")
-        directions, factors = _of_triangles(stats, post._solution, post.intercept)
+        directions, factors = _of_triangles(stats, whole, post.intercept)
         return Shrinkage(_normalised(directions), factors, factors.sum(axis=1))
 
     parts = {int(i): shrinkage(post[int(i)]) for i in np.flatnonzero(post.ok)[:1]}

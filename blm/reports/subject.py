@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 from blm._typing import Values
 from blm.distributions import Distribution
 from blm.priors import Prior
-from blm.solvers.base import Solution
+from blm.solvers.base import ConjugateSolution, Solution
 from blm.stats import SufficientStats
 
 
 class Subject(Protocol):
     """The members of `blm.Posterior` that the checks read."""
 
+    _prior: Prior
     _solution: Solution
     _workers: int | None
 
@@ -33,3 +34,11 @@ class Subject(Protocol):
     def __getitem__(self, index: Any) -> "Subject": ...
     def _require_conjugate(self, check: str) -> None: ...
     def _untuned_prior(self, check: str) -> Prior: ...
+
+
+def conjugate_batch(post: Subject) -> ConjugateSolution | None:
+    """Return a batch's solution with any tuned values held, or None if that takes a fit each."""
+    solution = post._solution
+    if isinstance(solution, ConjugateSolution):
+        return solution
+    return post._prior._solve_each(solution.held(), post.stats, post.intercept, post._workers)
