@@ -56,6 +56,8 @@ def matmul(first: Matrix, second: Matrix) -> Matrix:
     # BLAS reads Fortran order, in which the product's transpose is second.T @ first.T.
     a, b = (m if m.flags.f_contiguous else m.T for m in (second, first))
     with blas_lock:
+        if len(first) == 1:  # where dgemm would spend longer packing than multiplying
+            return scipy.linalg.blas.dgemv(1.0, a, first[0], trans=a is second)[None]
         return scipy.linalg.blas.dgemm(1.0, a, b, trans_a=a is second, trans_b=b is first).T
 
 

@@ -10,6 +10,9 @@ cdef Py_ssize_t LEAST_WIDE_COLUMNS = 192
 # A copy goes through a tile, so that both its reads and its writes come in runs.
 cdef Py_ssize_t TILE_ROWS = 256, TILE_COLUMNS = 128
 
+cdef enum:
+    QUEUED_PRODUCTS = 1024
+
 
 def copy_columns(cnp.ndarray columns not None, double[:, ::1] out not None):
     """Copy ``columns`` of any type and layout, and return whether all are finite."""
@@ -147,6 +150,29 @@ cdef require_compressed(values, rows, starts, Py_ssize_t n):
     )
 
 
+cdef new_sums(shape):
+    """Return zeros to add to. Those of `np.zeros` would fault twice, at a read and at a write."""
+    return np.full(shape, 0.0)
+
+
+def columns_of_entries(const Py_ssize_t[::1] starts not None):
+    """Return the column of each stored entry.
+
+    One loop over the entries is far quicker than a loop for each column, if those are so short that
+    the processor cannot predict their ends.
+    """
+    cdef Py_ssize_t p = starts.shape[0] - 1, j, k, column = 0
+    require(p >= 0 and starts[p] >= 0, "the starts of compressed columns")
+    cdef size_t count = starts[p]
+    cdef Py_ssize_t[::1] out = np.full(count + 1, 0, np.intp)
+    with nogil:
+        for j in range(p):
+            out[min(<size_t>starts[j], count)] = j
+        for k in range(<Py_ssize_t>count):
+            out[k] = column = max(column, out[k])
+    return np.asarray(out)[:count]
+
+
 def measure_sparse(
     const double[::1] values not None, const Py_ssize_t[::1] rows not None,
     const Py_ssize_t[::1] starts not None, const double[::1] shares not None,
@@ -156,20 +182,21 @@ def measure_sparse(
     require_compressed(values, rows, starts, weights.shape[0])
     require(shares.shape[0] == weights.shape[0], "a share for each row")
     cdef Py_ssize_t p = starts.shape[0] - 1, j, k
-    cdef double[:, ::1] out = np.empty((2, p))
-    cdef double total = np.sum(weights), mean, stored, squares
+    cdef const Py_ssize_t[::1] columns = columns_of_entries(starts)
+    cdef double[::1] mean = new_sums(p), squares = new_sums(p), stored = new_sums(p)
+    cdef double total = np.sum(weights)
     with nogil:
+        for k in range(columns.shape[0]):
+            mean[columns[k]] += shares[rows[k]] * values[k]
+            stored[columns[k]] += weights[rows[k]]
+        for k in range(columns.shape[0]):
+            j = columns[k]
+            squares[j] += weights[rows[k]] * (values[k] - mean[j]) * (values[k] - mean[j])
+            if squares[j] == 0 and values[k] != 0:
+                squares[j] = UNDERFLOWED
         for j in range(p):
-            mean = stored = squares = 0
-            for k in range(starts[j], starts[j + 1]):
-                mean += shares[rows[k]] * values[k]
-                stored += weights[rows[k]]
-            for k in range(starts[j], starts[j + 1]):
-                squares += weights[rows[k]] * (values[k] - mean) * (values[k] - mean)
-                if squares == 0 and values[k] != 0:
-                    squares = UNDERFLOWED
-            out[0, j], out[1, j] = mean, squares + max(total - stored, 0.0) * mean * mean
-    return np.asarray(out)
+            squares[j] += max(total - stored[j], 0.0) * mean[j] * mean[j]
+    return np.asarray(mean), np.asarray(squares)
 
 
 def sparse_row_products(
@@ -178,12 +205,26 @@ def sparse_row_products(
 ):
     """Return ``X @ X.T`` on its upper triangle alone."""
     require_compressed(values, rows, starts, n)
-    cdef double[:, ::1] out = np.zeros((n, n))
-    cdef Py_ssize_t j, k, other, low, high
+    cdef double[:, ::1] out = new_sums((n, n))
+    cdef Py_ssize_t j, k, other, count = 0
+    # Products wait in a queue, so that their cache misses overlap when they are added.
+    cdef double* places[QUEUED_PRODUCTS]
+    cdef double products[QUEUED_PRODUCTS]
     with nogil:
         for j in range(starts.shape[0] - 1):
             for k in range(starts[j], starts[j + 1]):
                 for other in range(k, starts[j + 1]):
-                    low, high = min(rows[k], rows[other]), max(rows[k], rows[other])
-                    out[low, high] += values[k] * values[other]
+                    places[count] = &out[min(rows[k], rows[other]), max(rows[k], rows[other])]
+                    products[count] = values[k] * values[other]
+                    count += 1
+                    if count == QUEUED_PRODUCTS:
+                        add_queued(places, products, count)
+                        count = 0
+        add_queued(places, products, count)
     return np.asarray(out)
+
+
+cdef inline void add_queued(double** places, const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        places[i][0] += values[i]

@@ -200,6 +200,7 @@ CALLS = {
     "centre_columns": lambda: ([UNIT, *np.ones((3, P + 1)), UNIT.copy()], {}),
     "row_products": lambda: ([UNIT, *np.ones((3, P + 1)), False], {}),
     "measure_sparse": lambda: ([*compressed(), WEIGHTS, WEIGHTS], {}),
+    "columns_of_entries": lambda: ([compressed()[2]], {}),
     "sparse_row_products": lambda: ([*compressed(), N], {}),
     "normalize_rows": lambda: ([X.copy()], {}),
     "UnitColumns": lambda: ([], {}),
@@ -210,7 +211,12 @@ CALLS = {
     ),
     "UnitLasso": lambda: (
         [core.DenseColumns(UNIT[:P]), UNIT[P], abs],
-        {"solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20], "coef": [], "correlations": []},
+        {
+            "start_by_sweeps": [np.full(P, 0.01)],
+            "solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20],
+            "coef": [],
+            "correlations": [],
+        },
     ),
     "Spectra": lambda: ([data(), prior(0), True], {"prepare": [0, 1], "finish": [0, 1, 0.0]}),
     "each_times": lambda: ([X[:1], np.ones((1, P, 2)), FIRST], {}),

@@ -78,6 +78,8 @@ def test_matches_the_dense_posterior(name, weighted, intercept, layout, rng):
     root = design @ exact.root
     assert_allclose(predictive.cov, exact.expected_noise_var * root @ root.T, rtol=1e-7, atol=1e-9)
     assert_distribution(post.predict(new[-1]), exact.contrast(design[-1], noise=1.0))
+    many = np.vstack([X, make_data(2 * P, seed=2)[0]])
+    assert_distribution(post.predict(layout(many), noise=False), exact.predict(many, noise=False))
     L = rng.normal(size=(3, P + intercept))
     assert_distribution(post.contrast(L), exact.contrast(L))
 
@@ -130,6 +132,7 @@ def test_matches_mpmath_on_hard_data(name, layout):
         oracle.assert_within(actual.mean, mean[:, 0], np.abs(mean[:, 0]) + std)
         assert_allclose(actual.std, std, rtol=1e-9)
         oracle.assert_within(actual.cov, exact_cov, np.outer(std, std))
+    assert_allclose(post.predict(np.tile(X, (4, 1)), noise=False).std, np.tile(std, 4), rtol=1e-9)
     assert_allclose(post.log_evidence, float(evidence), rtol=1e-9)
 
 
@@ -140,6 +143,16 @@ def test_a_column_far_larger_than_the_rest(penalty, intercept):
     post = blm.fit(X, y, blm.Ridge(penalty, standardize=False), intercept=intercept)
     exact = oracle.ridge(X, y, penalty, standardize=False, intercept=intercept)
     assert_posterior(post, exact)
+
+
+@pytest.mark.parametrize("tune", ["integrate", "evidence"])
+def test_tuned_ridge_predicts_many_rows_as_it_does_few(tune, intercept, layout):
+    X, y = make_data()
+    post = blm.fit(layout(X), y, blm.Ridge(tune=tune), intercept=intercept)
+    new = np.vstack([X, make_data(20 * P, seed=1)[0]])
+    few, many = post.predict(new[:20], noise=False), post.predict(new, noise=False)
+    assert_allclose(many.mean[:20], few.mean, rtol=1e-9)
+    assert_allclose(many.std[:20], few.std, rtol=1e-9)
 
 
 def test_responses_share_the_decomposition(layout, rng):

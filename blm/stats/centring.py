@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
-from blm._core import centre_columns, measure_columns, measure_sparse
+from blm._core import centre_columns, columns_of_entries, measure_columns, measure_sparse
 from blm._linalg import EPSILON
 from blm._range import check_underflow, out_of_range
 from blm._typing import Array, Indices, Matrix
@@ -40,8 +40,9 @@ class Centred(NamedTuple):
         source, origin, offset, _ = self
         scales = np.ones(len(origin)) if scales is None else scales
         if is_sparse(source):
+            values = scales.take(columns_of_entries(np.asarray(source.indptr, np.intp)))
             with np.errstate(over="ignore"):
-                values = source.data * np.repeat(scales, np.diff(source.indptr))
+                values *= source.data
             return scipy.sparse.csc_array((values, source.indices, source.indptr), source.shape)
         out = np.empty(source.shape, order="F")
         by_columns(centre_columns, source.T, origin, offset, scales, out.T, cost=COPY_COST)

@@ -25,6 +25,10 @@ from blm.solvers.tuned.directions import Directions, TallDirections, times
 from blm.stats import SufficientStats
 from blm.stats.batch import MODELS
 
+#: Wide data predicts from a p × p matrix if it has at most this many columns for each row, and is
+#: asked about this many new rows for each column.
+_NEARLY_TALL, _ROWS_PER_COLUMN = 3, 16
+
 
 class _Functions(NamedTuple):
     """Some of a query's functions, each with its model, in the terms of the module's docstring."""
@@ -33,6 +37,23 @@ class _Functions(NamedTuple):
     along: Array
     missed: Array  # the part itself, or just its norm in one column
     models: Indices
+
+
+class _Tables:
+    """Some models' nodes, and the directions' means and squared scales at them, (models, r, K)."""
+
+    def __init__(self, nodes: Nodes, values: Array, responses: Array) -> None:
+        shares = _gains(nodes.t[:, None], values[..., None]) * values[..., None]
+        self.nodes, self.means = nodes, shares * responses[..., None]
+        self.squares = shares * nodes.noise[:, None]
+
+    @lazy
+    def averaged(self) -> tuple[Array, Array, Array]:
+        """The mean over the nodes, the root mean square, and the weighted deviations of means."""
+        weights = self.nodes.weight[:, None]
+        mean = np.vecdot(self.means, weights)
+        deviations = (self.means - mean[..., None]) * np.sqrt(weights)
+        return mean, np.sqrt(np.vecdot(self.squares, weights)), deviations
 
 
 class RidgeSolution(TunedSolution):
@@ -101,8 +122,8 @@ class RidgeSolution(TunedSolution):
             size = slopes.power(2).sum(axis=1) + ones**2 * (mean @ mean)
             squares = size - 2 * ones * (slopes @ mean)
         else:
-            slopes -= ones[:, None] * directions.origin[own]
-            slopes -= ones[:, None] * directions.offset[own]
+            for shift in (directions.origin[own], directions.offset[own]):
+                slopes -= shift if query.ones and self.intercept else ones[:, None] * shift
             slopes *= directions.scales[own]
             along, mean = directions.project(slopes, designs), np.zeros(1)
             size = squares = np.vecdot(slopes, slopes)
@@ -119,17 +140,20 @@ class RidgeSolution(TunedSolution):
             squares[which] = np.vecdot(missed, missed)
         return _Functions(ones, along, np.sqrt(squares)[:, None], models)
 
-    def _tables(self, functions: _Functions) -> tuple[Nodes, Array, Array, Indices]:
-        """Return the nodes of the functions' models, and each function's index into those.
+    def _tables(self, models: Indices) -> tuple[_Tables, Indices]:
+        """Return the tables of the distinct models, and each model's index into those."""
+        if len(self.coef) == 1:
+            return self._first_tables, models
+        distinct, which = np.unique(models, return_inverse=True)
+        return self._make_tables(distinct), which
 
-        Between them come the directions' means and squared scales, (models, r, K).
-        """
-        models, which = np.unique(functions.models, return_inverse=True)
-        nodes, designs = self.nodes(models), models // self._sharing
-        values = self.directions.values[designs, :, None]
-        shares = _gains(nodes.t[:, None], values) * values
-        means = shares * self.directions.responses[models, :, None]
-        return nodes, means, shares * nodes.noise[:, None], which
+    def _make_tables(self, models: Indices) -> _Tables:
+        values = self.directions.values[models // self._sharing]
+        return _Tables(self.nodes(models), values, self.directions.responses[models])
+
+    @lazy
+    def _first_tables(self) -> _Tables:
+        return self._make_tables(np.zeros(1, np.intp))
 
     def _level(self, functions: _Functions) -> tuple[Array, Array]:
         """Return the mean that comes from the intercept, and the root of its variance over σ²."""
@@ -143,34 +167,33 @@ class RidgeSolution(TunedSolution):
 
     def _parts(self, query: Query, elements: Indices) -> Parts:
         functions = self._functions(query, elements)
-        nodes, means, squares, which = self._tables(functions)
-        (level, root), along = self._level(functions), functions.along
+        tables, which = self._tables(functions.models)
+        (level, root), along, nodes = self._level(functions), functions.along, tables.nodes
         if len(nodes.t) > 1:
             nodes = Nodes(*(values[which] for values in nodes))
-        squares = times(along * along, squares, which) + root[:, None] ** 2 * nodes.noise
+        means = times(along, tables.means, which) + level[:, None]
+        squares = times(along * along, tables.squares, which) + root[:, None] ** 2 * nodes.noise
         if functions.missed.size:
             squares += functions.missed**2 * nodes.signal
-        return Parts(
-            nodes.weight, times(along, means, which) + level[:, None], squares, nodes.noise
-        )
+        return Parts(nodes.weight, means, squares, nodes.noise)
 
     def _roots(self, functions: _Functions) -> tuple[Array, Array, Array]:
         """Return the means, and roots of the mean squared scale and of the means' variance."""
-        nodes, means, squares, which = self._tables(functions)
-        (level, root), along, weights = self._level(functions), functions.along, nodes.weight
-        mean = np.vecdot(means, weights[:, None])
+        tables, which = self._tables(functions.models)
+        (level, root), along, nodes = self._level(functions), functions.along, tables.nodes
+        mean, scale, deviations = tables.averaged
+        own = which if len(mean) > 1 else slice(None)
         within = np.column_stack(
             [
                 root * np.sqrt(self.profiles.noise[functions.models]),
-                along * np.sqrt(np.vecdot(squares, weights[:, None]))[which],
-                functions.missed * np.sqrt(np.vecdot(nodes.signal, weights))[which, None],
+                along * scale[own],
+                functions.missed * np.sqrt(np.vecdot(nodes.signal, nodes.weight))[own, None],
             ]
         )
-        between = times(along, (means - mean[..., None]) * np.sqrt(weights)[:, None], which)
-        return level + np.vecdot(along, mean[which]), within, between
+        return level + np.vecdot(along, mean[own]), within, times(along, deviations, which)
 
     def moments(self, query: Query) -> tuple[Array, Array]:
-        if query.arrays is not None and (query.m > query.q or not query.models) and self._matched:
+        if query.arrays is not None and self._repays_matching(query) and self._matched:
             return self._matched.moments(query)
         query.reject_infinite()
         mean, variance = np.empty((2, int(np.prod(query.lines)), query.m))
@@ -181,6 +204,12 @@ class RidgeSolution(TunedSolution):
             spread[self._unbounded[functions.models] & functions.missed.any(axis=1)] = np.inf
             variance.flat[elements] = spread + np.vecdot(between, between)
         return mean, variance
+
+    def _repays_matching(self, query: Query) -> bool:
+        if isinstance(self.directions, TallDirections):
+            return query.m > query.q or not query.models
+        rank = self.directions.values.shape[1]
+        return query.q <= _NEARLY_TALL * rank and query.m >= _ROWS_PER_COLUMN * query.q
 
     @lazy
     def _unbounded(self) -> Values:
@@ -206,7 +235,7 @@ class RidgeSolution(TunedSolution):
         """The Normal with the same means and covariance, which the core predicts from quickly."""
         directions, (models, q) = self.directions, self.coef.shape
         p, designs = q - self.intercept, np.arange(models) // self._sharing
-        if not (isinstance(directions, TallDirections) and p and models * p**3 < 1e10):
+        if not (p and models * p**3 < 1e10):
             return None
         query = coefficients(q, self.intercept, (models,))
         cov = self.covariance(query)[:, self.intercept :, self.intercept :]

@@ -59,8 +59,10 @@ class Design:
             return
 
         with np.errstate(over="ignore", invalid="ignore"):
-            gram = self._row_products().T * self._roots
-            gram *= self._roots[:, None]
+            gram = np.asfortranarray(self._row_products().T)
+            if (weights != 1).any():
+                gram *= self._roots
+                gram *= self._roots[:, None]
             if not gram.trace() < 1e300:  # which leaves room for the sums in a reflection
                 raise out_of_range("overflow")
         if centred:
@@ -103,8 +105,10 @@ class Design:
             yield dense(columns[start : start + step])
 
     def _reflect(self, values: Array) -> Array:
+        """Reflect vectors in place."""
         along = np.einsum("...j,j->...", values, self._mirror)
-        return values - along[..., None] * self._mirror
+        values -= np.multiply(along[..., None], self._mirror, out=np.empty_like(values))
+        return values
 
     def coordinates(self, values: Array) -> Array:
         """Return the coordinates, (..., r), of vectors that have a value for each row, (..., n)."""

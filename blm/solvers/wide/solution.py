@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from blm._core import PriorRows
 from blm._linalg import blas_for, matmul
 from blm._threads import blas_lock, default_workers
-from blm._typing import Array, Matrix
+from blm._typing import Array, Indices, Matrix
 from blm.errors import ImproperPosteriorError
 from blm.inputs.sparse import dense, is_sparse
 from blm.solvers.base import ConjugateSolution
@@ -19,8 +19,9 @@ from blm.solvers.wide.split import Split
 from blm.solvers.wide.undetermined import Undetermined
 from blm.stats import WideStats
 
-#: A variance that is a smaller share than this of its prior's is not found by subtraction.
-_LEAST_SHARE = 0.05
+#: A variance is not found by subtraction if it is under this share of its prior's, and also under
+#: this share times the tail's condition number.
+_LEAST_SHARE, _SHARE_PER_CONDITION = 0.05, 1e-5
 
 
 def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
@@ -44,7 +45,7 @@ class _Functions(NamedTuple):
     slopes: Matrix
     centre: Array
 
-    def explicit(self, which: NDArray[np.intp]) -> Array:
+    def explicit(self, which: Indices) -> Array:
         """Return the multipliers of β in some of the functions."""
         return dense(self.slopes[which]) - np.outer(self.ones[which], self.centre)
 
@@ -118,59 +119,73 @@ class WideSolution(ConjugateSolution):
                 at_zero = level - _dots(slopes.T, functions.centre)
                 mean[:, block] = matmul(functions.slopes, slopes).T
                 mean[:, block] += np.outer(at_zero, functions.ones)
-                gains, tail, _ = self._tail(functions)
-                if np.isinf(tail).any():
-                    raise ValueError("a variance overflows float64; rescale X")
-                variance[block] = tail + self.head.moments(self._head_query(functions, gains))[1][0]
+                variance[block] = self._variances(functions, many=query.m >= query.q)
         return mean, np.broadcast_to(variance, mean.shape)
 
+    def _variances(self, functions: _Functions, *, many: bool) -> Array:
+        split = self.split
+        whitened, variance, cancelling = self._subtract(functions, many=many)
+        absorbed = matmul(whitened, split.whitened[:, : split.design.shape[1]])
+        step = BLOCK // len(split.scales) + 1
+        for start in range(0, len(cancelling), step):
+            which = cancelling[start : start + step]
+            gains, left = self._refine(functions, which)
+            variance[which] = np.vecdot(left, left) + np.vecdot(gains, gains)
+            absorbed[which] = matmul(gains, split.design)
+        if np.isinf(variance).any():
+            raise ValueError("a variance overflows float64; rescale X")
+        return variance + self.head.moments(self._head_query(functions, absorbed))[1][0]
+
     def unit_covariance(self, query: Query) -> Array:
-        rows, scales = self.split.tail.rows, self.split.scales
+        tail, scales = self.split.tail, self.split.scales
         with blas_lock:
             functions = self._functions(query, slice(None))
-            gains, _, cancelling = self._tail(functions)
-            left = functions.explicit(np.arange(query.m)) * scales - rows.combine(gains)
+            whitened, _, cancelling = self._subtract(functions, many=False)
+            gains = tail.finish_solve(whitened)
+            gains[cancelling] = self._refine(functions, cancelling)[0]
+            left = functions.explicit(np.arange(query.m)) * scales - tail.rows.combine(gains)
             cov = functions.slopes @ (left * scales).T
             cov -= np.outer(functions.ones, left @ (functions.centre * scales))
             cov[cancelling] = left[cancelling] @ left.T + gains[cancelling] @ gains.T
             cov[:, cancelling] = cov[cancelling].T
             del left
             cov = (cov + cov.T) / 2
-            return cov + self.head.unit_covariance(self._head_query(functions, gains))
+            absorbed = matmul(gains, self.split.design)
+            return cov + self.head.unit_covariance(self._head_query(functions, absorbed))
 
-    def _tail(self, functions: _Functions) -> tuple[Array, Array, NDArray[np.intp]]:
-        """Return the gains, the variances given the head, and which of those would cancel."""
+    def _subtract(self, functions: _Functions, *, many: bool) -> tuple[Array, Array, Indices]:
+        """Return each L⁻¹B l, the variances given the head, and which of those have cancelled."""
         tail, scales, ones = self.split.tail, self.split.scales, functions.ones
-        scaled, centre = functions.slopes * scales, functions.centre * scales
-        sparse = is_sparse(scaled)
-        fitted = tail.rows.project(scaled)
+        scaled, sparse = functions.slopes * scales, is_sparse(functions.slopes)
+        whitened = tail.whitened_products(scaled, many=many and not sparse)
         prior = variance = scaled.power(2).sum(axis=1) if sparse else np.vecdot(scaled, scaled)
         if sparse and ones.any():
-            fitted -= np.outer(ones, tail.rows.project(centre[None]))
+            centre = functions.centre * scales
+            whitened -= np.outer(ones, tail.whitened_products(centre[None]))
             prior = prior + ones**2 * (centre @ centre)
             variance = prior - 2 * ones * (scaled @ centre)
-        gains = tail.solve(fitted)
-        variance = np.where(np.isinf(prior), np.inf, variance - np.vecdot(gains, fitted))
+        explained = np.einsum("ij,ij->i", whitened, whitened)
+        variance = np.where(np.isinf(prior), np.inf, variance - explained)
+        least = min(_LEAST_SHARE, _SHARE_PER_CONDITION * tail.condition)
+        return whitened, variance, np.flatnonzero(variance < least * prior)
 
-        cancelling, step = np.flatnonzero(variance < _LEAST_SHARE * prior), BLOCK // len(scales) + 1
-        for start in range(0, len(cancelling), step):
-            which = cancelling[start : start + step]
-            left = functions.explicit(which) * scales
-            gains[which] = 0
-            for _ in range(2):  # the second pass takes up the rounding of the first
-                change = tail.solve(tail.rows.project(left) - gains[which])
-                gains[which] += change
-                left -= tail.rows.combine(change)
-            variance[which] = np.vecdot(left, left) + (gains[which] ** 2).sum(axis=1)
-        return gains, variance, cancelling
+    def _refine(self, functions: _Functions, which: Indices) -> tuple[Array, Array]:
+        """Return c and l - Bᵀc for some of the functions, with no digits lost."""
+        tail, left = self.split.tail, functions.explicit(which) * self.split.scales
+        gains = np.zeros((len(which), len(self.split.design)))
+        for _ in range(2):  # the second pass takes up the rounding of the first
+            change = tail.solve(tail.rows.project(left) - gains)
+            gains += change
+            left -= tail.rows.combine(change)
+        return gains, left
 
-    def _head_query(self, functions: _Functions, gains: Array) -> Query:
-        """Return how the functions depend on the head, directly and through the tail."""
+    def _head_query(self, functions: _Functions, absorbed: Array) -> Query:
+        """Return how the functions depend on the head: directly, less what the tail absorbs."""
         split, ones = self.split, functions.ones
         rows = dense(functions.slopes[:, split.head]) - np.outer(ones, functions.centre[split.head])
         if self._first:
-            rows = np.c_[ones, rows]
-        rows[:, int(split.centred) :] -= matmul(gains, split.design)
+            rows = np.column_stack([ones, rows])
+        rows[:, int(split.centred) :] -= absorbed
         return Query((rows,), rows.shape[1], split.centred)
 
     def _blocks(self, query: Query) -> Iterator[tuple[slice, _Functions]]:
@@ -185,9 +200,8 @@ class WideSolution(ConjugateSolution):
         ones, matrix = query.functions(np.arange(*block.indices(query.m)), sparse=True)
         if is_sparse(matrix):
             return _Functions(ones, matrix, split.origin + split.offset)
-        if split.centred:
-            matrix -= np.outer(ones, split.origin)
-            matrix -= np.outer(ones, split.offset)
+        for shift in (split.origin, split.offset) if split.centred else ():
+            matrix -= shift if query.ones else np.outer(ones, shift)
         return _Functions(ones, matrix, np.zeros_like(split.origin))
 
 

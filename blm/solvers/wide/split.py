@@ -40,6 +40,8 @@ class Split:
     design, responses : arrays of shapes (directions, head) and (directions, k)
         The head, and y less the tail's prior mean, in the tail's coordinates. An intercept that
         has a prior of its own is the first column of ``design``.
+    whitened : array of shape (directions, head + k)
+        Those two side by side, with the tail's correlation of their rows taken out.
     """
 
     def __init__(self, prior: PriorRows, stats: WideStats) -> None:
@@ -72,6 +74,7 @@ class Split:
             targets -= matmul(columns.scaled(), self.tail_mean[:, None])
         self.tail = Tail(Design(columns, self.scales, weights, self.centred))
         self.design, self.responses = (self.tail.rows.coordinates(a.T).T for a in (design, targets))
+        self.whitened = self.tail.whiten(np.hstack([self.design, self.responses]).T).T
 
     def solve_head(self) -> TriangularSolution:
         """Return the posterior of the head, with the tail integrated out as more noise.
@@ -81,7 +84,7 @@ class Split:
         prior, rows = self.prior, self.stats._rows
         triangles = Triangles(1, self.design.shape[1], rows.Y.shape[1])
         block = np.zeros((1, len(self.design), 1 + triangles.p + triangles.k))
-        block[0, :, 1:] = self.tail.whiten(np.hstack([self.design, self.responses]).T).T
+        block[0, :, 1:] = self.whitened
         triangles.absorb(block, np.ones(block.shape[:2]))
         triangles.pivots[0, 0], triangles.tally[0] = rows.weights.sum(), rows.tally
         triangles.origin[0, 1 + triangles.p :] = self._level
