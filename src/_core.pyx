@@ -10,24 +10,29 @@ include "roots.pxi"
 include "triangle.pxi"
 include "factor.pxi"
 
-# Rows to triangles
+# The caller's rows
 include "sparse/rows.pxi"
 include "sparse/transpose.pxi"
-include "rows.pxi"
-include "groups.pxi"
-include "reduce.pxi"
-include "lanes.pxi"
+include "rows/block.pxi"
+include "rows/rows.pxi"
+include "rows/groups.pxi"
 include "wide.pxi"
 
-# Triangles to posteriors
-include "prior.pxi"
-include "condition.pxi"
-include "predict.pxi"
-include "scales.pxi"
-include "draws.pxi"
-include "leave_out.pxi"
+# Rows to triangles
+include "reduce/sums.pxi"
+include "reduce/reducer.pxi"
+include "reduce/bands.pxi"
+include "reduce/lanes.pxi"
 include "sparse/products.pxi"
 include "sparse/elimination.pxi"
+
+# Triangles to posteriors
+include "posterior/prior.pxi"
+include "posterior/condition.pxi"
+include "posterior/predict.pxi"
+include "posterior/scales.pxi"
+include "posterior/draws.pxi"
+include "posterior/leave_out.pxi"
 include "sparse/predict.pxi"
 
 include "online/event.pxi"

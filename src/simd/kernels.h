@@ -40,7 +40,7 @@ typedef struct {
     const char **next, **end;
 } blm_lookahead;
 
-/* Within these, cross products keep about ten digits. reduce.pxi explains them. */
+/* Within these, cross products keep about ten digits. reduce/sums.pxi gives them. */
 typedef struct {
     double least_squares, most_squares, most_inflation, most_offset;
 } blm_limits;

@@ -4,12 +4,8 @@
 # would leave under about ten digits, a second pass replaces it: reflections or rotations if the
 # columns of X are the cause, or a step of refinement if they only fit a response almost exactly.
 
-cdef double MOST_INFLATION = 1e6
-cdef double MOST_OFFSET = 0.9999  # the share of a column's squares that its mean may hold
-cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATION, MOST_OFFSET)
 cdef Py_ssize_t MOST_MOVES = 10  # of the origin, each of which gains about 15 digits
 cdef Py_ssize_t FEW_ROWS = 100  # which cost so little to rotate that two more digits are worth it
-cdef Py_ssize_t ORIGIN_ROWS = 64
 cdef Py_ssize_t CACHED_COLUMNS = 400  # a broader block does not fit in the second cache
 cdef Py_ssize_t BLAS_BLOCK_ROWS = 1024
 
@@ -188,118 +184,6 @@ cdef class Reducer:
         flush(&queue)
 
 
-cdef inline bint locate(const Triangle* t, const Block* block) noexcept nogil:
-    """Set the origin from a block's first rows of any weight, if any; then shift and scale it."""
-    cdef Py_ssize_t anchor = 0, first
-    while anchor < block.count and block.values[anchor] == 0:
-        anchor += 1
-    if anchor < block.count:
-        first = anchor - anchor % PADDING
-        kernels.locate(
-            block.values + first, block.stride, min(block.count - first, ORIGIN_ROWS), t.width,
-            anchor - first, t.origin,
-        )
-    kernels.shift(block.values, block.stride, block.count, t.width, t.origin)
-    return anchor < block.count
-
-
-cdef bint move_origin(const Triangle* t) noexcept nogil:
-    """If a mean lies far from the origin, move the origin to the means and clear the sums.
-
-    That happens when the first block has next to no weight and is unlike the rest.
-    """
-    cdef double weight = t.upper[0], squares, step
-    cdef bint far = False
-    cdef Py_ssize_t j
-    if not weight >= LEAST_SQUARES:
-        return False
-    for j in range(1, t.width):
-        squares = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
-        step = t.upper[j] / weight
-        far |= step * t.upper[j] > MOST_OFFSET * squares and t.origin[j] + step != t.origin[j]
-    if far:
-        for j in range(1, t.width):
-            t.origin[j] += t.upper[j] / weight
-        clear(t.upper, t.origin - t.upper)
-        clear(t.tally, TALLIES)
-    return far
-
-
-cdef inline Triangle band_of(const Triangle* t, Py_ssize_t top, Py_ssize_t bottom) noexcept nogil:
-    """Some rows of a triangle's sums, from their diagonal on. The last band has the pivots."""
-    cdef Triangle band = t[0]
-    band.upper += top * (t.ld + 1)
-    band.pivots += top
-    band.size, band.width = bottom - top, t.width - top
-    if bottom < t.size:
-        band.pivots = NULL
-    return band
-
-
-cdef inline double trusted(double squares) noexcept nogil:
-    return squares if squares >= LEAST_SQUARES else 0
-
-
-cdef inline void mark_underflow(
-    const Triangle* t, const double* columns, const Block* block
-) noexcept nogil:
-    cdef double* squares
-    cdef Py_ssize_t i, j
-    cdef bint varies
-    for j in range(t.size if t.pivots == NULL else t.width):
-        squares = t.upper + j * t.ld + j if j < t.size else t.pivots + j
-        if squares[0] == 0:
-            varies = False
-            for i in range(block.count):
-                varies |= columns[j * block.stride + i] != 0
-            squares[0] = UNDERFLOWED * varies
-
-
-cdef void add_response(
-    const Triangle* t, const Triangle* sums, Py_ssize_t response, double* scratch
-) noexcept nogil:
-    """Add to a response's column of U the fit of a vector whose cross products are in ``sums``.
-
-    The residual sum of squares becomes that vector's. ``sums`` may be ``t`` itself.
-    """
-    cdef Py_ssize_t column = t.size + response, j
-    cdef Triangle regressors = t[0]
-    cdef double residual = sums.pivots[column], step
-    regressors.width = t.size
-    read_response(sums, response, scratch)
-    kernels.forward(&regressors, scratch)
-    for j in range(t.size):
-        step = scratch[j] / t.pivots[j] if t.pivots[j] > 0 else 0
-        residual -= step * scratch[j]
-        t.upper[j * t.ld + column] = step if sums == t else t.upper[j * t.ld + column] + step
-    t.pivots[column] = max(residual, 0)
-
-
-cdef bint eliminate_by_lapack(
-    const Triangle* t, const double* floors, double* scratch
-) noexcept nogil:
-    """As the kernel `eliminate`, for triangles large enough to gain from blocking."""
-    cdef Py_ssize_t i, j
-    cdef double* row
-    cdef double reciprocal
-    for j in range(t.size):
-        if floors[j] == 0:
-            for i in range(t.size):
-                t.upper[i * t.ld + j] = t.upper[j * t.ld + i] = i == j
-    if not blas.cholesky(t.size, t.upper, t.ld):
-        return False
-    for j in range(t.size):
-        row = t.upper + j * t.ld
-        t.pivots[j] = row[j] * row[j] if floors[j] > 0 else 0
-        reciprocal = 1 / row[j]
-        row[j] = 0
-        for i in range(j + 1, t.size):
-            row[i] *= reciprocal
-    for j in range(t.width - t.size):
-        add_response(t, t, j, scratch)
-    return True
-
-
 cdef Reducer new_reducer(Rows rows, Triangles like, bint use_blas):
     cdef Py_ssize_t ld = like.ld()
     cdef Py_ssize_t height = min(rows.n, BLAS_BLOCK_ROWS if use_blas else block_height(ld))
@@ -350,44 +234,3 @@ def reduce_plain(X, y):
         return None
     cdef Triangles out = Triangles.__new__(Triangles, 1, p, 1, False)
     return out if reduce_rows(Rows.__new__(Rows, (X, y)), out, False, 0, 1) else None
-
-
-def sum_band(
-    Rows rows not None, Triangles out not None, Py_ssize_t i, Py_ssize_t band, Py_ssize_t bands
-):
-    """Add to a band of rows of the empty triangle i their cross products; false at a bad weight.
-
-    Threads can share one triangle so. Each sum is the same, however many bands there are.
-    """
-    require(rows.width == out.p + out.k and rows.segments == out.count, "a triangle a segment")
-    require(0 <= i < out.count and 0 <= band < bands, "a band in range")
-    cdef Reducer reducer = new_reducer(rows, out, False)
-    cdef Triangle t = out.at(i)
-    cdef Py_ssize_t top = band_top(&t, band, bands), bottom = band_top(&t, band + 1, bands)
-    cdef bint valid
-    if top == bottom:
-        return True
-    if bottom < t.size:  # every band finds the same origin and tally, and the last one keeps them
-        t.origin, t.tally = reducer.squares, reducer.recount
-        clear(t.origin, t.ld)
-    reducer.segment = rows.segment(i)
-    with nogil:
-        valid = reducer.sum_products(&t, False, top, bottom)
-    return valid
-
-
-cdef Py_ssize_t band_top(const Triangle* t, Py_ssize_t band, Py_ssize_t bands) noexcept:
-    """The first row of one of some bands of about equal area."""
-    cdef double below = (1 - <double>band / bands) * t.size * (2 * t.width - t.size)
-    cdef double top = t.width - sqrt(below + <double>(t.width - t.size) ** 2)
-    return t.size if band == bands else min(<Py_ssize_t>top, t.size - 1) & -<Py_ssize_t>PADDING
-
-
-def sum_limits():
-    """Return the bounds on sums of squares, so that the Python layer uses the same ones."""
-    return {
-        "most_inflation": MOST_INFLATION,
-        "least_squares": LEAST_SQUARES,
-        "most_squares": MOST_SQUARES,
-        "rounding_share": ROUNDING_SHARE,
-    }
