@@ -174,14 +174,18 @@ class Posterior:
                 return quick
         groups = box_tuple_label(batch, groups)
         if type(X) is not np.ndarray and has_lazy_rows(X, self._stats.p):
-            each, axis = partial(self._predict, noise=noise), -2 if has_responses(batch) else -1
+            each = partial(self._predict, noise=noise, is_block=True)
+            axis = -2 if has_responses(batch) else -1
             lazy = LazyPredictive(each, axis, X=X, weights=weights, groups=groups)
             return cast(Distribution, lazy)
         return self._predict(X, noise, weights, groups)
 
-    def _predict(self, X: Any, noise: bool, weights: Any, groups: Any) -> Distribution:
+    def _predict(
+        self, X: Any, noise: bool, weights: Any, groups: Any, is_block: bool = False
+    ) -> Distribution:
         batch, names = self._stats._batch, self._stats._names
-        plain = weights is None and groups is None and batch is None
+        # Blocks draw together through the coefficients, which the quick way omits for a lone row.
+        plain = weights is None and groups is None and batch is None and not is_block
         if not plain and (type(X) is not np.ndarray or weights is not None):
             X, groups, weights = bind_new_rows(batch, names, X, groups, weights=weights)
         rows, bare = new_rows(X, self._stats.p, names)

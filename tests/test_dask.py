@@ -300,6 +300,14 @@ def test_lazy_draws_are_joint_across_chunks(data):
     assert_array_equal(means[:, 0], means[:, 1])
 
 
+def test_partitions_of_one_row_draw_with_the_others(data):
+    X, y = data
+    frame = pd.DataFrame(X[[20, 20, 20]]).add_prefix("x")
+    means = blm.fit(X, y).predict(dd.from_pandas(frame, chunksize=2), noise=False)
+    draws = means.sample(5, rng=0).compute()
+    assert_allclose(draws[:, 2], draws[:, 0])
+
+
 def test_lazy_predict_locates_its_errors(data):
     X, y = data
     post = blm.fit(X, y, blm.Gaussian(cov=1.0, noise_var=1.0))
