@@ -205,7 +205,7 @@ def test_sweep_reflections(p, k, rng):
     stats, table = blm.SufficientStats.from_data(X, y), np.column_stack([X, y])
     table -= table.mean(axis=0)
     assert_allclose(stats.factor().T @ stats.factor(), table.T @ table, rtol=0, atol=1e-10)
-    with pytest.raises(blm.errors.ImproperPosteriorError, match="collinear|depend"):
+    with pytest.raises(blm.errors.ImproperPosteriorError, match=r"collinear|depend"):
         blm.fit(stats)
 
 
