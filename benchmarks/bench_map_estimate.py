@@ -18,19 +18,23 @@ def coefficients(model, X, y):
 
 
 @pytest.mark.parametrize(
-    ("n", "p"), [(400, 10), (100_000, 50), (20_000, 300), (2_000, 900), (500, 2_000)]
+    ("n", "p", "share"),
+    [
+        *[(n, p, 0.05) for n, p in [(400, 10), (100_000, 50), (20_000, 300), (500, 2_000)]],
+        *[(2_000, 900, share) for share in (0.05, 0.005, 0.0003)],
+    ],
 )
-def test_lasso(race, problem, n, p):
+def test_lasso(race, problem, n, p, share):
     X, y = problem(n, p, nonzero=20)
     X = np.asfortranarray(X)  # as scikit-learn advises
-    rate = 0.05 * np.abs(X.T @ y).max()  # a twentieth of the rate that zeroes every slope
+    rate = share * np.abs(X.T @ y).max()  # a share of the rate that zeroes every slope
     prior = blm.Laplace(rate, noise_var=1.0)
     lasso = partial(Lasso, alpha=rate / len(y), tol=TOL)
     peers = {"scikit-learn": partial(coefficients, lasso(), X, y)}
     if n > p:
         peers["scikit-learn, Gram"] = partial(coefficients, lasso(precompute=True), X, y)
     race(
-        f"map_estimate, lasso, {shape_of(X)}",
+        f"map_estimate, lasso at {share} of the top rate, {shape_of(X)}",
         2,
         blm=lambda: blm.map_estimate(X, y, prior, tol=TOL).coef,
         peers=peers,

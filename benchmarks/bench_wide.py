@@ -1,4 +1,4 @@
-"""`blm.fit` on more columns than rows, beside scikit-learn's ridge, which gives only the means."""
+"""`blm.fit` on more columns than rows. scikit-learn's ridge gives only the means."""
 
 import numpy as np
 import pytest
@@ -28,8 +28,28 @@ def test_dense(race, problem, n, p):
     )
 
 
-def test_sparse(race, pytestconfig):
-    n, p = (20, 2_000) if pytestconfig.option.tiny else (500, 500_000)
+@pytest.mark.parametrize("m", [1, 10_000])
+@pytest.mark.parametrize(("n", "p"), [(300, 500), (100, 2_000)])
+def test_predict(race, problem, n, p, m):
+    X, y = problem(n, p)
+    post, new = blm.fit(X, y, PRIOR, intercept=False), problem(m, p)[0]
+    mean, cov = post.coef.mean, post.coef.cov
+
+    def with_blm():
+        result = post.predict(new, noise=False)
+        return result.mean, result.std
+
+    race(
+        f"predict, {shape_of(new)}, from a wide fit of {len(y):,} rows",
+        2,
+        blm=with_blm,
+        peers={"NumPy": lambda: (new @ mean, np.sqrt(np.einsum("ij,ij->i", new @ cov, new)))},
+    )
+
+
+@pytest.mark.parametrize("n", [500, 2_000])
+def test_sparse(race, pytestconfig, n):
+    n, p = (20, 2_000) if pytestconfig.option.tiny else (n, 500_000)
     rng = np.random.default_rng(0)
     X, y = scipy.sparse.random_array((n, p), density=2e-3, rng=rng).tocsr(), rng.normal(size=n)
     race(

@@ -3,6 +3,7 @@ import threading
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_diabetes
@@ -267,6 +268,17 @@ def test_many_candidates_are_swept_or_handed_to_newton(design, share, rng):
     rough, gap = LassoSolver(X, y).solve(l1 / 2, tol=1e-4)
     excess = objective(X, y, rough, l1 / 2) - objective(X, y, slopes, l1 / 2)
     assert excess / (y @ y) - 1e-14 <= gap <= 1e-4
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "frame", "F, a row dropped"])
+def test_rows_are_not_overwritten(layout):
+    X, y = make_data(30, 150)
+    given = pd.DataFrame(X.copy("F")) if layout == "frame" else X.copy(layout[0])
+    weights = np.r_[float("dropped" not in layout), np.full(29, 2.0)]
+    coef = lasso(given, y, 3.0, weights=weights).coef
+    assert_array_equal(given, X)
+    peer = Lasso(3.0 / weights.sum(), tol=1e-13, max_iter=10**6).fit(X, y, weights)
+    assert_allclose(coef, coef_of(peer), atol=1e-8)
 
 
 def test_a_wide_support_that_fills_the_rank():

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from blm._threads import default_workers
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data
@@ -41,13 +43,18 @@ def least_squares(
     *,
     one_penalty: bool = False,
 ) -> LeastSquares:
-    """Return the problem as a triangle if the data is tall, and otherwise as its rows."""
+    """Return the problem as a triangle if the data is tall, and otherwise as its rows.
+
+    With ``one_penalty``, it can be given to only one solver.
+    """
     columns = source.names if isinstance(source, Data) else source._names
     intercept = settle_intercept(columns, intercept)
     if isinstance(source, Data):
         if prefers_rows(source, one_penalty=one_penalty):
             with default_workers(workers):
-                return from_rows(hold(source, copy=False), intercept, columns)
+                rows = hold(source, copy=False)
+                is_copy = source.sparse is None and not np.may_share_memory(rows.X, source.X[0])
+                return from_rows(rows, intercept, columns, disposable=one_penalty and is_copy)
         source = summarize(source, workers)
     source._require_one_model("the lasso")
     return from_stats(source, intercept)

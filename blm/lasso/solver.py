@@ -95,7 +95,8 @@ class LassoSolver:
         slopes, gaps = np.zeros((len(multiples), len(norms))), np.zeros(len(multiples))
         if solver is None:
             return slopes, gaps
-        last = np.inf
+        # A path repays a Gram matrix, and one penalty may not. Unpenalised columns need it.
+        last, may_sweep = np.inf, self._is_dense and len(multiples) == 1
         with self._blas(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms
@@ -104,8 +105,7 @@ class LassoSolver:
                 step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
                 step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
                 with blas_lock:
-                    is_lone = len(multiples) == 1 and self._is_dense and step_l1.all()
-                    by_sweeps = is_lone and solver.start_by_sweeps(step_l1)
+                    by_sweeps = may_sweep and step_l1.all() and solver.start_by_sweeps(step_l1)
                     if last > _STAGE_RATIO * multiple and not by_sweeps:
                         self._approach(solver, step_l1, step_l2, tol)
                     gaps[i] = solver.solve(step_l1, step_l2, tol, MAX_PASSES)

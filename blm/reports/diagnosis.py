@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from blm._typing import Indices
+from blm.inputs.data import Data
 from blm.reports.findings import Finding
 from blm.reports.fitted_rows import each_model, fitted_rows
 from blm.reports.model_checks import ModelChecks
@@ -21,25 +23,32 @@ def diagnose(post: Subject, **rows: Any) -> list[Finding]:
         raise TypeError(f"{given[0]} cannot be given without X")
     data = None if rows["X"] is None else fitted_rows(post, **rows)
     if (batch := post.stats._batch) is None:
-        findings = list(ModelChecks(post, _CHANCE).findings())
-        if data is not None:
-            findings += row_findings(post, data, np.arange(data.n), _CHANCE)
-        return findings
+        return _findings(post, data, None, _CHANCE)
 
     chance = _CHANCE / max(len(post), 1)
-    each = [
-        list(ModelChecks(post[i], chance).findings()) if ok else [_improper(i)]
-        for i, ok in enumerate(post.ok)
-    ]
+    rows_of_each = None if data is None else each_model(data, post.ok)
+    findings = []
+    for i, ok in enumerate(post.ok):
+        if not ok:
+            found = [_improper(i)]
+        elif rows_of_each is None:
+            found = _findings(post[i], None, None, chance)
+        else:
+            _, place, own = next(rows_of_each)
+            found = _findings(post[i], own, None if batch.labels is None else place, chance)
+        findings += [Finding(one.kind, f"In {batch.name(i)}: {one}") for one in found]
+    return findings
+
+
+def _findings(
+    post: Subject, data: Data | None, positions: Indices | None, chance: float
+) -> list[Finding]:
+    """Return one model's findings. Its rows may lie at some ``positions`` among the caller's."""
+    findings = list(ModelChecks(post, chance).findings())
     if data is not None:
-        for i, place, own in each_model(data, post.ok):
-            positions = np.arange(own.n) if data.groups is None else place
-            each[i] += row_findings(post[i], own, positions, chance)
-    return [
-        Finding(finding.kind, f"In {batch.name(i)}: {finding}")
-        for i, findings in enumerate(each)
-        for finding in findings
-    ]
+        positions = np.arange(data.n) if positions is None else positions
+        findings += row_findings(post, data, positions, chance)
+    return findings
 
 
 def _improper(i: int) -> Finding:

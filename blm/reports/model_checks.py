@@ -103,6 +103,8 @@ class ModelChecks:
         solution = self.post._solution
         if solution.tuned() or solution.shared_prior or not self._squares.any():
             return
+        if self.solution.core.conditioned.prior.flat_count == self.query.q:
+            return
         _, factors, effective = shrinkage(self.post)
         if factors.max(initial=0) < 0.5:
             yield Finding(

@@ -73,10 +73,11 @@ def _outliers(below: Array, counts: Array, positions: Indices, chance: float) ->
 
 def _calibration(below: Array, counts: Array, leverage: Array, chance: float) -> Iterator[Finding]:
     # Rows' errors are correlated through the fit, so they are worth fewer independent ones.
-    n = counts.sum() ** 2 / (counts @ counts) * (1 - np.average(leverage, weights=counts))
+    total = counts.sum()
+    n = total**2 / (counts @ counts) * (1 - counts @ leverage / total)
     for lower, upper, allowed, where in _RANGES:
         expected = upper - lower
-        share = np.average((lower <= below) & (below <= upper), weights=counts)
+        share = counts[(lower <= below) & (below <= upper)].sum() / total
         seen, rate = (share, expected) if share > expected else (1 - share, 1 - expected)
         tail = special.betainc(n * seen, n * (1 - seen) + 1, rate)  # of the binomial
         if abs(share - expected) > allowed and tail < chance / 2 / len(_RANGES):

@@ -35,8 +35,8 @@ class Centred(NamedTuple):
         source = self.source.T[which].T
         return Centred(source, self.origin[which], self.offset[which], self.squares[which])
 
-    def scaled(self, scales: Array | None = None) -> Matrix:
-        """Return the columns as a new matrix, centred, and times a scale for each."""
+    def scaled(self, scales: Array | None = None, *, overwrite: bool = False) -> Matrix:
+        """Return the columns centred and times a scale each: a new matrix, unless ``overwrite``."""
         source, origin, offset, _ = self
         scales = np.ones(len(origin)) if scales is None else scales
         if is_sparse(source):
@@ -44,7 +44,7 @@ class Centred(NamedTuple):
             with np.errstate(over="ignore"):
                 values *= source.data
             return scipy.sparse.csc_array((values, source.indices, source.indptr), source.shape)
-        out = np.empty(source.shape, order="F")
+        out = source if overwrite else np.empty(source.shape, order="F")
         by_columns(centre_columns, source.T, origin, offset, scales, out.T, cost=COPY_COST)
         return out
 

@@ -20,14 +20,18 @@ from blm.stats.sufficient import SufficientStats, WideStats
 
 
 class WeightedColumns(NamedTuple):
-    """Centred ``columns`` with each row times the root of its weight, not yet multiplied out."""
+    """Centred ``columns`` with each row times the root of its weight, not yet multiplied out.
+
+    If they are ``disposable``, `scaled` may overwrite them, and so can be called only once.
+    """
 
     columns: Centred
     roots: Array
+    disposable: bool = False
 
     def scaled(self, scales: Array | None = None) -> Matrix:
         """Return them as `Centred.scaled` does, so that sparse ones keep their offset."""
-        matrix = self.columns.scaled(scales)
+        matrix = self.columns.scaled(scales, overwrite=self.disposable)
         if is_sparse(matrix):
             matrix.data *= self.roots[matrix.indices]
         elif (self.roots != 1).any():
@@ -90,7 +94,9 @@ def total_weight(stats: SufficientStats) -> float:
     return float(stats._triangles.pivots[0, 0])
 
 
-def from_rows(rows: HeldRows, intercept: bool, columns: Names | None) -> LeastSquares:
+def from_rows(
+    rows: HeldRows, intercept: bool, columns: Names | None, *, disposable: bool = False
+) -> LeastSquares:
     """Return the problem as its centred and weighted rows. Sparse ones stay sparse."""
     if intercept:
         _require_a_row(len(rows.weights))
@@ -100,7 +106,7 @@ def from_rows(rows: HeldRows, intercept: bool, columns: Names | None) -> LeastSq
             raise out_of_range("overflow")
     check_underflow(np.r_[design.squares, response.squares])
     roots = np.sqrt(rows.weights)
-    X, y = WeightedColumns(design, roots), response.scaled()[:, 0] * roots
+    X, y = WeightedColumns(design, roots, disposable), response.scaled()[:, 0] * roots
     mean = np.r_[design.mean, response.mean] if intercept else None
     n, weight = float(rows.tally[0]), float(rows.weights.sum())
     return LeastSquares(X, y, n, weight, mean, columns)

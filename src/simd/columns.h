@@ -31,14 +31,16 @@ static void measure_columns(const double *columns, ptrdiff_t n, ptrdiff_t count,
     }
 }
 
-/* out = (columns - origin - offset) * scales */
+/* out = (columns - origin - offset) * scales, where out may be columns itself */
 static void centre_columns(const double *columns, ptrdiff_t n, ptrdiff_t count,
                            const double *origin, const double *offset, const double *scales,
-                           double *restrict out)
+                           double *out)
 {
-    for (ptrdiff_t j = 0; j < count; j++)
+    for (ptrdiff_t j = 0; j < count; j++) {
+        const double from = origin[j], shift = offset[j], scale = scales[j];
         for (ptrdiff_t i = j * n; i < (j + 1) * n; i++)
-            out[i] = (columns[i] - origin[j] - offset[j]) * scales[j];
+            out[i] = (columns[i] - from - shift) * scale;
+    }
 }
 
 /* out = vector @ ((columns - origin - offset) * scales) */
