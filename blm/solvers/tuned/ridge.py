@@ -25,9 +25,9 @@ from blm.solvers.tuned.directions import Directions, TallDirections, times
 from blm.stats import SufficientStats
 from blm.stats.batch import MODELS
 
-#: Wide data predicts from a p × p matrix if it has at most this many columns for each row, and is
-#: asked about this many new rows for each column.
-_NEARLY_TALL, _ROWS_PER_COLUMN = 3, 16
+#: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
+#: this many new rows for each column to repay it, and at most this many columns for each direction.
+_FEW_COLUMNS, _ROWS_PER_COLUMN, _NEARLY_TALL = 128, 16, 3
 
 
 class _Functions(NamedTuple):
@@ -206,7 +206,7 @@ class RidgeSolution(TunedSolution):
         return mean, variance
 
     def _repays_matching(self, query: Query) -> bool:
-        if isinstance(self.directions, TallDirections):
+        if isinstance(self.directions, TallDirections) and query.q <= _FEW_COLUMNS:
             return query.m > query.q or not query.models
         rank = self.directions.values.shape[1]
         return query.q <= _NEARLY_TALL * rank and query.m >= _ROWS_PER_COLUMN * query.q
