@@ -424,6 +424,18 @@ import pandas, scipy.stats
     subprocess.run([sys.executable, "-P", "-c", script], check=True, timeout=120)
 
 
+def test_variances_at_weighted_rows_with_large_offsets_and_no_flat_intercept(layout):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(N, P)) + rng.uniform(1e8, 1e9, P)
+    weights, prior = 10 ** rng.uniform(-2, 2, N), blm.Gaussian(cov=1.0, noise_var=1.0)
+    post = blm.fit(layout(X), rng.normal(size=N), prior, intercept=False, weights=weights)
+    with mpmath.workdps(60):
+        gram = mpmath.matrix(X) * mpmath.matrix(X.T)
+        exact = (gram**-1 + mpmath.diag(weights)) ** -1
+    expected = [float(exact[i, i]) for i in range(N)]
+    assert_allclose(post.predict(X, noise=False).var, expected, rtol=1e-3)  # condition near 1e12
+
+
 def test_tuned_ridge_keeps_its_digits_on_graded_rows_that_are_barely_wide(monkeypatch):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(14, 3)) @ rng.normal(size=(3, 17)) + 1e-6 * rng.normal(size=(14, 17))

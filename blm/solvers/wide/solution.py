@@ -22,6 +22,8 @@ from blm.stats import WideStats
 #: A variance is not found by subtraction if it is under this share of its prior's, and also under
 #: this share times the tail's condition number.
 _LEAST_SHARE, _SHARE_PER_CONDITION = 0.05, 1e-5
+#: Under this condition number, two passes of refinement leave only the rounding of the rows.
+_TWO_PASS_CONDITION = 1e14
 
 
 def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
@@ -173,7 +175,8 @@ class WideSolution(ConjugateSolution):
         """Return c and l - Bᵀc for some of the functions, with no digits lost."""
         tail, left = self.split.tail, functions.explicit(which) * self.split.scales
         gains = np.zeros((len(which), len(self.split.design)))
-        for _ in range(2):  # the second pass takes up the rounding of the first
+        # Each pass takes up the rounding of the one before.
+        for _ in range(2 if tail.condition < _TWO_PASS_CONDITION else 5):
             change = tail.solve(tail.rows.project(left) - gains)
             gains += change
             left -= tail.rows.combine(change)
