@@ -10,6 +10,7 @@ from blm._typing import Array
 
 #: Sums of squares are exact to rounding between these bounds.
 LEAST_SQUARES, MOST_SQUARES = sum_limits()["least_squares"], sum_limits()["most_squares"]
+MOST_PRECISION = sum_limits()["most_precision"]
 
 
 def beyond_range(what: str, direction: str, remedy: str = "rescale X or y") -> ValueError:
@@ -36,6 +37,11 @@ def out_of_range(direction: str) -> ValueError:
         f"the squares of a column of X or of y, times the weights, {direction} float64; "
         "rescale them to lie within 1e-140 to 1e140"
     )
+
+
+def stiff_prior() -> ValueError:
+    """Return the error for a standardised precision past `MOST_PRECISION`."""
+    return beyond_range("the penalty times a column's variance", "overflow", "rescale X")
 
 
 def check_underflow(squares: Array) -> None:

@@ -34,6 +34,7 @@ cpdef enum Status:
     UNDERFLOW
     TOO_FEW_ROWS
     COLLINEAR
+    STIFF_PRIOR  # a precision that overflows once it is standardised
 
 
 # Sums of squares are exact to rounding between these bounds.

@@ -112,6 +112,12 @@ cdef class Triangles:
         taken.records()[...] = chosen
         return taken
 
+    def equals(self, Triangles other not None):
+        """Return whether two stacks hold the same numbers."""
+        return (self.p, self.k) == (other.p, other.k) and np.array_equal(
+            self.records(), other.records()
+        )
+
     def variances(self, bint centred):
         """Return the variance that standardises each column of X; 1 where it has none."""
         cdef cnp.ndarray out = new_matrix(self.count, self.ld())

@@ -119,6 +119,7 @@ CALLS = {
             "merge": [data(), FIRST],
             "absorb": [np.ones((1, 2, P + 2)), np.ones((1, 2))],
             "take": [FIRST],
+            "equals": [data()],
             "variances": [True],
             "exact_fits": [],
             "slope_squares": [],

@@ -392,3 +392,20 @@ def test_a_tuned_g_far_from_one(g):
     assert_allclose(blm.fit(X, exact, blm.GPrior(g, nu=1, s=1e-200)).coef.mean[1:], 1)
     with pytest.raises(ValueError, match="overflow"):
         blm.fit(X, exact, blm.GPrior(g, nu=1, s=1e-300))
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (40, 300)])
+def test_a_penalty_that_overflows_once_standardised(shape, rng):
+    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    slopes = blm.fit(X, y, blm.Ridge(1e100)).coef.mean[1:]
+    assert_allclose(blm.fit(1e100 * X, y, blm.Ridge(1e100)).coef.mean[1:], slopes / 1e100, 1e-10)
+    with pytest.raises(ValueError, match=r"penalty .* overflow"):
+        blm.fit(1e105 * X, y, blm.Ridge(1e100))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_exact_fit_leaves_no_noise_even_at_no_weight():
+    x, weights = np.arange(12.0), np.r_[0, np.ones(11)]
+    post = blm.fit(x, 2 * x + 1, weights=weights)
+    for predictive in (post.predict(x, weights=weights), post.loo(x, 2 * x + 1, weights=weights)):
+        assert predictive.std[0] == predictive.var[0] == 0

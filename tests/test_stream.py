@@ -146,3 +146,14 @@ def test_calls_are_atomic_across_threads():
         seen = list(pool.map(feed, np.split(np.arange(len(y)), 8)))
     assert all(n % 5000 == 0 for n in seen)
     assert_posterior(stream.posterior, oracle.conjugate(X, y))
+
+
+def test_a_tuned_stream_refits_only_after_a_change(rng):
+    X, y = rng.normal(size=(41, 3)), rng.normal(size=41)
+    stream = blm.Stream(3, blm.Ridge())
+    stream.update(X[:40], y[:40])
+    assert stream._current() is stream._current()
+    for change in (lambda: stream.update(X[40], y[40]), lambda: stream.decay(0.5)):
+        before = stream.predict(X[0]).std
+        change()
+        assert stream.predict(X[0]).std == stream.posterior.predict(X[0]).std != before

@@ -128,11 +128,13 @@ class LocationScale(Distribution):
 
 
 def _times(values: Values, factor: Values) -> Values:
-    """Multiply ``values``, a temporary, by a factor that may be infinite; zero stays zero."""
-    if not (factor == np.inf if isinstance(factor, float) else np.isinf(factor).any()):
+    """Multiply ``values``, a temporary, by a factor, where zero beats infinity."""
+    is_extreme = (factor == 0) | (factor == np.inf)
+    if not (is_extreme if isinstance(factor, float) else is_extreme.any()):
         values *= factor
         return values
-    return values * np.where(values == 0, 0, factor)[()]
+    values = np.where((factor == 0) & np.isinf(values), 0, values)
+    return (values * np.where(values == 0, 0, factor))[()]
 
 
 class Normal(LocationScale):

@@ -26,7 +26,7 @@ def t_quantile(df: Values, u: Values) -> Values:
     if isinstance(u, float) and isinstance(df, float) and df >= 4 and _RARE < u < 1:
         return quantile
     # SciPy's versions disagree about the two ends.
-    ends = u * (1 - u) == 0
+    ends = np.equal(u * (1 - u), 0)
     quantile = np.where(ends, special.ndtri(u), quantile)
     if (far := (np.abs(quantile) > _FAR_QUANTILE) & ~ends).any():
         with np.errstate(all="ignore"):

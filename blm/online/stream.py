@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
-from blm._core import StreamCore, Trace, new_state
+from blm._core import StreamCore, Trace, Triangles, new_state
 from blm._typing import Seed, Size
 from blm.distributions import Distribution
 from blm.inputs.data import Data
@@ -36,6 +36,8 @@ class Stream(StreamCore, Online):
         The number of latest rows to hold.
     """
 
+    _last_fit: tuple[Triangles, Posterior] | None = None
+
     def __init__(
         self,
         p: int | Sequence[str],
@@ -47,7 +49,7 @@ class Stream(StreamCore, Online):
     ) -> None:
         settings = Settings.checked(p, prior, intercept, forget, window)
         settings.start(self, 1)
-        self._settings = settings
+        self._settings, self._last_fit = settings, None
 
     @classmethod
     def _after(cls, stats: SufficientStats, prior: Prior, intercept: bool, forget: float) -> Self:
@@ -88,8 +90,13 @@ class Stream(StreamCore, Online):
 
     def _current(self) -> Posterior:
         """Return `posterior`, in O(p²) where the core has it cached."""
-        cached = self._conditioned()
-        return self.posterior if cached is None else self._settings.cached(cached)
+        if (cached := self._conditioned()) is not None:
+            return self._settings.cached(cached)
+        # Any other prior needs a fit, which serves until the data changes.
+        data, last = self._data(), self._last_fit
+        if last is None or not data.equals(last[0]):
+            last = self._last_fit = data, self._settings.posterior(data.take(slice(None)))
+        return last[1]
 
     def _update_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
         data = self._settings.data(x, y, weight, count)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from blm._core import Conditioned, Status
-from blm._range import beyond_range, out_of_range
+from blm._range import beyond_range, out_of_range, stiff_prior
 from blm._threads import blas_lock
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names, coefficient_names
@@ -18,6 +18,8 @@ def explain(conditioned: Conditioned, index: int, names: Names | None) -> ValueE
     prior, status = conditioned.prior, conditioned.status[index]
     if status == Status.UNDERFLOW:
         return out_of_range("underflow")
+    if status == Status.STIFF_PRIOR:
+        return stiff_prior()
     if status == Status.BAD_VALUE:
         return beyond_range("the squared distance from the prior's mean to the fit", "overflow")
     n, _, dropped = conditioned.data.tally[index]

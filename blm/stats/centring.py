@@ -72,8 +72,9 @@ def centre(matrix: Matrix, weights: Array, intercept: bool = True) -> Centred:
     # Only a column that is mostly filled can have a mean that dwarfs its spread.
     if intercept and (filled := np.diff(matrix.indptr) > n // 2).any():
         origin = matrix[[anchor]].toarray()[0] * filled
+        ones, shifts = (scipy.sparse.csc_array(a) for a in (np.ones((n, 1)), origin[None]))
         with np.errstate(over="ignore"):
-            matrix = matrix - scipy.sparse.kron(np.ones((n, 1)), origin[None], "csc")
+            matrix = matrix - ones @ shifts
     return Centred(matrix, origin, *measure_sparse(*compressed(matrix), shares, weights))
 
 

@@ -1,5 +1,8 @@
 # A conjugate prior as weighted rows, and how those go into one triangle.
 
+cdef double MOST_PRECISION = 1e305
+
+
 @cython.final
 @cython.no_gc
 cdef class PriorRows:
@@ -95,8 +98,8 @@ cdef class PriorRows:
             return Status.TOO_FEW_ROWS
         if post.upper != data.upper:
             assign(post, data)
-        if self.adds_rows:
-            self.add_rows(post, scratch)
+        if self.adds_rows and not self.add_rows(post, scratch):
+            return Status.STIFF_PRIOR
         margin[0] = self.rank_margin(post, scratch)
         if not margin[0] > 1:
             return Status.COLLINEAR
@@ -147,7 +150,8 @@ cdef class PriorRows:
                 total += self.weight[i] * entry * entry
         return total
 
-    cdef void add_rows(self, const Triangle* t, double* scratch) noexcept nogil:
+    cdef bint add_rows(self, const Triangle* t, double* scratch) noexcept nogil:
+        """Rotate the prior's rows in; false if one is too heavy for float64."""
         cdef Queue queue = new_queue(t, scratch + t.ld)
         cdef double* variances = scratch
         cdef double weight
@@ -163,7 +167,9 @@ cdef class PriorRows:
                 continue
             weight = self.weight[i]
             if self.standardize and weight <= DBL_MAX:
-                weight = min(weight * variances[i], MOST_SQUARES * 1e10)
+                weight *= variances[i]
+                if weight > MOST_PRECISION:
+                    return False
             row = enqueue(&queue, weight)
             if self.direction == NULL:
                 row[i] = 1
@@ -176,6 +182,7 @@ cdef class PriorRows:
                     row[j] -= row[0] * t.origin[j]
         flush(&queue)
         recentre(t)
+        return True
 
     cdef double rank_margin(self, const Triangle* post, double* scratch) noexcept nogil:
         cdef double* squares = scratch

@@ -66,4 +66,5 @@ def _fill_roots(
 
 @cython.ufunc
 cdef double _root_times(double spread, double noise, double scale) noexcept nogil:
-    return sqrt(spread + noise) * (scale if spread + noise != 0 else 0)
+    cdef double root = sqrt(spread + noise)
+    return 0 if root == 0 or (scale == 0 and root == INFINITY) else root * scale

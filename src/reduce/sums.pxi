@@ -12,6 +12,7 @@ def sum_limits():
         "most_inflation": MOST_INFLATION,
         "least_squares": LEAST_SQUARES,
         "most_squares": MOST_SQUARES,
+        "most_precision": MOST_PRECISION,
         "rounding_share": ROUNDING_SHARE,
     }
 

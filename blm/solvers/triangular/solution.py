@@ -132,10 +132,8 @@ class TriangularSolution(ConjugateSolution):
         if prior.zellner:
             return -data.p * np.log1p(self._g()) - _log_product(pivots[:, :1])
         weights = prior.weights if self.conditioned.weights is None else self.conditioned.weights
-        if prior.standardize:  # capped as the core caps them
-            weights = weights[..., 1:]
-            scaled = np.minimum(weights * data.variances(prior.intercept), 1e300)
-            weights = np.where(np.isinf(weights), np.inf, scaled)
+        if prior.standardize:
+            weights = weights[..., 1:] * data.variances(prior.intercept)
         volume = _log_product(weights) - _log_product(pivots)
         if prior.directions is not None:
             volume += 2 * np.linalg.slogdet(prior.directions).logabsdet

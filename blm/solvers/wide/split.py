@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from blm._core import PriorRows, Triangles
 from blm._linalg import matmul
-from blm._range import check_underflow
+from blm._range import MOST_PRECISION, check_underflow, stiff_prior
 from blm._typing import Array, Indices
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names
@@ -61,6 +61,8 @@ class Split:
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             if prior.standardize:
                 precisions = precisions * column_variances(columns, weights.sum(), tally[0])
+                if (np.isfinite(prior.weights[1:]) & (precisions > MOST_PRECISION)).any():
+                    raise stiff_prior()
             in_head = (precisions == 0) | _is_diffuse(columns.squares / precisions, len(weights))
             self.scales = np.where(in_head, 0, 1 / np.sqrt(precisions))
         self.head = np.flatnonzero(in_head)
