@@ -17,8 +17,8 @@ import numpy as np
 
 T = TypeVar("T")
 
-#: Multiply-adds, roughly, that are worth waking a thread for.
-GRAIN = 4_000_000
+#: Multiply-adds, roughly, that are worth a task of their own, and that repay waking the pool.
+GRAIN, WORTH_THREADS = 4_000_000, 16_000_000
 MOST_TASKS = 64
 _SPECIAL_COST = 5000
 
@@ -118,7 +118,7 @@ def run_ranges(
     task: Callable[[int, int], T], items: int, cost: float, workers: int | None
 ) -> list[T]:
     """Call ``task(first, last)`` on ranges that cover ``items``, at ``cost`` multiply-adds each."""
-    if items < 2 or items * cost < 2 * GRAIN:
+    if items < 2 or items * cost < WORTH_THREADS:
         return [task(0, items)]
     count = min(even_share(int(items * cost / GRAIN)), items)
     return run_tasks(lambda i: task(items * i // count, items * (i + 1) // count), count, workers)

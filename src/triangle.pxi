@@ -76,9 +76,8 @@ cdef class Triangles:
         return leading_dimension(1 + self.p + self.k)
 
     cdef cnp.ndarray records(self):
-        cdef Py_ssize_t start = self.first - values_of(self.memory.owner)
-        flat = self.memory.owner[start:start + self.count * self.step]
-        return flat.reshape(self.count, self.p + 4, self.ld())
+        cdef cnp.npy_intp[3] shape = [self.count, self.p + 4, self.ld()]
+        return view_of(self.memory.owner, self.first - values_of(self.memory.owner), 3, shape)
 
     @property
     def upper(self):

@@ -127,6 +127,7 @@ def test_long_data(kind, layout, prior, tmp_path):
 def test_the_routes_of_large_data(kind, layout, prior, tmp_path, monkeypatch):
     monkeypatch.setattr("blm.stats.sparse._MOST_DENSITY", 2)
     monkeypatch.setattr("blm.stats.reduce.GRAIN", 100)
+    monkeypatch.setattr("blm.stats.reduce.WORTH_THREADS", 200)
     monkeypatch.setattr("blm.inputs.slabs._SLAB_VALUES", 1)
     monkeypatch.setattr("blm.inputs.slabs._LEAST_ROWS", 7)
     convert = KINDS.get(kind, lambda X: KINDS["pandas"](X).astype("Float64"))

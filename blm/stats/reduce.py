@@ -17,7 +17,15 @@ from blm._core import (
     sort_by_code,
     sum_band,
 )
-from blm._threads import GRAIN, available_cpus, blas_lock, even_share, run_ranges, run_tasks
+from blm._threads import (
+    GRAIN,
+    WORTH_THREADS,
+    available_cpus,
+    blas_lock,
+    even_share,
+    run_ranges,
+    run_tasks,
+)
 from blm._typing import Indices
 from blm.inputs.data import Data
 from blm.stats.sparse import is_sparse_enough, reduce_sparse
@@ -103,15 +111,15 @@ def _model_cost(p: int) -> int:
 
 def _chunks(n: int, p: int, k: int) -> int:
     """Return how many chunks to cut rows into. Each pays O(p³), which must stay a small share."""
-    worthwhile = n * _row_cost(p, k) // GRAIN
-    if worthwhile < 2 or p >= BLAS_COLUMNS:
+    cost = n * _row_cost(p, k)
+    if cost < WORTH_THREADS or p >= BLAS_COLUMNS:
         return 1
     rows_per_column = 6 if p < 4 * _NARROWEST_BAND else 24
-    return even_share(min(worthwhile, math.isqrt(n // (rows_per_column * (p + 2)))))
+    return even_share(min(cost // GRAIN, math.isqrt(n // (rows_per_column * (p + 2)))))
 
 
 def _reduce_all(rows: Rows, p: int, k: int, workers: int | None) -> Triangles | None:
-    if rows.n * _row_cost(p, k) < 2 * GRAIN and p < BLAS_COLUMNS:
+    if rows.n * _row_cost(p, k) < WORTH_THREADS and p < BLAS_COLUMNS:
         out = Triangles(1, p, k, False)
         return out if reduce_rows(rows, out, False, 0, 1) else None
     chunks = _chunks(rows.n, p, k)
@@ -125,7 +133,7 @@ def _reduce_ranges(
 ) -> Triangles | None:
     """Return a triangle for each range of rows. Long ranges are cut up, and merged afterwards."""
     sizes, row_cost = np.diff(bounds), _row_cost(p, 1)
-    long = np.flatnonzero(sizes * row_cost >= 2 * GRAIN)
+    long = np.flatnonzero(sizes * row_cost >= WORTH_THREADS)
     pieces = np.ones(len(sizes), np.intp)
     pieces[long] = [_chunks(int(size), p, 1) for size in sizes[long]]
     owners = np.repeat(np.arange(len(sizes)), pieces)
@@ -134,7 +142,8 @@ def _reduce_ranges(
     rows.split(bounds, order)
 
     spent = bounds * float(row_cost) + np.arange(len(bounds)) * float(_model_cost(p))
-    tasks = even_share(min(int(spent[-1] / GRAIN), len(owners)))
+    worthwhile = int(spent[-1] / GRAIN) if spent[-1] >= WORTH_THREADS else 1
+    tasks = even_share(min(worthwhile, len(owners)))
     middles = (spent[:-1] + spent[1:]) / 2
     cuts = np.searchsorted(middles, spent[-1] * np.arange(tasks + 1) / tasks).tolist()
     return _merged(_reduce_segments(rows, p, 1, cuts, workers), owners, len(sizes))
@@ -145,7 +154,7 @@ def _reduce_segments(
 ) -> Triangles | None:
     """Return a triangle for each segment of the rows. A task takes those between two cuts."""
     count, bands = rows.segments, 1
-    if p < BLAS_COLUMNS and count and rows.n * _row_cost(p, k) >= 3 * GRAIN:
+    if p < BLAS_COLUMNS and count and rows.n * _row_cost(p, k) >= WORTH_THREADS:
         bands = min(math.ceil((workers or available_cpus()) / count), p // _NARROWEST_BAND)
     out = new_triangles(count, p, k, cleared=bands > 1)
     if bands > 1 and not all(
@@ -201,7 +210,7 @@ def _reduce_responses(data: Data, workers: int | None) -> Triangles | None:
         out = Triangles(1, p, rows.width - p, False)
         return out if reduce_rows(rows, out, False, 0, 1) else None
 
-    threads = workers if data.n * _row_cost(p, k) > 2 * GRAIN else 1
+    threads = workers if data.n * _row_cost(p, k) > WORTH_THREADS else 1
     panels = run_tasks(reduce_panel, math.ceil(k / width), threads)
     valid = [panel for panel in panels if panel is not None]
     return side_by_side(valid) if len(valid) == len(panels) else None

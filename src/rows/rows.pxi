@@ -23,7 +23,7 @@ cpdef bint is_readable(value):
 
 cdef inline bint is_small(Py_ssize_t n, Py_ssize_t p) noexcept:
     """Whether a fit or a prediction is too little work for a second thread, or for BLAS."""
-    return p < 128 and <double>n * (p + 1) * (p + 61) < 16e6
+    return p < 128 and <double>n * (p + 1) * (p + 61) < 32e6
 
 
 @cython.final

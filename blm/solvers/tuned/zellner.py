@@ -104,9 +104,10 @@ class ZellnerSolution(TunedSolution):
 
 def _check_reach(stats: SufficientStats, surprise: Array, residual: Array, mean: Array) -> None:
     """Raise if g would be out of range, or if the prior's mean would swamp the fit's digits."""
-    if ((surprise * 1e-120 > np.sqrt(residual)) & (residual > 0)).any():
+    far = surprise * 1e-120 > np.sqrt(residual)
+    if np.count_nonzero(far) and residual[far].any():
         raise beyond_range("g", "overflow", "check the prior's mean and s against the units of y")
-    if mean.any():
+    if np.count_nonzero(mean):
         y = moments(stats).of_response()
         size = np.hypot(np.sqrt(y.squares), np.sqrt(y.weight) * y.mean)[:, 0]
         if ((surprise * 1e-9 > size) & (size > 0)).any():
