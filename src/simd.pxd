@@ -88,14 +88,16 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         bint (*eliminate)(const Triangle* t, const double* floors, double* scratch) noexcept nogil
         void (*start_abreast)(
-            double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like, double* sums
+            double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like, double* sums,
+            Lookahead ahead
         ) noexcept nogil
         void (*gram_abreast)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like,
             double* sums, Lookahead ahead
         ) noexcept nogil
         void (*eliminate_abreast)(
-            double* sums, const Triangle* first, Limits limits, double* squares, double* losses
+            double* sums, const Triangle* first, Limits limits, double* squares, double* losses,
+            Lookahead ahead
         ) noexcept nogil
         void (*reflect)(
             const Triangle* t, double* block, Py_ssize_t stride, Py_ssize_t count, double* scratch,

@@ -24,7 +24,8 @@ cdef class LaneReducer:
     cdef Reducer alone
     cdef Block block
     cdef Buffer memory
-    cdef Py_ssize_t blocks
+    cdef Py_ssize_t blocks, share
+    cdef Lookahead unfetched
     cdef const char** lines
     cdef const char** limit
     cdef double* sums
@@ -38,43 +39,52 @@ cdef class LaneReducer:
         cdef Block* block = &self.block
         cdef Py_ssize_t lanes = block.abreast, n = self.rows.n, lane
         cdef Segment rest = Segment(first, 0, n)
-        cdef Py_ssize_t lines = self.look_ahead(first, last), share = 1 + lines // self.blocks
-        block.ahead.end = self.lines
+        self.look_ahead(first, last)
         cdef Triangle t = self.out.at(first)
         cdef const double* origin = self.sums + (t.origin - t.upper) * lanes
         for lane in range(lanes):
             clear(self.tallies + lane * TALLIES, TALLIES)
         while rest.start < n:
-            block.ahead.next = block.ahead.end
-            block.ahead.end += min(share, self.lines + lines - block.ahead.end)
+            block.ahead = self.take_shares(2)
             if not self.rows.load(block, rest, origin if rest.start else block.zeros, self.tallies):
                 return False
             if rest.start:
                 self.rows.scale(block)
             else:
-                kernels.start_abreast(block.values, block.stride, block.count, &t, self.sums)
+                kernels.start_abreast(
+                    block.values, block.stride, block.count, &t, self.sums, self.take_shares(1)
+                )
             kernels.gram_abreast(
                 block.values, block.stride, block.count, &t, self.sums, block.ahead
             )
             rest.start += block.height
-        kernels.eliminate_abreast(self.sums, &t, LIMITS, self.squares, self.losses)
+        kernels.eliminate_abreast(
+            self.sums, &t, LIMITS, self.squares, self.losses, self.take_shares(1)
+        )
         for lane in range(lanes):
             if not self.finish(first + lane, lane):
                 return False
         return True
 
-    cdef inline Py_ssize_t look_ahead(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        """List the lines of these triangles and of the next models' rows, and return their number.
+    cdef inline void look_ahead(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        """List the lines of these triangles and of the next models' rows, in the order of memory.
 
-        Each block fetches a share in the order of memory, which is faster than that of use.
+        Every step fetches a share, since memory cannot keep up with a burst.
         """
         cdef Py_ssize_t lanes = self.block.abreast
         cdef Segment following = Segment(first + lanes, 0, self.rows.n)
-        cdef Lookahead ahead = Lookahead(self.lines, self.lines)
-        list_values(self.out.at(first).upper, lanes * self.out.step, &ahead, self.limit)
-        return self.rows.list_lines(
+        cdef Lookahead* ahead = &self.unfetched
+        ahead.next = ahead.end = self.lines
+        list_values(self.out.at(first).upper, lanes * self.out.step, ahead, self.limit)
+        ahead.end = self.rows.list_lines(
             &following, min(lanes, last - following.model), ahead.end, self.limit
-        ) - self.lines
+        )
+        self.share = 1 + (ahead.end - ahead.next) // (2 * self.blocks + 2)
+
+    cdef inline Lookahead take_shares(self, Py_ssize_t shares) noexcept nogil:
+        cdef const char** start = self.unfetched.next
+        self.unfetched.next += min(shares * self.share, self.unfetched.end - start)
+        return Lookahead(start, self.unfetched.next)
 
     cdef inline bint finish(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
         cdef Triangle t = self.out.at(model)

@@ -92,11 +92,11 @@ typedef struct {
                     ptrdiff_t count, ptrdiff_t length);
     int (*eliminate)(const blm_triangle *t, const double *floors, double *scratch);
     void (*start_abreast)(double *block, ptrdiff_t stride, ptrdiff_t count,
-                          const blm_triangle *like, double *sums);
+                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*gram_abreast)(const double *block, ptrdiff_t stride, ptrdiff_t count,
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
-                              double *squares, double *losses);
+                              double *squares, double *losses, blm_lookahead ahead);
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);

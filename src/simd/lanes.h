@@ -9,7 +9,7 @@
 /* Clears the sums, and sets their origin from a first block, as `locate` does with the first row
  * for its anchor. Then shifts and weights that block. */
 static void start_abreast(double *block, ptrdiff_t stride, ptrdiff_t count,
-                          const blm_triangle *like, double *sums)
+                          const blm_triangle *like, double *sums, blm_lookahead ahead)
 {
     const ptrdiff_t width = like->width, ld = like->ld, head = smaller(count, 16 * LANES);
     vec *origin = (vec *)sums + width * ld, total = splat(0);
@@ -25,8 +25,10 @@ static void start_abreast(double *block, ptrdiff_t stride, ptrdiff_t count,
             offset += load(block + i) * load(block + i) * (load(column + i) - load(column));
         origin[j] = load(column) + offset * reciprocal;
     }
+    const ptrdiff_t lines = pace(ahead, count / LANES - 1);
     for (ptrdiff_t i = 0; i < count; i += LANES) {
         const vec root = load(block + i);
+        fetch(&ahead, lines);
         for (ptrdiff_t j = 1; j < width; j++)
             store(block + j * stride + i, (load(block + j * stride + i) - origin[j]) * root);
     }
@@ -76,10 +78,11 @@ INLINE void scatter_row(const vec *row, ptrdiff_t first, ptrdiff_t width, ptrdif
  * from the origin.
  */
 static void eliminate_abreast(double *memory, const blm_triangle *first, blm_limits limits,
-                              double *diagonal, double *losses)
+                              double *diagonal, double *losses, blm_lookahead ahead)
 {
     const ptrdiff_t size = first->size, width = first->width, ld = first->ld;
     vec *sums = (vec *)memory, *pivots = sums + size * ld, *squares = (vec *)diagonal;
+    const ptrdiff_t lines = pace(ahead, size * width / 2 + size + 1);
     const vec per_weight = 1 / sums[0];
     mask usable = (mask)(sums[0] > 0);
     for (ptrdiff_t j = 0; j < width; j++) {
@@ -99,6 +102,7 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
         growth *= squares[j] * reciprocal + keep(~varies, splat(1));
         for (ptrdiff_t i = j + 1; i < width; i++) {
             const vec u = row[i] * reciprocal;
+            fetch(&ahead, lines);
             for (ptrdiff_t l = i; l < width; l++) sums[i * ld + l] -= u * row[l];
             row[i] = u;
         }
@@ -110,7 +114,9 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
     store(losses, keep(~unbounded, loss) + keep(unbounded, splat(INFINITY)) +
                       keep(~usable, splat(NAN)));
 
-    for (ptrdiff_t i = 0; i < size + 2; i++)
+    for (ptrdiff_t i = 0; i < size + 2; i++) {
+        fetch(&ahead, lines);
         scatter_row(sums + i * ld, i < size ? i + 1 : 0, width, ld, first->upper + i * ld,
                     (size + 3) * ld);
+    }
 }
