@@ -436,12 +436,26 @@ def test_variances_at_weighted_rows_with_large_offsets_and_no_flat_intercept(lay
     assert_allclose(post.predict(X, noise=False).var, expected, rtol=1e-3)  # condition near 1e12
 
 
-def test_tuned_ridge_keeps_its_digits_on_graded_rows_that_are_barely_wide(monkeypatch):
-    rng = np.random.default_rng(1)
-    X = rng.normal(size=(14, 3)) @ rng.normal(size=(3, 17)) + 1e-6 * rng.normal(size=(14, 17))
-    y, weights = X[:, 0] + 0.1 * rng.normal(size=14), 10 ** rng.uniform(-6, 6, 14)
+def graded_rows(p, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(14, 3)) @ rng.normal(size=(3, p)) + 1e-6 * rng.normal(size=(14, p))
+    return X, X[:, 0] + 0.1 * rng.normal(size=14), 10 ** rng.uniform(-6, 6, 14)
+
+
+def test_tuned_ridge_refuses_graded_rows_that_are_too_wide_for_the_triangle():
+    X, y, weights = graded_rows(5000, 0)
+    with pytest.raises(ValueError, match="weights differ widely"):
+        blm.fit(X, y, blm.Ridge(), weights=weights)
+    independent = np.random.default_rng(0).normal(size=X.shape)
+    for rows, each in [(X, None), (independent, weights**2)]:
+        assert np.isfinite(blm.fit(rows, y, blm.Ridge(), weights=each).coef.mean).all()
+
+
+@pytest.mark.parametrize(("p", "seed"), [(17, 1), (60, 5), (60, 7), (400, 5)])
+def test_tuned_ridge_keeps_its_digits_on_graded_rows(monkeypatch, p, seed):
+    X, y, weights = graded_rows(p, seed)
     post = blm.fit(X, y, blm.Ridge(tune="evidence"), weights=weights)
     assert isinstance(post.stats, WideStats)
-    monkeypatch.setattr(held, "WIDE_COLUMNS", 18)
+    monkeypatch.setattr(held, "WIDE_COLUMNS", p + 1)
     fixed = blm.fit(X, y, blm.Ridge(post.prior.penalty), weights=weights)
     assert_allclose(*(each.predict(X, noise=False).std for each in (post, fixed)), rtol=1e-5)

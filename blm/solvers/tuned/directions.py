@@ -21,6 +21,8 @@ from blm.stats.triangles import check_room
 _LAPACK_ROWS = 256
 #: Products with wide rows keep about ten digits while their values span no more than this.
 _WIDE_CONDITION = 1e12
+#: Up to this many columns, the triangle takes seconds at most.
+_AFFORDABLE_COLUMNS = 4000
 
 
 class Directions(ABC):
@@ -162,10 +164,21 @@ class WideDirections(Directions):
 def find_directions(
     stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
 ) -> Directions:
-    """Return those of wide rows, unless they lose digits and the triangle is not much larger."""
+    """Return those of wide rows, unless they lose digits that the triangle would keep."""
     if isinstance(stats, WideStats) and np.all(stats.n > 0):
         wide = WideDirections(stats, flat.intercept, standardize, workers)
         least = wide.values.min(initial=np.inf, where=wide.values > 0)
-        if wide.spectrum.largest / _WIDE_CONDITION <= least or stats.p > 2 * len(stats._rows.Y):
+        condition, weights = wide.spectrum.largest / least, stats._rows.weights
+        if condition <= _WIDE_CONDITION:
             return wide
+        if stats.p > 2 * len(weights):
+            # Beyond the data's own rounding, it takes unequal weights and nearly dependent rows.
+            if not 1e3 * weights.min() < weights.max() < 1e-4 * condition * weights.min():
+                return wide
+            if stats.p > _AFFORDABLE_COLUMNS:
+                raise ValueError(
+                    "the rows nearly depend on each other and their weights differ widely, so "
+                    f"with {stats.p:,} columns a tuned fit would lose its digits; fix the "
+                    "penalty, as in Ridge(1.0), or narrow the weights"
+                )
     return TallDirections(stats, flat, standardize, workers)
