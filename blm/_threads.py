@@ -126,7 +126,7 @@ def run_ranges(
 
 def in_threads(ufunc: Any, first: Any, second: Any) -> Any:
     """Apply a special function of two arguments, at about 100 ns a value, on the pool."""
-    if max(np.size(first), np.size(second)) * _SPECIAL_COST < 2 * GRAIN:
+    if max(np.size(first), np.size(second)) * _SPECIAL_COST < WORTH_THREADS:
         return ufunc(first, second)
     first, second = np.broadcast_arrays(first, second)
     out = np.empty(first.shape)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,6 @@ class Data:
     X : tuple of arrays
         The columns side by side. Each array is (n,) or (n, width), or (B, n, p) if ``stacked``.
         Sparse input is one `SparseRows`, which has an array's ``shape``, ``ndim`` and ``copy``.
-    sparse : SparseRows, or None if X is not
     y : array of shape (n,) or (n, k), or (B, n) if ``stacked``
     weights, counts : arrays of shape (n,) or that of y, or None
     names : tuple of str, or None if the columns have none
@@ -59,36 +58,33 @@ class Data:
     ) -> None:
         self.X: tuple[NDArray[Any], ...]
         self.names: Names | None = None
-        if not (
-            type(X) is type(y) is np.ndarray
-            and (weights is counts is groups is None or _unlabelled(weights, counts, groups))
-        ):
+        plain = UNLABELLED.issuperset((type(weights), type(counts), type(groups)))
+        if not (plain and type(X) is type(y) is np.ndarray):
             unlabelled = unlabel(X, y, weights, counts, groups, missing)
             X, y, weights, counts, groups, self.labels = unlabelled
-        if is_readable(X):
-            self.X = (X,)
-        elif type(X) is Columns:
+        if type(X) is Columns:
             self.X, self.names = X
         else:
-            self.X = (X := design(X),)
-        first: Any = self.X[0]
-        self.sparse: SparseRows | None = first if type(first) is SparseRows else None
-        self.y: NDArray[Any] = y if is_readable(y) else real_array(y, "y")
-
-        shape, y_shape = X.shape, self.y.shape
-        self.stacked, self.k = len(shape) == 3, 1
-        if len(shape) == 2 and y_shape == shape[:1]:
-            self.n, self.p = shape
-        else:
-            self.n, self.p, self.k = _measure(shape, y_shape)
+            X = design(X)
+            self.X = (X,)
+        self.y: NDArray[Any] = real_array(y, "y")
+        y = self.y
+        self.n, self.p, self.k = _measure(X.shape, y.shape)
+        self.stacked: bool = X.ndim == 3
         self.weights = None if weights is None else self._factor(weights, "weights")
         self.counts = None if counts is None else self._factor(counts, "counts")
         self.drop_missing = drops_missing(missing)
         self.groups: Groups | None = None
         if groups is not None:
-            if len(y_shape) > 1:
-                raise ValueError(f"with groups, y must have shape (n,); got shape {y_shape}")
+            if y.ndim > 1:
+                raise ValueError(f"with groups, y must have shape (n,); got shape {y.shape}")
             self.groups = factorize(groups, self.n, allow_missing=self.drop_missing)
+
+    @property
+    def sparse(self) -> SparseRows | None:
+        """X, if it is sparse."""
+        first: Any = self.X[0]
+        return first if isinstance(first, SparseRows) else None
 
     def _factor(self, value: Any, name: str) -> NDArray[Any]:
         array = real_array(value, name)
@@ -103,7 +99,7 @@ class Data:
         if responses is not None:
             parts: list[Any] = [y, weights, counts]
             y, weights, counts = (a[:, responses] if np.ndim(a) == 2 else a for a in parts)
-        return Rows(self.X + (y,), weights, counts, self.drop_missing, self.stacked)  # noqa: RUF005
+        return Rows((*self.X, y), weights, counts, self.drop_missing, self.stacked)
 
     def responses_differ_in_rows(self) -> bool:
         """Return whether several responses may each have weights or missing rows of their own."""
@@ -126,8 +122,6 @@ class Data:
         """Return the same rows in memory of their own."""
         copied = copy.copy(self)
         copied.X = tuple(array.copy("K") for array in self.X)
-        if self.sparse is not None:
-            copied.sparse = cast(SparseRows, copied.X[0])
         copied.y = self.y.copy("K")
         copied.weights, copied.counts = copy.deepcopy((self.weights, self.counts))
         return copied
@@ -146,10 +140,6 @@ class Data:
             if factor is not None:
                 check((factor,), name, None, signed=False)
         raise out_of_range("overflow")
-
-
-def _unlabelled(*values: Any) -> bool:
-    return UNLABELLED.issuperset(map(type, values))
 
 
 def _measure(shape: tuple[int, ...], y_shape: tuple[int, ...]) -> tuple[int, int, int]:

@@ -33,6 +33,8 @@ from blm.stats.triangles import check_room, new_triangles, side_by_side
 
 #: Threads that have no chunk of their own share one, in bands of at least this many columns.
 _NARROWEST_BAND = 32
+#: From this many columns there are bands enough to stand in for some of the chunks.
+_BROAD_COLUMNS = 4 * _NARROWEST_BAND
 #: From this many, BLAS forms the cross products, on its own threads.
 BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
@@ -111,11 +113,11 @@ def _model_cost(p: int) -> int:
 
 def _chunks(n: int, p: int, k: int) -> int:
     """Return how many chunks to cut rows into. Each pays O(p³), which must stay a small share."""
-    cost = n * _row_cost(p, k)
-    if cost < WORTH_THREADS or p >= BLAS_COLUMNS:
+    if p >= BLAS_COLUMNS:
         return 1
-    rows_per_column = 6 if p < 4 * _NARROWEST_BAND else 24
-    return even_share(min(cost // GRAIN, math.isqrt(n // (rows_per_column * (p + 2)))))
+    worthwhile = n * _row_cost(p, k) // GRAIN
+    rows_per_column = 6 if p < _BROAD_COLUMNS else 24
+    return even_share(min(worthwhile, math.isqrt(n // (rows_per_column * (p + 2)))))
 
 
 def _reduce_all(rows: Rows, p: int, k: int, workers: int | None) -> Triangles | None:
@@ -180,7 +182,7 @@ def _merged(parts: Triangles | None, owners: Indices, count: int) -> Triangles |
 
 def _reduce_stack(data: Data, workers: int | None) -> Triangles | None:
     rows, p = data.rows(), data.p
-    if p >= 4 * _NARROWEST_BAND:
+    if p >= _BROAD_COLUMNS:
         return _reduce_segments(rows, p, 1, range(rows.models + 1), workers)
     out = new_triangles(rows.models, p, 1, cleared=False)
     cost = data.n * _row_cost(p, 1) + _model_cost(p)
