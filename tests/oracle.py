@@ -204,3 +204,13 @@ def assert_same_posterior(actual, desired, tol=TOL):
     assert_within(actual.coef.mean, mean, np.abs(mean) + std, tol)
     assert_within(actual.coef.cov, desired.coef.cov, np.outer(std, std), tol)
     assert_allclose(actual.noise_var.mean, desired.noise_var.mean, rtol=tol, equal_nan=False)
+
+
+def assert_members(post, singles, tol=1e-9):
+    """Check the batch's own arrays, since post[i] solves its model afresh."""
+    assert len(post) == len(singles)
+    assert_allclose(post.n, [one.n for one in singles], rtol=1e-13)
+    std = np.array([one.coef.std for one in singles])
+    assert_within(post.coef.mean, [one.coef.mean for one in singles], std, tol)
+    assert_allclose(post.coef.std, std, rtol=tol)
+    assert_allclose(post.noise_var.mean, [one.noise_var.mean for one in singles], rtol=tol)

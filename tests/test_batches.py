@@ -1,23 +1,19 @@
 """Stacks, groups and many responses: each model is its own single fit."""
 
 import datetime
-import decimal
 import pickle
 import tracemalloc
-import uuid
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import oracle
 import pandas as pd
-import polars as pl
 import pytest
 import specimens
 from numpy.testing import assert_allclose, assert_array_equal
 
 import blm
-from blm.inputs.groups import factorize
 
 KINDS = ["stack", "responses", "groups"]
 
@@ -66,16 +62,6 @@ def case(request):
     return make_case(request.param)
 
 
-def assert_members(post, singles, tol=1e-9):
-    """Check the batch's own arrays, since post[i] solves its model afresh."""
-    assert len(post) == len(singles)
-    assert_allclose(post.n, [one.n for one in singles], rtol=1e-13)
-    std = np.array([one.coef.std for one in singles])
-    oracle.assert_within(post.coef.mean, [one.coef.mean for one in singles], std, tol)
-    assert_allclose(post.coef.std, std, rtol=tol)
-    assert_allclose(post.noise_var.mean, [one.noise_var.mean for one in singles], rtol=tol)
-
-
 def assert_identical(actual, desired):
     assert_array_equal(actual.coef.mean, desired.coef.mean)
     assert_array_equal(actual.coef.std, desired.coef.std)
@@ -90,7 +76,7 @@ def test_each_model_matches_the_dense_formula(case, model, intercept, weighting)
         own = {name: values[i] for name, values in factors.items()}
         exact = model.exact(case.X[i], case.y[i], intercept=intercept, **own)
         oracle.assert_posterior(one, exact)
-    assert_members(post, list(post))
+    oracle.assert_members(post, list(post))
 
 
 def test_each_read_is_that_of_the_single_fit(case, model, intercept):
@@ -130,7 +116,7 @@ def test_evidence(case, prior):
 def test_one_vector_of_weights_serves_every_model(kind, weighting):
     case = make_case(kind)
     singles = [blm.fit(X, y, **weighting) for X, y in zip(case.X, case.y, strict=True)]
-    assert_members(blm.fit(**case.arguments(), **weighting), singles)
+    oracle.assert_members(blm.fit(**case.arguments(), **weighting), singles)
 
 
 def test_each_model_drops_its_own_missing_rows(case):
@@ -141,7 +127,7 @@ def test_each_model_drops_its_own_missing_rows(case):
     assert post.n.tolist() == [39, 36, 39, 39, 38]
     assert "9 dropped" in str(post.summary())
     keep = np.isfinite(case.y + case.X.sum(axis=-1))
-    assert_members(post, [blm.fit(case.X[i, k], case.y[i, k]) for i, k in enumerate(keep)])
+    oracle.assert_members(post, [blm.fit(case.X[i, k], case.y[i, k]) for i, k in enumerate(keep)])
     case.y[2, 9] = np.inf
     with pytest.raises(ValueError, match="y must be finite"):
         blm.fit(**case.arguments(), missing="drop")
@@ -152,7 +138,7 @@ def test_each_model_drops_its_own_missing_rows(case):
 def test_workers_change_no_bit(kind, B, n):
     case = make_case(kind, B, n, 9)
     post = blm.fit(**case.arguments(), workers=1)
-    assert_members(post, [blm.fit(X, y) for X, y in zip(case.X, case.y, strict=True)])
+    oracle.assert_members(post, [blm.fit(X, y) for X, y in zip(case.X, case.y, strict=True)])
     for workers in (2, 7):
         assert_identical(blm.fit(**case.arguments(), workers=workers), post)
 
@@ -206,7 +192,7 @@ def test_update_is_a_fit_on_all_the_rows(case, model):
     first = blm.fit(**case.arguments(slice(15), weights=weights), prior=model.prior)
     post = first.update(**case.arguments(slice(15, None), weights=weights))
     rows = zip(case.X, case.y, weights, strict=True)
-    assert_members(post, [blm.fit(X, y, model.prior, weights=w) for X, y, w in rows])
+    oracle.assert_members(post, [blm.fit(X, y, model.prior, weights=w) for X, y, w in rows])
     assert first.n.tolist() == [15] * 5
 
 
@@ -221,7 +207,7 @@ def test_update_brings_new_groups(data):
     groups = np.array(["m", "z"] * 10 + ["a", "m"] * 10)
     post = blm.fit(X[:20], y[:20], groups=groups[:20]).update(X[20:], y[20:], groups=groups[20:])
     assert post.groups.tolist() == ["a", "m", "z"]
-    assert_members(post, [blm.fit(X[groups == g], y[groups == g]) for g in "amz"])
+    oracle.assert_members(post, [blm.fit(X[groups == g], y[groups == g]) for g in "amz"])
     assert post.update(X[0], y[0], groups="z").n.tolist() == [10, 20, 11]
 
 
@@ -263,109 +249,6 @@ def test_files_of_version_1_stay_readable(kind):
         assert post.groups.tolist() == [("a", datetime.date(2020, 1, day)) for day in (1, 2, 3)]
 
 
-DAYS = [datetime.date(2020, 1, day) for day in (1, 2, 30)]
-#: Three labels in order, in the container that a user would pass.
-LABELS = {
-    "list of int": [-5, 0, 7],
-    "int8": np.array([-128, 0, 127], "i1"),
-    "int64 extremes": np.array([-(2**63), 2**63 - 2, 2**63 - 1]),
-    "uint64": np.array([0, 2**64 - 2, 2**64 - 1], "u8"),
-    "big int": [1, 2**70, 2**70 + 1],
-    "float": np.array([-np.inf, 0.1, 0.3], "f4"),
-    "str": np.array(["", "10", "é"]),
-    "list of str": ["a", "a\0", "b"],
-    "StringDType": np.array(["a", "b", "c"], np.dtypes.StringDType()),
-    "bytes": np.array([b"a", b"b", b"c"]),
-    "tuple": [("a", 1), ("a", 2), ("b", 0)],
-    "date": DAYS,
-    "datetime64": np.array(DAYS, "M8[ns]"),
-    "timedelta64": np.array([1, 2, 3], "m8[h]"),
-    "timedelta": [datetime.timedelta(hours) for hours in (1, 2, 3)],
-    "decimal": [decimal.Decimal(text) for text in ("0.1", "0.2", "10")],
-    "uuid": [uuid.UUID(int=i) for i in range(3)],
-    "pandas str": pd.Series(["a", "b", "c"]),
-    "pandas category": pd.Series(["a", "b", "c"], dtype=pd.CategoricalDtype(list("abcd"))),
-    "pandas Int64": pd.Series([1, 2, 2**60 + 1], dtype="Int64"),
-    "pandas zoned": pd.Series(pd.date_range("2020", periods=3, tz="Europe/Paris")),
-    "pandas period": pd.Series(pd.period_range("2020-01", periods=3, freq="M")),
-    "polars str": pl.Series(["a", "b", "c"]),
-    "polars categorical": pl.Series(["a", "b", "c"], dtype=pl.Categorical),
-    "polars date": pl.Series(DAYS),
-}
-
-
-@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
-def test_labels_of_every_ordinary_type(labels, data, tmp_path):
-    X, y = data
-    codes = np.random.default_rng(0).permutation(40) % 3
-    if isinstance(labels, list):
-        groups = [labels[i] for i in codes]
-    else:
-        groups = labels[codes] if not hasattr(labels, "iloc") else labels.iloc[codes]
-    post = blm.fit(X, y, groups=groups)
-    singles = [blm.fit(X[codes == i], y[codes == i]) for i in range(3)]
-    expected = [singles[i].predict(x).mean for i, x in zip(codes, X, strict=True)]
-    assert_members(post, singles)
-    blm.save(post, tmp_path / "groups")
-    for twin in [post, pickle.loads(pickle.dumps(post)), blm.load(tmp_path / "groups")]:
-        assert_allclose(twin.predict(X, groups=groups).mean, expected, rtol=1e-9)
-        assert twin.update(X, y, groups=groups).n.tolist() == [28, 26, 26]
-        for i, label in enumerate(labels):
-            assert_allclose(twin.group(label).coef.mean, singles[i].coef.mean, rtol=1e-9)
-            assert_allclose(twin.predict(X[0], groups=label).std, singles[i].predict(X[0]).std)
-        assert "Models: 3" in str(twin.summary())
-        assert len(twin.to_pandas()) == 15
-
-
-@pytest.mark.parametrize(
-    "groups",
-    [
-        [None] + ["a"] * 39,
-        np.array([np.nan] + [1.0] * 39),
-        np.array(["NaT"] + ["2020"] * 39, "M8[D]"),
-        np.ma.masked_array(np.ones(40, int), np.arange(40) == 0),
-        pd.Series([pd.NA] + [True] * 39, dtype="boolean"),
-        pl.Series([None] + ["a"] * 39),
-    ],
-    ids=["None", "NaN", "NaT", "masked", "NA", "null"],
-)
-def test_missing_labels(groups, data):
-    X, y = data
-    with pytest.raises(ValueError, match="missing label at row 0"):
-        blm.fit(X, y, groups=groups)
-    post = blm.fit(X, y, groups=groups, missing="drop")
-    assert_members(post, [blm.fit(X[1:], y[1:])])
-    assert "1 dropped" in str(post.summary())
-
-
-def test_labels_that_do_not_fit(data):
-    X, y = data
-    post = blm.fit(X, y, groups=[1, 2] * 20)
-    for unseen in [3, "1", 1.5]:
-        with pytest.raises(ValueError, match="unseen label"):
-            post.predict(X[:1], groups=[unseen])
-    with pytest.raises(ValueError, match="needs groups="):
-        post.predict(X)
-    with pytest.raises(TypeError, match="one kind"):
-        blm.fit(X, y, groups=[1, "1"] * 20)
-    with pytest.raises(ValueError, match="one label for each row"):
-        blm.fit(X, y, groups=[1, 2])
-
-
-def test_large_labels_of_two_integer_types_stay_apart(data):
-    X, y = data
-    groups = 2**60 + np.arange(40) % 2
-    post = blm.fit(X, y, groups=groups).update(X, y, groups=groups.astype("u8"))
-    assert post.n.tolist() == [40, 40]
-
-
-def test_dates_match_no_numbers(data):
-    X, y = data
-    post = blm.fit(X, y, groups=np.array([0, 1] * 20, "M8[D]"))
-    with pytest.raises(ValueError, match="unseen label"):
-        post.group(1)
-
-
 def test_very_unequal_groups(rng):
     sizes = [200_000, 1, 2, 3, 17, 9_000, 1, 64, 65]
     groups = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
@@ -374,7 +257,9 @@ def test_very_unequal_groups(rng):
     prior = blm.NormalInverseGamma(cov=1.0, nu=3.0, s=1.0)
     post = blm.fit(X, y, prior, groups=groups)
     assert post.n.tolist() == sizes
-    assert_members(post, [blm.fit(X[groups == g], y[groups == g], prior) for g in post.groups])
+    oracle.assert_members(
+        post, [blm.fit(X[groups == g], y[groups == g], prior) for g in post.groups]
+    )
 
 
 def test_one_bad_group_does_not_stop_the_others():
@@ -438,7 +323,7 @@ def test_hundreds_of_responses(k, hard, rng):
     Y *= 10.0 ** rng.integers(-6, 7, k)
     post = blm.fit(X[:50], Y[:50]).update(X[50:], Y[50:])
     for ours in (post, blm.fit(X, Y)):
-        assert_members(ours, [blm.fit(X, y) for y in Y.T], 1e-9 if hard == "none" else 1e-6)
+        oracle.assert_members(ours, [blm.fit(X, y) for y in Y.T], 1e-9 if hard == "none" else 1e-6)
 
 
 def test_batches_of_batches(case):
@@ -447,7 +332,7 @@ def test_batches_of_batches(case):
         return arguments["X"], arguments["y"], None, None, arguments.get("groups")
 
     stats = blm.SufficientStats.from_batches(map(batch, [slice(0), slice(1), slice(1, None)]))
-    assert_members(blm.fit(stats), list(blm.fit(**case.arguments())))
+    oracle.assert_members(blm.fit(stats), list(blm.fit(**case.arguments())))
 
 
 def test_a_memory_map_is_read_in_constant_memory(tmp_path):
@@ -465,9 +350,11 @@ def test_a_memory_map_is_read_in_constant_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < len(table)
-    assert_members(stacked, [blm.fit(part[:, :5], part[:, 5]) for part in np.split(table, 4)])
+    oracle.assert_members(
+        stacked, [blm.fit(part[:, :5], part[:, 5]) for part in np.split(table, 4)]
+    )
     for post in (responses, merged):
-        assert_members(post, [blm.fit(table[:, :4], y) for y in table.T[4:]])
+        oracle.assert_members(post, [blm.fit(table[:, :4], y) for y in table.T[4:]])
 
 
 def test_what_cannot_fit_in_memory_is_refused():
@@ -492,20 +379,3 @@ def test_a_stack_of_no_models():
     post = blm.fit(np.empty((0, 9, 2)), np.empty((0, 9)))
     assert (len(post), post.coef.std.shape) == (0, (0, 3))
     assert post.predict(np.ones((4, 2))).mean.shape == (0, 4)
-
-
-@pytest.mark.parametrize("count", [3, 5000])
-@pytest.mark.parametrize(
-    "dtype", ["i1", "u2", ">i4", "i8", "u8", "f4", "f8", "g", "U1", "U3", "U9", "M8[D]", "T", "O"]
-)
-def test_labels_are_coded_as_numpy_codes_them(rng, dtype, count):
-    labels = rng.integers(0, count, 20_000).astype(dtype)[::-2]
-    distinct, codes = np.unique(labels, return_inverse=True)
-    groups = factorize(labels, len(labels), allow_missing=False)
-    assert groups.labels.tolist() == distinct.tolist()
-    assert groups.codes.tolist() == codes.tolist()
-
-
-def test_equal_labels_with_other_bytes_are_one_group():
-    labels = np.array([0.0, np.nan, -0.0, -np.nan, -1.0])
-    assert factorize(labels, 5, allow_missing=True).codes.tolist() == [1, -1, 1, -1, 0]
