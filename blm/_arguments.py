@@ -8,12 +8,15 @@ import numpy as np
 
 from blm.errors import BadIndexError
 
+#: These pass for integers, but are no amounts: NumPy's duration would count its own ticks.
+NOT_NUMBERS = (bool, np.timedelta64)
+
 
 def real_number(value: Any, name: str) -> float:
     """Return ``value`` as a float."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, NOT_NUMBERS) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number; got {value!r}")
     return float(value)
 
@@ -29,7 +32,9 @@ def positive_number(value: Any, name: str, *, zero: bool = False, infinite: bool
 
 def whole_number(value: Any, name: str, least: int) -> int:
     """Return ``value`` as an integer of at least ``least``."""
-    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):  # int is quicker
+    if isinstance(value, NOT_NUMBERS) or not isinstance(
+        value, (int, numbers.Integral)
+    ):  # int is quicker
         raise TypeError(f"{name} must be an integer; got {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")
@@ -38,7 +43,7 @@ def whole_number(value: Any, name: str, least: int) -> int:
 
 def position_in(index: Any, count: int, things: str) -> int:
     """Return ``index`` as a position among ``count`` things; negative ones count from the end."""
-    if isinstance(index, bool) or not isinstance(index, numbers.Integral):
+    if isinstance(index, NOT_NUMBERS) or not isinstance(index, numbers.Integral):
         raise TypeError(f"the index must be an integer; got {index!r}")
     if not -count <= int(index) < count:
         raise BadIndexError(f"index {index} is out of range for {count} {things}")
@@ -47,6 +52,7 @@ def position_in(index: Any, count: int, things: str) -> int:
 
 def flag(value: Any, name: str) -> bool:
     """Return ``value`` as a bool. Text is refused, since ``"False"`` is true."""
-    if not (isinstance(value, (numbers.Integral, np.bool_)) and value in (0, 1)):
+    is_whole = isinstance(value, (numbers.Integral, np.bool_))
+    if not is_whole or isinstance(value, np.timedelta64) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False; got {value!r}")
     return bool(value)

@@ -15,6 +15,7 @@ def fit(
     y: Any = None,
     prior: Prior = FLAT,
     *,
+    data: Any = None,
     intercept: bool = True,
     weights: Any = None,
     counts: Any = None,
@@ -34,6 +35,8 @@ def fit(
         Left out with `SufficientStats`. After a formula, such as ``"y ~ x + C(g)"``, the frame.
     prior : Prior
         The default, `Flat`, gives the estimates and intervals of least squares.
+    data : frame, optional
+        The frame of a formula, in place of ``y``.
     intercept : bool
         Whether to add an intercept, which is then the first coefficient. A formula drops it with
         ``0 +``.
@@ -55,7 +58,7 @@ def fit(
         If the prior and the rows leave something undetermined. In a batch, such a model is
         instead flagged in `Posterior.ok` and has NaN results, and one warning counts them.
     """
-    y, prior = y_and_prior(X, y, prior, FLAT)
+    y, prior = y_and_prior(X, y, prior, FLAT, data)
     if prior is not FLAT:
         check_prior(prior)
     if intercept is not True:

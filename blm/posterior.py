@@ -15,12 +15,11 @@ from blm._typing import Seed, Size, Values
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
 from blm.distributions.lazy import LazyPredictive
+from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
+from blm.inputs.axes import Axis
 from blm.inputs.blocks import has_lazy_rows
 from blm.inputs.contrasts import contrast_rows
-from blm.inputs.formulas import FormulaNames, formula_of
-from blm.inputs.names import coefficient_names, settle_intercept
-from blm.inputs.new_rows import new_rows
 from blm.priors import Prior
 from blm.reports.diagnosis import diagnose
 from blm.reports.findings import Finding
@@ -30,7 +29,6 @@ from blm.reports.summary import Summary, summarize_posterior
 from blm.solvers.base import Draws, Solution
 from blm.solvers.query import Query, coefficients
 from blm.stats import SufficientStats
-from blm.stats.batch import bind_new_rows, box_tuple_label, has_responses, prediction_layout
 from blm.stats.more import add_rows
 
 if TYPE_CHECKING:
@@ -56,20 +54,20 @@ class Posterior:
         workers: int | None = None,
         solution: Solution | None = None,
     ) -> None:
-        if stats._names is not None:
-            intercept = settle_intercept(stats._names, intercept)
+        if stats.schema.names is not None:
+            intercept = stats.schema.settle_intercept(intercept)
         self._stats = stats
         self._prior = prior
         self._intercept = intercept
         self._workers = workers
         self._solution = solution or prior._solve(stats, intercept, workers)
-        self._models = () if stats._batch is None else (stats._count,)
+        self._models = stats.schema.batch.shape
         self._coef: Distribution | None = None
 
     @property
     def names(self) -> list[str]:
         """The names of the coefficients."""
-        return list(coefficient_names(self._stats.p, self._stats._names, self._intercept))
+        return list(self._stats.schema.terms(self._intercept))
 
     @property
     def n(self) -> Values:
@@ -89,7 +87,7 @@ class Posterior:
     @property
     def formula(self) -> str | None:
         """The formula that the model was fitted with, if any."""
-        formula = formula_of(self._stats._names)
+        formula = self._stats.schema.formula
         return None if formula is None else formula.text
 
     @property
@@ -122,18 +120,19 @@ class Posterior:
             solution = self._solution
             self._coef = solution.distribution(
                 coefficients(solution.coef.shape[1], self._intercept, self._models)
-            )
+            ).labelled(self._stats.schema.coef_axes[self._intercept])
         return self._coef
 
     @property
     def noise_var(self) -> Distribution:
         """The distribution of σ², which is a point where it is known."""
-        return self._solution.noise_var(slice(None) if self._models else 0)
+        return self._solution.noise_var(self._each).labelled(self._stats.schema.model_axes)
 
     @property
     def hyper(self) -> Distribution | None:
         """The distribution of the prior's scale; None unless that has a hyperprior."""
-        return self._solution.hyper(self._each)
+        hyper = self._solution.hyper(self._each)
+        return hyper and hyper.labelled(self._stats.schema.model_axes)
 
     @property
     def log_evidence(self) -> Values:
@@ -153,7 +152,8 @@ class Posterior:
         noise : bool
             Whether to predict new responses, or only their mean.
         weights : float or array-like of shape (m,), optional
-            The precisions of the new rows.
+            The precisions of the new rows. If the fit's came from a column, the default is that
+            column of ``X``.
         groups : label, or array-like of shape (m,)
             The group of each row, if the fit had groups. If those came from a column, the
             default is that column of ``X``. Under `Pooled`, an unseen label gets the prior.
@@ -166,38 +166,44 @@ class Posterior:
         """
         if noise is not True:
             noise = flag(noise, "noise")
-        batch = self._stats._batch
-        made = type(self._stats._names) is FormulaNames
-        if weights is None and groups is None and batch is None and not made:
+        schema = self._stats.schema
+        if weights is None and groups is None and schema.takes_plain_rows:
             quick = self._solution.predict_plain(X, noise)
             if quick is not None:
                 return quick
-        groups = box_tuple_label(batch, groups)
-        if type(X) is not np.ndarray and has_lazy_rows(X, self._stats.p):
+        if type(X) is not np.ndarray and has_lazy_rows(X, schema.p):
             each = partial(self._predict, noise=noise, is_block=True)
-            axis = -2 if has_responses(batch) else -1
-            lazy = LazyPredictive(each, axis, X=X, weights=weights, groups=groups)
+            axis = -2 if schema.batch.kind == "response" else -1
+            lazy = LazyPredictive(
+                each, axis, X=X, weights=weights, groups=schema.batch.boxed(groups)
+            )
             return cast(Distribution, lazy)
         return self._predict(X, noise, weights, groups)
 
     def _predict(
         self, X: Any, noise: bool, weights: Any, groups: Any, is_block: bool = False
     ) -> Distribution:
-        batch, names = self._stats._batch, self._stats._names
+        schema, pooled = self._stats.schema, self._solution.shared_prior is not None
+        rows = schema.read_new(X, weights, groups, noise=noise, allow_unseen=pooled)
+        (first, *others), result = rows.arrays, None
         # Blocks draw together through the coefficients, which the quick way omits for a lone row.
-        plain = weights is None and groups is None and batch is None and not is_block
-        if not plain and (type(X) is not np.ndarray or weights is not None):
-            X, groups, weights = bind_new_rows(batch, names, X, groups, weights=weights)
-        rows, bare = new_rows(X, self._stats.p, names)
-        if plain and len(rows) == 1 and rows[0] is not X and rows[0].ndim == 2 and not bare:
-            quick = self._solution.predict_plain(rows[0], noise)
-            if quick is not None:
-                return quick
-        weights, pooled = weights if noise else None, self._solution.shared_prior is not None
-        layout = prediction_layout(batch, self._models, rows, groups, weights, pooled)
-        if not noise:
-            layout["noise"] = 0.0
-        return self._ask(ones=True, bare=bare, names=names, **layout)
+        plain = type(rows.noise) is float and rows.noise == noise and not (self._models or is_block)
+        if plain and not others and first is not X and first.ndim == 2 and not rows.bare:
+            result = self._solution.predict_plain(first, noise)
+        if result is None:
+            result = self._ask(
+                rows.arrays,
+                rows.unseen,
+                ones=True,
+                bare=rows.bare,
+                models_last=schema.batch.kind == "response",
+                index=rows.models,
+                noise=0.0 if rows.noise is None else rows.noise,
+                names=schema.names,
+            )
+        if rows.noise is None:
+            result = MeanOnly(result, schema.why_lacking("weights"))
+        return result.labelled(rows.axes)
 
     def contrast(self, L: Any) -> Distribution:
         """Return the distribution of ``L @ coef``, for L of shape (m, q) or (q,).
@@ -205,7 +211,8 @@ class Posterior:
         A frame, a pandas Series or a mapping is matched to `names`, with zero for those it lacks.
         """
         L = contrast_rows(L, self._solution.coef.shape[1], lambda: self.names)
-        return self._ask((np.atleast_2d(L),), bare=L.ndim == 1)
+        axes = self._stats.schema.model_axes + (Axis("contrast"),) * (L.ndim - 1)
+        return self._ask((np.atleast_2d(L),), bare=L.ndim == 1).labelled(axes)
 
     def _ask(self, rows: Any, unseen: Any = (), **layout: Any) -> Distribution:
         solution, models, q = self._solution, self._models, self._solution.coef.shape[1]
@@ -256,7 +263,6 @@ class Posterior:
         A vector ``X`` is one row, unless p is 1. The other arguments are those of `blm.fit`, and
         ``groups`` may bring new labels. After a formula, ``X`` is a frame that also holds ``y``.
         """
-        groups = box_tuple_label(self._stats._batch, groups)
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         stats = add_rows(self._stats, missing, self._workers, **rows)
         self._prior._check_range(stats)
@@ -268,7 +274,7 @@ class Posterior:
         if self._stats._batch is not None and not (ok := self._solution.ok).all():
             first, failed = int(ok.argmin()), np.count_nonzero(~ok)
             warnings.warn(
-                f"{failed:,} of {self._stats._batch.describe(len(ok))} had no proper posterior, "
+                f"{failed:,} of {self._stats._batch.describe()} had no proper posterior, "
                 f"and so NaN results; see post.ok. The first is {self._stats._batch.name(first)}, "
                 f"and post[{first}] says why{self._range_error(first)}",
                 ImproperPosteriorWarning,
@@ -307,7 +313,7 @@ class Posterior:
         """Return the model of the group with this label."""
         if self._stats._batch is None or self.groups is None:
             raise ValueError("this posterior has no groups; pass groups= to fit")
-        return self[int(self._stats._batch.locate([label], 1)[0])]
+        return self[int(self._stats._batch.locate([label])[0])]
 
     def stream(self, forget: float = 1.0) -> "Stream":
         """Return a `Stream` that carries on from these rows, which all start at age 0."""

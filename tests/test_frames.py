@@ -18,8 +18,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import blm
 from blm.inputs import slabs
-from blm.inputs.data import Data
 from blm.inputs.frames import as_frame
+from blm.inputs.schema import Schema
 
 N = 60
 LIBRARIES = {
@@ -324,13 +324,15 @@ def test_rolling_keeps_the_index(table):
 def test_plain_columns_are_read_in_place():
     X = np.random.default_rng(0).standard_normal((20_000, 30))
     frame = pd.DataFrame(X, copy=False)
-    (block,) = Data(frame, X[:, 0]).X
+    (block,) = Schema.read_first(frame, X[:, 0]).X
     assert np.shares_memory(block, X)
     frame["more"] = 1
-    *parts, _ = Data(frame, X[:, 0]).X
+    *parts, _ = Schema.read_first(frame, X[:, 0]).X
     assert {np.shares_memory(part, X) for part in parts} == {True}
     for frame in (pl.DataFrame(X), pl.DataFrame(X).to_arrow()):
-        assert np.shares_memory(Data(frame, X[:, 0]).X[3], np.asarray(frame["column_3"]))
+        assert np.shares_memory(
+            Schema.read_first(frame, X[:, 0]).X[3], np.asarray(frame["column_3"])
+        )
 
 
 def test_converted_columns_are_not_copied_whole(monkeypatch):

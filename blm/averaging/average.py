@@ -14,7 +14,6 @@ from blm.averaging.problem import Problem, Terms, model_log_prior
 from blm.averaging.solution import AveragedSolution
 from blm.errors import ImproperPosteriorError
 from blm.inputs.formulas import formula_of
-from blm.inputs.names import settle_intercept
 from blm.posterior import Posterior
 from blm.priors import GPrior
 from blm.priors.base import check_prior, y_and_prior
@@ -40,6 +39,7 @@ def average_models(
     y: Any = None,
     prior: GPrior = _DEFAULT_PRIOR,
     *,
+    data: Any = None,
     model_prior: Any = "beta-binomial",
     keep: Any = (),
     rng: Seed = None,
@@ -57,7 +57,7 @@ def average_models(
 
     Parameters
     ----------
-    X, y, intercept, weights, counts, missing, workers
+    X, y, data, intercept, weights, counts, missing, workers
         As in `blm.fit`, for one model. The intercept is in every subset.
     prior : GPrior
         Each subset's prior, with any ``g``, and a mean of zero. A subset of collinear columns has
@@ -83,7 +83,7 @@ def average_models(
     ConvergenceWarning
         If the chains disagree about an inclusion probability by more than 0.1.
     """
-    y, prior = y_and_prior(X, y, prior, _DEFAULT_PRIOR)
+    y, prior = y_and_prior(X, y, prior, _DEFAULT_PRIOR, data)
     if not isinstance(check_prior(prior), GPrior):
         raise TypeError(f"prior must be a blm.GPrior; got {prior!r}")
     mean = prior._fields()["mean"]
@@ -99,7 +99,7 @@ def average_models(
     stats._require_one_model("model averaging")
     check_range_for_averages(stats)
     check_memory(3 * stats.p**2, f"averaging over {stats.p:,} columns", "use fewer columns")
-    intercept, formula = settle_intercept(stats._names, intercept), formula_of(stats._names)
+    intercept, formula = stats.schema.settle_intercept(intercept), formula_of(stats._names)
     terms = Terms.of(stats.columns, keep, formula.positions() if formula else {})
     count = len(terms.free)
     problem = Problem(stats, prior, intercept, terms, model_log_prior(model_prior, count))

@@ -36,7 +36,7 @@ class Comparison(Summary):
             heading.append(f"Flattered by tuning the prior to y: {', '.join(map(repr, chosen))}")
         index: dict[str, Any] = {"name": self.names}
         if stats._batch:
-            index[stats._batch.kind] = stats._batch.keys(stats._count)
+            index[stats._batch.kind] = stats._batch.keys
         columns = ("log_evidence", "log_bayes_factor", "probability")
         super().__init__(heading, index, {name: getattr(self, name) for name in columns})
 
@@ -90,7 +90,7 @@ def _evidence(name: Any, post: Any) -> Array:
 
 def _members(post: Posterior) -> list[Any] | None:
     batch = post.stats._batch
-    return None if batch is None else list(batch.keys(len(post)))
+    return None if batch is None else list(batch.keys)
 
 
 def _other_data(first: Posterior, second: Posterior) -> str | None:

@@ -7,12 +7,11 @@ import numpy as np
 from blm._arguments import flag
 from blm.distributions import Distribution
 from blm.inputs.arrays import as_columns
-from blm.inputs.data import Data, design
+from blm.inputs.binding import bind, formula_frame
+from blm.inputs.data import Data, design, noise_from_weights
 from blm.inputs.formulas import Formula
 from blm.inputs.frames import Columns
-from blm.inputs.labelled import bind, formula_frame, unlabel
-from blm.inputs.names import settle_intercept
-from blm.inputs.new_rows import noise_from_weights
+from blm.inputs.schema import Schema, first_columns
 from blm.posterior import Posterior
 from blm.priors import Gaussian, GPrior, NormalInverseGamma, Prior
 from blm.priors.base import check_prior
@@ -58,17 +57,17 @@ def prior_predictive(
     _check_noise(check_prior(prior))
     if isinstance(X, str) != (data is not None):
         raise TypeError("a formula needs its frame as data=, and nothing else takes that")
+    bound = bind(X if data is None else formula_frame(data), weights=weights)
     if isinstance(X, str):
-        frame, weights = bind(formula_frame(data), weights=weights)
-        X = Formula.fit(X, frame, [], response=False).X
-        intercept = settle_intercept(X.names, intercept)
-    X, _, weights, *_ = unlabel(X, None, weights, None, None)
-    X = X if isinstance(X, Columns) else design(X)
-    y = np.zeros(X.shape[: 1 + (X.ndim == 3)])
-    data = Data(X, y, weights, None, "drop")
+        X = Formula.fit(X, bound.X, [], response=False).X
+    elif not isinstance(X := first_columns(bound.X), Columns):
+        X = design(X)
+    y, weights = np.zeros(X.shape[: 1 + (X.ndim == 3)]), bound.values["weights"]
+    data = Schema.read_first(X, y, weights, missing="drop")
     no_rows = Data(np.empty((*y.shape[:-1], 0, data.p)), y[..., :0])
-    no_rows.names = data.names
+    no_rows.labels = data.labels
     nothing = summarize(no_rows, None)
+    intercept = nothing.schema.settle_intercept(intercept)
     if isinstance(prior, GPrior):
         if prior._rows(data.p, data.names, intercept) is None:
             raise ValueError(f'the prior predictive needs g to be a number or "n"; got {prior.g!r}')
@@ -91,10 +90,11 @@ def prior_predictive(
         stats = summarize(data, None)
         prior._solve(stats, intercept, None)  # refuses a design that has no g-prior
         prior = held(prior, stats, intercept)
-    post, scatter = Posterior(nothing, prior, intercept), noise_from_weights(weights, y.shape)
+    scatter = noise_from_weights(1.0 if weights is None else weights, y.shape)
     columns = tuple(map(as_columns, data.X))
     layout = {"noise": scatter if flag(noise, "noise") else 0.0, "names": data.names}
-    return post._ask(columns, ones=True, **layout)
+    predictive = Posterior(nothing, prior, intercept)._ask(columns, ones=True, **layout)
+    return predictive.labelled(nothing.schema.row_axes(bound.rows))
 
 
 def _check_noise(prior: Prior) -> None:

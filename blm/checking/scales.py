@@ -10,10 +10,13 @@ from blm.distributions import Distribution
 from blm.distributions.stacked import stack
 from blm.fitting import fit
 from blm.inputs.arrays import finite_array
+from blm.inputs.axes import Axis
 from blm.posterior import Posterior
 from blm.priors import Prior
 from blm.priors.base import y_and_prior
 from blm.reports.summary import Summary, coefficient_columns, describe_rows
+
+_SCALES = Axis("scale")
 
 
 class Sensitivity:
@@ -46,7 +49,7 @@ class Sensitivity:
     @lazy
     def coef(self) -> Distribution:
         """The distribution of the coefficients at each scale, (S, q)."""
-        return stack([post.coef for post in self.posteriors])
+        return stack([post.coef for post in self.posteriors], _SCALES)
 
     @property
     def log_evidence(self) -> Array:
@@ -56,7 +59,7 @@ class Sensitivity:
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the coefficients at each scale."""
         stats = self.posteriors[0].stats
-        models = {stats._batch.kind: stats._batch.keys(stats._count)} if stats._batch else {}
+        models = {stats._batch.kind: stats._batch.keys} if stats._batch else {}
         index: dict[str, Any] = {"scale": self.scales, **models, "term": self.names}
         heading = [f"Prior at scale 1: {self.prior._describe()}", describe_rows(stats)]
         columns = coefficient_columns(self.coef, level)
@@ -78,6 +81,7 @@ def sensitivity(
     scales: Any = None,
     at: Any = None,
     *,
+    data: Any = None,
     noise: bool = True,
     **options: Any,
 ) -> Sensitivity:
@@ -87,7 +91,7 @@ def sensitivity(
 
     Parameters
     ----------
-    X, y
+    X, y, data
         As in `blm.fit`.
     prior : Prior
         Any that `blm.fit` takes, but `Flat`. A tuned prior is scaled from its tuned value.
@@ -100,7 +104,7 @@ def sensitivity(
     **options
         The other arguments of `blm.fit`, such as ``intercept`` and ``weights``.
     """
-    y, prior = y_and_prior(X, y, prior)
+    y, prior = y_and_prior(X, y, prior, None, data)
     if prior is None:
         raise TypeError("sensitivity needs a prior to scale, such as blm.Ridge()")
     scales = np.logspace(-2, 2, 21) if scales is None else finite_array(scales, "scales")
@@ -118,4 +122,4 @@ def sensitivity(
         for scale in scales.tolist()
     )
     each: Any = [] if at is None else [other.predict(at, noise=noise) for other in posteriors]
-    return Sensitivity(scales, post.prior, posteriors, stack(each) if each else None)
+    return Sensitivity(scales, post.prior, posteriors, stack(each, _SCALES) if each else None)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from blm._range import beyond_range, in_range
 from blm._threads import in_threads
 from blm._typing import Array, Seed, Size, Values
 from blm.inputs.arrays import real_array
+from blm.inputs.axes import ROWS, Axes, aligned, one_for_each_row
 
 
 class Joint(Protocol):
@@ -27,10 +28,10 @@ class Distribution(ABC):
     """An array of random values.
 
     `cov` and `sample` treat the elements jointly. All else is element by element, and
-    arguments broadcast against `mean`.
+    arguments broadcast against `mean`. Those with labels, such as a frame, are matched by them.
     """
 
-    __slots__ = ()
+    __slots__ = ("_axes",)
     # None where the elements are independent. A function makes it when it is needed.
     _joint: Joint | Callable[[], Joint] | None = None
 
@@ -69,7 +70,7 @@ class Distribution(ABC):
 
     def quantile(self, u: Any) -> Values:
         """Return the value below which lies probability ``u``."""
-        u = self._argument(u, "u")
+        u = self._argument(u, "u", observed=False)
         outside = ~((u >= 0) & (u <= 1))
         if outside.any():
             raise ValueError(f"u must be a probability, from 0 to 1; got {u[outside][0]}")
@@ -98,15 +99,33 @@ class Distribution(ABC):
     def _dependence(self) -> Joint | None:
         return self._joint() if callable(self._joint) else self._joint
 
-    def _argument(self, value: Any, name: str) -> Array:
-        array = real_array(value, name).astype(np.float64, copy=False)
-        if array.ndim:
+    def labelled(self, axes: Axes) -> Self:
+        """Record what the axes of this new distribution stand for, and return it."""
+        self._axes = axes
+        return self
+
+    @property
+    def axes(self) -> Axes:
+        """What each axis stands for, and its labels."""
+        try:
+            return self._axes
+        except AttributeError:  # the quickest predictions take no time to say so
+            return (ROWS,) * np.ndim(self.mean)
+
+    def _argument(self, value: Any, name: str, *, observed: bool = True) -> Array:
+        if isinstance(value, (float, int)):
+            return real_array(value, name).astype(np.float64)
+        shape = np.shape(self.mean)
+        array = aligned(value, name, self.axes, shape).astype(np.float64, copy=False)
+        if array.ndim and shape:
+            if observed:
+                array = one_for_each_row(array, name, self.axes, shape)
             try:
-                np.broadcast_shapes(array.shape, np.shape(self.mean))
+                np.broadcast_shapes(array.shape, shape)
             except ValueError:
                 raise ValueError(
                     f"{name} must broadcast against the distribution's shape "
-                    f"{np.shape(self.mean)}; got shape {array.shape}"
+                    f"{shape}; got shape {array.shape}"
                 ) from None
         return array
 

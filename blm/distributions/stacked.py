@@ -1,11 +1,15 @@
 """Independent distributions of one family and shape, read as one with a leading axis."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from blm._typing import Array, Values
+from blm.distributions.base import Distribution
 from blm.distributions.location_scale import LocationScale
+from blm.distributions.mean_only import MeanOnly
+from blm.inputs.axes import Axis
 
 
 class _Independent:
@@ -25,8 +29,10 @@ class _Independent:
         return self.stacked(LocationScale._known_spread)
 
 
-def stack(parts: Sequence[LocationScale]) -> LocationScale:
-    """Return the distribution whose element i is ``parts[i]``."""
+def stack(parts: Sequence[Any], axis: Axis) -> Distribution:
+    """Return the distribution whose element i, along a new first ``axis``, is ``parts[i]``."""
+    if isinstance(parts[0], MeanOnly):
+        return MeanOnly(stack([part.line for part in parts], axis), parts[0].reason)
     joint, first = _Independent(parts), parts[0]
     return type(first)(
         joint.stacked(lambda part: part.mean),
@@ -35,4 +41,4 @@ def stack(parts: Sequence[LocationScale]) -> LocationScale:
         joint.stacked(lambda part: part._variance),
         None if first._df is None else joint.stacked(lambda part: part._df),
         joint,
-    )
+    ).labelled((axis, *first.axes))

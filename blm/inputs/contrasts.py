@@ -7,9 +7,9 @@ import numpy as np
 
 from blm._typing import Array
 from blm.inputs.arrays import finite_array
+from blm.inputs.binding import has_default_labels
 from blm.inputs.columns import is_pandas
 from blm.inputs.frames import as_frame, check_distinct, is_frame, numbers
-from blm.inputs.labelled import has_default_labels
 
 
 def contrast_rows(L: Any, q: int, names: Callable[[], list[str]]) -> Array:

@@ -1,19 +1,19 @@
-"""The arguments of a fit, checked and handed to the core."""
+"""Rows as numbers, with their shapes checked, ready for the core."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import Rows, SparseRows, is_readable
 from blm._range import out_of_range
+from blm._typing import Values
 from blm.inputs.arrays import real_array
 from blm.inputs.frames import Columns, numbers
 from blm.inputs.groups import Groups, factorize
-from blm.inputs.labelled import UNLABELLED, Labels, unlabel
 from blm.inputs.names import Names
 from blm.inputs.sparse import is_sparse, sparse_rows, suspect_row
 
@@ -28,6 +28,15 @@ def design(X: Any) -> Any:
     return sparse_rows(X) if is_sparse(X) else numbers(X, "X")
 
 
+class Labels(NamedTuple):
+    """What some rows were called, for results to keep."""
+
+    names: Names | None = None  # of the columns of X
+    responses: Names | None = None
+    sources: Mapping[str, str] = {}  # the column that each other argument named, if it named one
+    rows: Any = None  # a pandas index
+
+
 class Data:
     """Rows to learn from. Shapes are checked here, and values as the core reads them.
 
@@ -38,7 +47,6 @@ class Data:
         Sparse input is one `SparseRows`, which has an array's ``shape``, ``ndim`` and ``copy``.
     y : array of shape (n,) or (n, k), or (B, n) if ``stacked``
     weights, counts : arrays of shape (n,) or that of y, or None
-    names : tuple of str, or None if the columns have none
     groups : Groups, or None
     labels : Labels
     first_row : int
@@ -57,13 +65,8 @@ class Data:
         groups: Any = None,
     ) -> None:
         self.X: tuple[NDArray[Any], ...]
-        self.names: Names | None = None
-        plain = UNLABELLED.issuperset((type(weights), type(counts), type(groups)))
-        if not (plain and type(X) is type(y) is np.ndarray):
-            unlabelled = unlabel(X, y, weights, counts, groups, missing)
-            X, y, weights, counts, groups, self.labels = unlabelled
         if type(X) is Columns:
-            self.X, self.names = X
+            self.X = X.arrays
         else:
             X = design(X)
             self.X = (X,)
@@ -76,9 +79,12 @@ class Data:
         self.drop_missing = drops_missing(missing)
         self.groups: Groups | None = None
         if groups is not None:
-            if y.ndim > 1:
-                raise ValueError(f"with groups, y must have shape (n,); got shape {y.shape}")
             self.groups = factorize(groups, self.n, allow_missing=self.drop_missing)
+
+    @property
+    def names(self) -> Names | None:
+        """The names of the columns, if they have any."""
+        return self.labels.names
 
     @property
     def sparse(self) -> SparseRows | None:
@@ -172,6 +178,18 @@ def per_row(value: Any, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         f"{name} must be a number or have one value a row, so shape {shape}; "
         f"got shape {array.shape}"
     )
+
+
+def noise_from_weights(weights: Any, shape: tuple[int, ...]) -> Values:
+    """Return the variances, over σ², of new rows with these precisions."""
+    if isinstance(weights, float) and 1e-300 < weights < np.inf:
+        return 1 / float(weights)
+    array = numbers(weights, "weights")
+    if array.shape != shape:
+        array = per_row(array, "weights", shape[-1:])
+    check_values((array,), "weights", None, None, signed=False)
+    with np.errstate(divide="ignore"):
+        return np.divide(1, np.abs(array), dtype=np.float64)
 
 
 def _blocks(array: Any, allow_missing: bool) -> Iterator[tuple[int, NDArray[Any]]]:

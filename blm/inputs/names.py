@@ -47,20 +47,3 @@ def saved_names(names: Any, p: int) -> Names | None:
     if not isinstance(names, list) or len(names) != p:
         raise ValueError(f"expected a list of {p} column names")
     return column_spec(names)[1]
-
-
-def settle_intercept(names: Names | None, intercept: bool) -> bool:
-    """Return whether a model of these columns has an intercept. A formula has the last word."""
-    if formula := formula_of(names):
-        if formula.intercept and not intercept:
-            raise ValueError(
-                f"intercept=False conflicts with the formula {formula.text!r}, which has an "
-                "intercept and codes its categories for one; start its terms with '0 +' instead"
-            )
-        intercept = formula.intercept
-    if intercept and names and "Intercept" in names:
-        raise ValueError(
-            "X has a column called 'Intercept', which is the name of the intercept that is added; "
-            "drop or rename the column, or pass intercept=False to use it in its place"
-        )
-    return intercept

@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from blm.inputs.binding import bind
 from blm.inputs.data import Data
 from blm.inputs.frames import Frame
 from blm.inputs.groups import Groups
-from blm.inputs.labelled import bind
+from blm.inputs.schema import Schema
 
 #: A slab has about this many values,
 _SLAB_VALUES = 2**21
@@ -26,18 +27,19 @@ def slabs(
     There is only one part if the frame is small, or can be read in place.
     """
     if len(frame) > 2 * min(_LEAST_ROWS, _CHUNK_ROWS) and frame.names:
-        X, *_ = bind(frame, y=y, weights=weights, counts=counts, groups=groups)
+        X = bind(frame, y=y, weights=weights, counts=counts, groups=groups).X
         cuts = _cuts(X, at_chunks=groups is None)  # merging all the groups costs more than a copy
     else:
         cuts = []
     if len(cuts) <= 2:
-        yield Data(frame, y, weights, counts, missing, groups)
+        yield Schema.read_first(frame, y, weights, counts, groups, missing)
         return
 
-    rest = Data(frame.without(frame.names), y, weights, counts, missing, groups)
+    rest = Schema.read_first(frame.without(frame.names), y, weights, counts, groups, missing)
     for start, stop in itertools.pairwise(cuts):
         part, rows = copy.copy(rest), slice(start, stop)
-        part.X, part.names = columns = X.take(rows).read()
+        columns = X.take(rows).read()
+        part.X, part.labels = columns.arrays, rest.labels._replace(names=columns.names)
         (part.n, part.p), part.first_row = columns.shape, start
         part.y = rest.y[rows]
         part.weights, part.counts = (

@@ -19,6 +19,7 @@ def map_estimate(
     y: Any = None,
     prior: Prior | None = None,
     *,
+    data: Any = None,
     intercept: bool = True,
     tol: float = 1e-8,
     weights: Any = None,
@@ -41,7 +42,7 @@ def map_estimate(
         unpenalised.
     tol : float
         The duality gap, over ‖y‖², at which the lasso stops.
-    weights, counts, missing, workers
+    data, weights, counts, missing, workers
         As in `blm.fit`.
 
     Raises
@@ -54,7 +55,7 @@ def map_estimate(
     ConvergenceWarning
         If the gap stays above ``tol``. The result holds the last iterate and its gap.
     """
-    y, prior = y_and_prior(X, y, prior)
+    y, prior = y_and_prior(X, y, prior, None, data)
     prior = None if prior is None else check_prior(prior)
     if not isinstance(prior, (Gaussian, Laplace)):
         raise TypeError(
@@ -69,11 +70,11 @@ def map_estimate(
         prior = Gaussian(precision=0.0, noise_var=prior.noise_var)
     if isinstance(prior, Gaussian):
         posterior = fit(X, y, prior, intercept=intercept, workers=workers, **rows)
-        terms = Terms(posterior.stats.p, posterior.intercept, posterior.stats._names)
+        terms = Terms(posterior.stats.schema, posterior.intercept)
         return MapEstimate(np.array(posterior.coef.mean), 0.0, terms)
 
     problem = least_squares(read(X, y, **rows), intercept, workers, one_penalty=True)
     slopes, gap = LassoSolver(problem.X, problem.y).solve(prior.rate * prior.noise_var, tol=tol)
     warn_of_misses(gap, tol)
-    terms = Terms(len(slopes), problem.mean is not None, problem.columns)
+    terms = Terms(problem.schema, problem.mean is not None)
     return MapEstimate(problem.coef(slopes), gap, terms)

@@ -13,10 +13,11 @@ import numpy as np
 from blm._arguments import whole_number
 from blm._linalg import matmul
 from blm._typing import Array, Indices
+from blm.inputs.batch import SINGLE
 from blm.inputs.blocks import is_dask, is_dask_frame
 from blm.inputs.data import Data
 from blm.inputs.groups import Groups
-from blm.inputs.names import settle_intercept
+from blm.inputs.schema import Schema
 from blm.lasso.problem import least_squares, prefers_rows, read
 from blm.stats import SufficientStats, summarize
 from blm.stats.held import HeldRows, hold
@@ -61,12 +62,13 @@ class RowFolds:
 
     def __init__(self, data: Data, intercept: bool) -> None:
         assert data.groups is not None
-        intercept = settle_intercept(data.names, intercept)
+        self._schema = Schema.of(data).with_batch(SINGLE)
+        intercept = self._schema.settle_intercept(intercept)
         self._data, self._codes, self._intercept = data, data.groups.codes, intercept
         rows = hold(data, copy=False)  # which also checks the rows that have no label
         if (self._codes < 0).any():
             rows = self._rows(self._codes >= 0)
-        self.whole = from_rows(rows, intercept, data.names)
+        self.whole = from_rows(rows, intercept, self._schema)
         counted = np.array(
             [self._rows(self._codes == i).tally[0] for i in range(len(data.groups.labels))]
         )
@@ -80,7 +82,7 @@ class RowFolds:
     def training_sets(self) -> Iterator[LeastSquares]:
         for fold in self._folds:
             rows = self._rows((self._codes >= 0) & (self._codes != fold))
-            yield from_rows(rows, self._intercept, self._data.names)
+            yield from_rows(rows, self._intercept, self._schema)
 
     def squared_error(self, fold: int, intercepts: Array, slopes: Array) -> Array:
         X, Y, weights, _ = self._rows(self._codes == self._folds[fold])

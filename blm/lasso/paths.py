@@ -7,6 +7,7 @@ import numpy as np
 from blm._arguments import flag
 from blm._progress import progress_bar
 from blm._threads import check_workers
+from blm.inputs.binding import y_or_data
 from blm.lasso.folds import make_folds
 from blm.lasso.penalty import Penalty
 from blm.lasso.problem import least_squares, read
@@ -19,6 +20,7 @@ def lasso_path(
     y: Any = None,
     alphas: Any = None,
     *,
+    data: Any = None,
     l1_ratio: float = 1.0,
     penalty_factor: Any = None,
     standardize: bool = True,
@@ -53,7 +55,7 @@ def lasso_path(
         Whether to add an unpenalised intercept, which is then the first coefficient.
     tol : float
         The duality gap, over ‖y‖², that each estimate must reach.
-    weights, counts, missing, workers
+    data, weights, counts, missing, workers
         As in `blm.fit`.
     progress : bool, optional
         Whether to show a bar. By default a long call does on a terminal or in a notebook.
@@ -63,6 +65,7 @@ def lasso_path(
     ConvergenceWarning
         If a gap stays above ``tol``. The result holds the last iterate and its gap.
     """
+    y = y_or_data(X, y, data)
     penalty = Penalty(alphas, l1_ratio, penalty_factor, standardize, tol)
     intercept, workers = flag(intercept, "intercept"), check_workers(workers)
     with progress_bar(progress, len(penalty), "alpha") as advance:
@@ -77,6 +80,7 @@ def lasso_cv(
     y: Any = None,
     alphas: Any = None,
     *,
+    data: Any = None,
     l1_ratio: float = 1.0,
     penalty_factor: Any = None,
     standardize: bool = True,
@@ -102,7 +106,7 @@ def lasso_cv(
         How many folds to deal the rows into at random, or each row's fold as a label.
     rng : optional
         Anything that `numpy.random.default_rng` takes, for dealing the rows.
-    weights, counts, missing, workers, progress
+    data, weights, counts, missing, workers, progress
         As in `lasso_path`.
 
     Warns
@@ -110,6 +114,7 @@ def lasso_cv(
     ConvergenceWarning
         If a gap stays above ``tol``, on all the rows or without a fold.
     """
+    y = y_or_data(X, y, data)
     penalty = Penalty(alphas, l1_ratio, penalty_factor, standardize, tol)
     intercept, workers = flag(intercept, "intercept"), check_workers(workers)
     options = {"weights": weights, "counts": counts, "missing": missing}

@@ -12,7 +12,7 @@ from blm._range import out_of_range
 from blm._typing import Array
 from blm.errors import ImproperPosteriorError
 from blm.inputs.arrays import finite_array, real_array
-from blm.inputs.labelled import named_row
+from blm.inputs.binding import by_name
 from blm.inputs.names import Names, default_names
 from blm.lasso.results import LassoPath, Terms
 from blm.lasso.solver import LassoSolver
@@ -54,7 +54,7 @@ class Penalty:
         solver = LassoSolver(problem.X, problem.y)
         p = len(solver.norms)
         check_memory(2 * len(self) * p, f"a path of {len(self):,} alphas", "give fewer alphas")
-        factor = _check_factor(self.factor, p, problem.columns)
+        factor = _check_factor(self.factor, p, problem.schema.names)
         sd = solver.norms / math.sqrt(n) if self.standardize else 1.0
         is_barred = np.isinf(factor)
         scale = n * np.where(is_barred, 0, factor) * sd
@@ -66,7 +66,7 @@ class Penalty:
             end = _WIDE_END if p > n else _TALL_END
             alphas = self._largest_alpha(solver, l1) * end ** np.linspace(0, 1, _GRID_SIZE)
         slopes, gaps = solver.path(l1, l2, alphas, tol=self.tol, advance=advance)
-        terms = Terms(p, problem.mean is not None, problem.columns)
+        terms = Terms(problem.schema, problem.mean is not None)
         return LassoPath(alphas, problem.coef(slopes), gaps, terms)
 
     def _largest_alpha(self, solver: LassoSolver, l1: Array) -> float:
@@ -93,11 +93,11 @@ def _check_alphas(alphas: Any) -> Array:
 def _check_factor(factor: Any, p: int, columns: Names | None) -> Array:
     if factor is None:
         return np.ones(p)
-    if isinstance(factor := named_row(factor, columns), Mapping):
-        by_name = dict.fromkeys(columns or default_names(p), 1.0)
-        if unknown := [name for name in factor if name not in by_name]:
+    if isinstance(factor := by_name(factor, columns), Mapping):
+        factors = dict.fromkeys(columns or default_names(p), 1.0)
+        if unknown := [name for name in factor if name not in factors]:
             raise ValueError(f"penalty_factor names the column {unknown[0]!r}, which X lacks")
-        factor = list((by_name | dict(factor)).values())
+        factor = list((factors | dict(factor)).values())
     values = real_array(factor, "penalty_factor").astype(np.float64)
     if values.shape != (p,):
         raise ValueError(

@@ -7,7 +7,7 @@ import numpy as np
 from blm._threads import default_workers
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data
-from blm.inputs.names import settle_intercept
+from blm.inputs.schema import Schema
 from blm.stats import SufficientStats, collect, summarize
 from blm.stats.held import hold
 from blm.stats.least_squares import LeastSquares, from_rows, from_stats
@@ -23,7 +23,7 @@ _SPARSE_COST = 4
 def read(X: Any, y: Any, **options: Any) -> Data | SufficientStats:
     """Return a verb's rows, or their statistics if the rows are not in memory."""
     reduced = isinstance(X, SufficientStats) or is_dask(X)
-    return collect(X, y, **options) if reduced else Data(X, y, **options)
+    return collect(X, y, **options) if reduced else Schema.read_first(X, y, **options)
 
 
 def prefers_rows(data: Data, *, one_penalty: bool = False) -> bool:
@@ -47,14 +47,14 @@ def least_squares(
 
     With ``one_penalty``, it can be given to only one solver.
     """
-    columns = source.names if isinstance(source, Data) else source._names
-    intercept = settle_intercept(columns, intercept)
+    schema = Schema.of(source) if isinstance(source, Data) else source.schema
+    intercept = schema.settle_intercept(intercept)
     if isinstance(source, Data):
         if prefers_rows(source, one_penalty=one_penalty):
             with default_workers(workers):
                 rows = hold(source, copy=False)
                 is_copy = source.sparse is None and not np.may_share_memory(rows.X, source.X[0])
-                return from_rows(rows, intercept, columns, disposable=one_penalty and is_copy)
+                return from_rows(rows, intercept, schema, disposable=one_penalty and is_copy)
         source = summarize(source, workers)
     source._require_one_model("the lasso")
     return from_stats(source, intercept)

@@ -9,29 +9,26 @@ from blm._arguments import position_in
 from blm._memory import check_memory
 from blm._range import in_range
 from blm._typing import Array, Values
-from blm.inputs.names import Names, coefficient_names
-from blm.inputs.new_rows import new_rows
+from blm.inputs.schema import Schema
 from blm.solvers.query import Query
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What the coefficients multiply: perhaps an intercept, then ``p`` columns."""
+    """What the coefficients multiply: perhaps an intercept, then the columns of a schema."""
 
-    p: int
+    schema: Schema
     intercept: bool
-    columns: Names | None
 
     @property
     def names(self) -> list[str]:
-        return list(coefficient_names(self.p, self.columns, self.intercept))
+        return list(self.schema.terms(self.intercept))
 
     def predict(self, X: Any, coef: Array) -> Values:
         """Return the fitted values of new rows, (m, ...), at coefficients of shape (..., q)."""
-        rows, bare = new_rows(X, self.p, self.columns)
-        if rows[0].ndim == 3:
-            raise ValueError(f"X must have shape (m, {self.p}); got shape {rows[0].shape}")
-        query = Query(rows, self.p + self.intercept, self.intercept, ones=True, names=self.columns)
+        schema = self.schema
+        rows, bare, *_ = schema.read_new(X, noise=False)
+        query = Query(rows, coef.shape[-1], self.intercept, ones=True, names=schema.names)
         values = query.m * len(np.atleast_2d(coef))
         check_memory(values, "the predictions", "predict fewer rows at a time")
         query.reject_infinite()
@@ -106,7 +103,7 @@ class LassoPath:
 
     def __repr__(self) -> str:
         span = f"from {self.alphas.max():.3g} to {self.alphas.min():.3g}"
-        return f"LassoPath({len(self)} alphas {span}, p={self._terms.p})"
+        return f"LassoPath({len(self)} alphas {span}, p={self._terms.schema.p})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,5 +152,5 @@ class CrossValidatedPath(LassoPath):
     def __repr__(self) -> str:
         return (
             f"CrossValidatedPath(alpha={self.alpha:.3g}, alpha_1se={self.alpha_1se:.3g}, "
-            f"{len(self.fold_error)} folds, p={self._terms.p})"
+            f"{len(self.fold_error)} folds, p={self._terms.schema.p})"
         )

@@ -14,12 +14,11 @@ from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
-from blm.inputs.new_rows import new_rows
+from blm.inputs.binding import index_of, shared_index
 from blm.online.base import Online, Settings, fading_factor
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
-from blm.stats.batch import MODELS
 
 
 class StreamBank(BankCore, Online):
@@ -107,6 +106,7 @@ class StreamBank(BankCore, Online):
 
     def _update_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
         streams, data = self._indices(i, "i"), self._settings.data(x, y, weight, count)
+        shared_index({"x": data.labels.rows, "i": index_of(i)})
         if streams.ndim and len(streams) != data.n:
             raise ValueError(
                 f"i must be one index, or one for each of the {data.n} rows; got {len(streams)}"
@@ -117,22 +117,21 @@ class StreamBank(BankCore, Online):
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Posterior, Indices]:
         """Return the posteriors and the indices of some streams, which must be proper."""
         if mask is None and (cached := self._conditioned()) is not None:
-            return self._settings.cached(cached, MODELS), np.arange(cached.data.count)
+            return self._settings.cached(cached, stacked=True), np.arange(cached.data.count)
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         data = data.take(streams)
-        batch = self._settings.posterior(data, MODELS)
+        batch = self._settings.posterior(data, stacked=True)
         for at in np.flatnonzero(~batch.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
         return batch, streams
 
     def _predictive(self, batch: Posterior, x: Any, noise: bool) -> Distribution:
-        rows, bare = new_rows(x, self._settings.p, self._settings.names)
-        if rows[0].ndim > 2:
-            raise ValueError(f"x must have shape (p,) or (m, p); got shape {rows[0].shape}")
+        rows, bare, axes, *_ = self._settings.schema.read_new(x)
         values = 2 * len(batch) * rows[0].shape[0]
         check_memory(values, "the predictions", "predict fewer rows at a time")
-        return batch._ask(rows, ones=True, bare=bare, models_last=True, noise=float(noise))
+        result = batch._ask(rows, ones=True, bare=bare, models_last=True, noise=float(noise))
+        return result.labelled(axes + batch.stats.schema.model_axes)
 
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
         return self._predictive(self._batch(None)[0], x, noise)

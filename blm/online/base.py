@@ -19,23 +19,19 @@ from blm._core import (
 from blm._memory import check_memory
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
+from blm.inputs.batch import SINGLE, Batch
 from blm.inputs.data import Data
-from blm.inputs.formulas import formula_of
 from blm.inputs.names import (
     Names,
     column_spec,
     default_names,
-    names_state,
-    saved_names,
-    settle_intercept,
 )
-from blm.inputs.new_rows import more_data
+from blm.inputs.schema import Schema
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior
 from blm.solvers.base import Solution
 from blm.solvers.triangular.solution import TriangularSolution
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS, Batch
 from blm.stats.triangles import footprint
 
 
@@ -43,8 +39,7 @@ from blm.stats.triangles import footprint
 class Settings:
     """The model of a stream and how it forgets. Build it with `checked`."""
 
-    p: int
-    names: Names | None
+    schema: Schema
     prior: Prior
     intercept: bool
     forget: float
@@ -52,7 +47,7 @@ class Settings:
 
     @classmethod
     def checked(
-        cls, p: int | Sequence[str], prior: Any, intercept: Any, forget: Any, window: Any
+        cls, p: int | Sequence[str] | Schema, prior: Any, intercept: Any, forget: Any, window: Any
     ) -> Self:
         """Return the settings that users' arguments stand for."""
         forget = real_number(forget, "forget")
@@ -61,9 +56,19 @@ class Settings:
                 f"forget must be over 0 and at most 1, which forgets nothing; got {forget}"
             )
         window = None if window is None else whole_number(window, "window", 1)
-        (p, names), intercept = column_spec(p), flag(intercept, "intercept")
-        intercept = settle_intercept(names, intercept)
-        return cls(p, names, check_prior(prior), intercept, forget, window)
+        schema = p if isinstance(p, Schema) else Schema(*column_spec(p))
+        intercept = schema.settle_intercept(flag(intercept, "intercept"))
+        return cls(schema, check_prior(prior), intercept, forget, window)
+
+    @property
+    def p(self) -> int:
+        """The number of columns."""
+        return self.schema.p
+
+    @property
+    def names(self) -> Names | None:
+        """Their names, if they have any."""
+        return self.schema.names
 
     @property
     def is_compiled(self) -> bool:
@@ -85,7 +90,7 @@ class Settings:
 
     def _keys(self) -> tuple[Any, ...] | None:
         """Return the keys by which the core reads a row, or None if a formula must see it."""
-        formula = formula_of(self.names)
+        formula = self.schema.formula
         if formula and formula.makes_columns:
             return None
         if formula and formula.computes_response:
@@ -94,14 +99,17 @@ class Settings:
 
     def data(self, x: Any, y: Any, weight: Any, count: Any) -> Data:
         """Return the arguments of an update as rows."""
-        data = more_data(x, y, self.p, self.names, weights=weight, counts=count)
+        data = self.schema.read_more(x, y, weight, count)
         if data.y.ndim > 1:
             raise ValueError(f"y must be a number or have shape (m,); got shape {np.shape(y)}")
         return data
 
-    def stats(self, data: Triangles, batch: Batch | None = None) -> SufficientStats:
+    def _schema_of(self, data: Triangles, stacked: bool) -> Schema:
+        return self.schema.with_batch(Batch("model", data.count)) if stacked else self.schema
+
+    def stats(self, data: Triangles, stacked: bool = False) -> SufficientStats:
         """Return the statistics of ``data``, a copy, unless the prior cannot take their units."""
-        stats = SufficientStats(data, self.names, batch)
+        stats = SufficientStats(data, self._schema_of(data, stacked))
         try:
             self.prior._check_range(stats)
         except ValueError:  # a column that is being forgotten passes through all units
@@ -110,22 +118,22 @@ class Settings:
         return stats
 
     def posterior(
-        self, data: Triangles, batch: Batch | None = None, workers: int | None = None
+        self, data: Triangles, stacked: bool = False, workers: int | None = None
     ) -> Posterior:
         """Return the posterior of one stream, or raise; or of a batch, with NaN for failures."""
         try:
-            return Posterior(self.stats(data, batch), self.prior, self.intercept, workers)
+            return Posterior(self.stats(data, stacked), self.prior, self.intercept, workers)
         except ImproperPosteriorError as error:
             raise ImproperPosteriorError(f"{error}{self.why_never_proper()}") from None
 
-    def cached(self, conditioned: Conditioned, batch: Batch | None = None) -> Posterior:
+    def cached(self, conditioned: Conditioned, stacked: bool = False) -> Posterior:
         """Return the same, where the core has already conditioned the data."""
-        stats = SufficientStats(conditioned.data, self.names, batch)
+        stats = SufficientStats(conditioned.data, self._schema_of(conditioned.data, stacked))
         return Posterior(stats, self.prior, self.intercept, None, TriangularSolution(conditioned))
 
     def solve_stack(self, data: Triangles, workers: int | None = None) -> Solution:
         """Return the solution of a batch."""
-        return self.posterior(data, MODELS, workers)._solution
+        return self.posterior(data, True, workers)._solution
 
     def why_never_proper(self) -> str:
         """Return a sentence to add to a message if rows of count 1 can never be enough."""
@@ -155,7 +163,7 @@ class Online(Learners):
             data, ledgers, rings = new_state(1, settings.p, settings.window)
         return {
             "triangles": data.fields(),
-            "names": names_state(settings.names),
+            **settings.schema.state(),
             "prior": settings.prior._state(),
             "intercept": settings.intercept,
             "forget": settings.forget,
@@ -177,7 +185,7 @@ class Online(Learners):
             if not np.isfinite(rings).all() or (rings[..., -2:] < 0).any():
                 raise ValueError("expected finite rows in the window, with no negative weight")
         settings = Settings.checked(
-            saved_names(state["names"], data.p) or data.p,
+            Schema.from_state(state, data.p, 1).with_batch(SINGLE),
             Prior._from_state(state["prior"]),
             state["intercept"],
             state["forget"],

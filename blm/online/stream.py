@@ -15,7 +15,6 @@ from blm.priors.base import Prior
 from blm.priors.flat import FLAT
 from blm.solvers.base import Draws
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS
 
 
 class Stream(StreamCore, Online):
@@ -55,7 +54,7 @@ class Stream(StreamCore, Online):
     def _after(cls, stats: SufficientStats, prior: Prior, intercept: bool, forget: float) -> Self:
         """Return a stream that carries on from some rows."""
         self = cls.__new__(cls)
-        self._settings = Settings.checked(stats._names or stats.p, prior, intercept, forget, None)
+        self._settings = Settings.checked(stats.schema, prior, intercept, forget, None)
         self._settings.start(self, 1, new_state(1, stats.p, None, stats._triangles))
         return self
 
@@ -79,8 +78,9 @@ class Stream(StreamCore, Online):
         """
         settings, data = self._settings, self._settings.data(X, y, weight, count)
         if not settings.is_compiled:  # so that rows out of the prior's range change nothing
-            settings.stats(copy.copy(self)._trace(data).before, MODELS)
-        return forecasts(settings, self._trace(data), data, (data.n,))
+            settings.stats(copy.copy(self)._trace(data).before, stacked=True)
+        forecast = forecasts(settings, self._trace(data), data, (data.n,))
+        return forecast.labelled(settings.schema.row_axes(data.labels.rows))
 
     def _trace(self, data: Data) -> Trace:
         trace = new_trace(self._settings, data.n, 1, ["forecast"])

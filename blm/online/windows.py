@@ -18,13 +18,14 @@ from blm._threads import GRAIN, check_workers, even_share, run_ranges
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorWarning
+from blm.inputs.axes import Axes
+from blm.inputs.batch import SINGLE
 from blm.inputs.data import Data
-from blm.inputs.groups import factorize
-from blm.inputs.labelled import bind, formula_frame
 from blm.inputs.names import coefficient_names
+from blm.inputs.schema import Schema
 from blm.online.base import Settings
 from blm.online.traces import conjugate, forecasts, new_trace
-from blm.priors.base import Prior
+from blm.priors.base import Prior, y_and_prior
 from blm.priors.flat import FLAT
 from blm.solvers.query import coefficients
 
@@ -34,9 +35,10 @@ _WINDOWS_PER_STRETCH = 4
 
 def rolling(
     X: Any,
-    y: Any,
+    y: Any = None,
     prior: Prior = FLAT,
     *,
+    data: Any = None,
     window: int | None = None,
     forget: float = 1.0,
     min_rows: int | None = None,
@@ -53,7 +55,7 @@ def rolling(
     X : array-like of shape (n, p) or (n,)
         The rows, in order of time.
     y : array-like of shape (n,) or (n, k)
-    prior, intercept, weights, workers
+    prior, data, intercept, weights, workers
         As for `blm.fit`.
     window, forget
         As for `Stream`. With neither, each fit uses all the rows so far.
@@ -65,14 +67,14 @@ def rolling(
     missing : {"raise", "drop"}
         A dropped row keeps its place in the results, moves the window and ages the other rows.
     """
-    if isinstance(X, str):
-        y, weights, groups = bind(formula_frame(y), weights=weights, groups=groups)
-    else:
-        X, y, weights, groups = bind(X, y=y, weights=weights, groups=groups)
-    data = Data(X, y, weights, None, missing)
+    y, prior = y_and_prior(X, y, prior, FLAT, data)
+    data = Schema.read_first(X, y, weights, None, groups, missing)
+    groups, data.groups = data.groups, None  # these are series of one model, not a batch
     if data.stacked:
         raise ValueError("X must have shape (n, p); pass groups= for several series")
-    settings = Settings.checked(data.names or data.p, prior, intercept, forget, window)
+    settings = Settings.checked(
+        Schema.of(data).with_batch(SINGLE), prior, intercept, forget, window
+    )
     min_rows = 0 if min_rows is None else whole_number(min_rows, "min_rows", 0)
     if settings.window is not None and min_rows > settings.window:
         raise ValueError(f"min_rows must be at most window, {window}; got {min_rows}")
@@ -84,8 +86,12 @@ def rolling(
     check_memory(stored + data.y.size, "a copy of the rows", "take fewer rows at a time")
     bounds, order = np.array([0, data.n]), None
     if groups is not None:
-        labels, codes = factorize(groups, data.n, allow_missing=False)
-        bounds, order = sort_by_code(codes, len(labels))
+        if (groups.codes < 0).any():
+            raise ValueError(
+                f"groups has a missing label at row {groups.codes.argmin()}, which so belongs to "
+                "no series; leave such rows out"
+            )
+        bounds, order = sort_by_code(groups.codes, len(groups.labels))
     series = _Series(settings, data.copy(), bounds, order, min_rows, check_workers(workers))
     result = Rolling(series)
     if data.n > max(min_rows, data.p + 1) and not result.ok.any():
@@ -131,6 +137,11 @@ class _Series:
             if not all(run_ranges(follow, k * len(stretches), cost, self.workers)):
                 data.reject()
         return trace
+
+    @property
+    def axes(self) -> Axes:
+        """The axes of a result that has a value for each row and response."""
+        return Schema.of(self.data).row_axes(self.data.labels.rows)
 
     def spread(self) -> Array:
         """Return the variances of the coefficients, over σ²."""
@@ -198,9 +209,10 @@ class Rolling:
 
         Reading more than the mean takes a second pass, of O(p³) a row.
         """
-        series, trace = self._series, self._trace
+        series, trace, settings = self._series, self._trace, self._series.settings
+        axes = series.axes + settings.schema.coef_axes[settings.intercept]
         if not series.settings.is_compiled:
-            return _StackedCoef(series, trace).distribution
+            return _StackedCoef(series, trace).distribution.labelled(axes)
         shape = (*series.data.y.shape, len(self.names))
         variance, df = trace.noise.reshape(2, *shape[:-1], 1)
         return conjugate(
@@ -211,13 +223,14 @@ class Rolling:
             variance,
             df,
             _StackedCoef(series),
-        )
+        ).labelled(axes)
 
     @lazy
     def forecast(self) -> Distribution:
         """The distribution of each response given the rows before it, (n,)."""
         series = self._series
-        return forecasts(series.settings, self._trace, series.data, series.data.y.shape)
+        forecast = forecasts(series.settings, self._trace, series.data, series.data.y.shape)
+        return forecast.labelled(series.axes)
 
     @lazy
     def ok(self) -> NDArray[np.bool_]:

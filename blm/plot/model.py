@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from blm._typing import Array
+from blm.inputs.binding import bind, formula_frame
 from blm.inputs.data import per_row
 from blm.inputs.formulas import formula_of
 from blm.inputs.frames import numbers
-from blm.inputs.labelled import bind, formula_frame
-from blm.inputs.new_rows import new_rows
 from blm.plot.canvas import GUIDE, LITERAL, add_legend, axes, estimates, label, require_kind
 from blm.posterior import Posterior
 from blm.reports.shrinkage import Shrinkage
@@ -53,7 +52,7 @@ def predictive(
     formula = formula_of(post.stats._names)
     if formula and isinstance(y, str) and y in formula.response_variables:
         y_name, y = formula.response_name, formula.apply(formula_frame(X), response=True).y
-    _, y = bind(X, y=y)
+    y = bind(X, y=y).values["y"]
     centre, *new = estimates(post.predict(X), level).reshape(3, -1)
     _, *mean = estimates(post.predict(X, noise=False), level).reshape(3, -1)
     x, x_name = _horizontal(post, X, against, centre)
@@ -91,10 +90,10 @@ def _horizontal(post: Posterior, X: Any, against: Any, centre: Array) -> tuple[A
         against = stats.columns[0]
     name = against if isinstance(against, str) else getattr(against, "name", None)
     if isinstance(against, str) and against in stats.columns:
-        rows, _ = new_rows(X, stats.p, stats._names)
+        rows = stats.schema.read_new(X, noise=False).arrays
         unit = np.eye(1, stats.p, stats.columns.index(against))
         return Query(rows, stats.p, False).apply(unit)[0], name
-    _, values = bind(X, against=against)
+    values = bind(X, against=against).values["against"]
     if isinstance(values, str):
         raise ValueError(f"against names {values!r}, which is not among {list(stats.columns[:20])}")
     return per_row(numbers(values, "against"), "against", centre.shape), name or ""

@@ -112,7 +112,7 @@ def _models(post: Any, level: float) -> list[tuple[Any, Sequence[str], Array]]:
         )
     if not is_batch:
         return [(str(key), *_one_model(model, level)) for key, model in post.items()]
-    table, keys = estimates(post.coef, level), post.stats._batch.keys(len(post))
+    table, keys = estimates(post.coef, level), post.stats._batch.keys
     return [(str(key), post.names, table[:, i]) for i, key in enumerate(keys)]
 
 

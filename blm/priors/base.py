@@ -8,6 +8,7 @@ import numpy as np
 
 from blm._core import PriorRows
 from blm._typing import Array
+from blm.inputs.binding import y_or_data
 from blm.inputs.names import Names
 from blm.solvers.base import Solution
 from blm.solvers.triangular.solution import TriangularSolution, condition
@@ -164,11 +165,17 @@ def check_prior(prior: Any) -> Prior:
     return prior
 
 
-def y_and_prior(X: Any, y: Any, prior: Any, default: Prior | None = None) -> tuple[Any, Any]:
-    """Return a verb's ``y`` and ``prior``. After statistics, the prior may stand in y's place."""
-    if isinstance(y, Prior) and prior is default and isinstance(X, SufficientStats):
-        return None, y
-    return y, prior
+def y_and_prior(
+    X: Any, y: Any, prior: Any, default: Prior | None = None, data: Any = None
+) -> tuple[Any, Any]:
+    """Return a verb's ``y`` and ``prior``. Where no y is needed, the prior may take its place."""
+    if (
+        isinstance(y, Prior)
+        and prior is default
+        and (data is not None or isinstance(X, SufficientStats))
+    ):
+        y, prior = None, y
+    return y if data is None else y_or_data(X, y, data), prior
 
 
 def slope_rows(weights: Array, targets: Array, intercept: bool, **options: Any) -> PriorRows:

@@ -12,6 +12,7 @@ from blm._linalg import graded_rows, semidefinite_parts
 from blm._range import beyond_range, in_range, out_of_range
 from blm._typing import Array, Indices
 from blm.inputs.names import Names, coefficient_names
+from blm.inputs.schema import Schema
 from blm.priors.base import Prior
 from blm.priors.parameters import Parameter, is_named_matrix, multiplied, parameter, per_term
 from blm.solvers.base import Solution
@@ -152,7 +153,9 @@ class _Normal(Prior, saved=False):
             intercept=has_ones,
         )
         names = (*(stats.columns[j - 1] for j in alone[1:]), *("the prior",) * root.shape[1])
-        mapped = SufficientStats(transform(stats._triangles, basis, mean), names, stats._batch)
+        mapped = SufficientStats(
+            transform(stats._triangles, basis, mean), Schema(len(names), names, stats.schema.batch)
+        )
         inner = condition(rows, mapped, workers)
         skipped = int(not intercept)
         return BasisSolution(inner, basis[skipped:, int(not has_ones) :], mean[skipped:])

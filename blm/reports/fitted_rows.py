@@ -13,16 +13,13 @@ from blm.inputs.data import Data
 from blm.reports.subject import Subject
 from blm.solvers.query import Query
 from blm.stats import SufficientStats, WideStats, summarize
-from blm.stats.batch import box_tuple_label
 from blm.stats.moments import moments
-from blm.stats.more import read_more
 
 
 def fitted_rows(post: Subject, **rows: Any) -> Data:
     """Return the rows, or raise unless they have the statistics of the fit."""
     stats = post.stats
-    rows["groups"] = box_tuple_label(stats._batch, rows["groups"])
-    data = read_more(stats.p, stats._names, stats._batch, "drop", **rows)
+    data = stats.schema.read_more(missing="drop", **rows)
     given = summarize(data, post._workers)
     if given._batch is None or stats._batch is None:
         alike = given._batch is stats._batch
@@ -67,7 +64,7 @@ def each_model(data: Data, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, Any
             own = Data(take_rows(data, place), data.y[place], missing="drop")
         elif data.stacked:
             own.X = (data.X[0][i],)
-        own.y, own.k, own.stacked, own.names = data.y[place], 1, False, data.names
+        own.y, own.k, own.stacked, own.labels = data.y[place], 1, False, data.labels
         own.weights, own.counts = (
             factor if factor is None or factor.shape != data.y.shape else factor[place]
             for factor in (data.weights, data.counts)

@@ -50,7 +50,7 @@ def loo(post: Subject, **rows: Any) -> LocationScale:
             ImproperPosteriorWarning,
             stacklevel=3,
         )
-    return left.distribution(post)
+    return left.distribution(post).labelled(post.stats.schema.row_axes(data.labels.rows))
 
 
 def factors(data: Data) -> tuple[Array, Array]:

@@ -7,6 +7,8 @@ import numpy as np
 from blm._linalg import EPSILON
 from blm._memory import check_memory
 from blm._typing import Array, Values
+from blm.inputs.batch import Batch
+from blm.inputs.schema import Schema
 from blm.priors import Prior
 from blm.priors.held import held
 from blm.reports.subject import Subject, conjugate_batch
@@ -14,7 +16,6 @@ from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import TriangularSolution
 from blm.stats import SufficientStats, WideStats, triangles
-from blm.stats.batch import RESPONSES
 from blm.stats.centring import centre
 
 
@@ -52,7 +53,7 @@ def shrinkage(post: Subject) -> Shrinkage:
             (directions,), (factors,) = _of_triangles(stats, solution, post.intercept)
         return Shrinkage(_normalised(directions), factors, float(factors.sum()))
 
-    whole = None if stats._batch.kind == RESPONSES.kind else conjugate_batch(post)
+    whole = None if stats._batch.kind == "response" else conjugate_batch(post)
     if isinstance(whole, TriangularSolution):
         check_memory(12 * len(post) * stats.p**2, "the directions", "ask for those of post[i]")
         directions, factors = _of_triangles(stats, whole, post.intercept)
@@ -103,7 +104,9 @@ def _of_rows(stats: WideStats, prior: Prior, intercept: bool) -> tuple[Array, Ar
         return np.empty((0, stats.p)), np.empty(0)
     root, columns = np.sqrt(weights), centre(X, weights, intercept)
     units = centre(np.diag(1 / root), weights, intercept).scaled()
-    probes = WideStats(stats._rows._replace(Y=units), stats._names, RESPONSES)
+    probes = WideStats(
+        stats._rows._replace(Y=units), Schema(stats.p, stats._names, Batch("response", len(units)))
+    )
     solution = held(prior, stats, intercept, centred=True)._solve(probes, intercept, None)
     gains = solution.coef[:, int(intercept) :]
     factors, vectors = _spectrum((weights[:, None] * units).T @ (columns.scaled() @ gains.T))

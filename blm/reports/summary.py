@@ -131,7 +131,7 @@ def summarize_posterior(
             f"Noise std: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
         ]
     else:
-        index = {batch.kind: batch.keys(stats._count)} | index
+        index = {batch.kind: batch.keys} | index
         failed = np.count_nonzero(np.isnan(noise_var.mean))
         heading += [
             f"Models: {stats._count:,}" + f" ({failed:,} with no posterior)" * int(failed > 0)

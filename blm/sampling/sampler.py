@@ -8,7 +8,6 @@ from blm._arguments import flag, whole_number
 from blm._memory import check_memory
 from blm._threads import check_workers
 from blm._typing import Array, Seed
-from blm.inputs.names import settle_intercept
 from blm.posterior import Posterior
 from blm.priors import Gaussian, Laplace
 from blm.priors.base import Prior, check_prior, y_and_prior
@@ -28,6 +27,7 @@ def sample(
     y: Any = None,
     prior: Prior | None = None,
     *,
+    data: Any = None,
     draws: int = 2000,
     chains: int = 4,
     warmup: int = 1000,
@@ -58,7 +58,7 @@ def sample(
         The sweeps for each draw kept. Raising it gives better draws in the same memory.
     rng : seed or numpy.random.Generator, optional
         The same seed gives the same draws, whatever ``workers`` is.
-    intercept, weights, counts, missing, workers
+    data, intercept, weights, counts, missing, workers
         As in `blm.fit`.
     progress : bool, optional
         Whether to show a progress bar. By default a long call shows one on a terminal or in a
@@ -75,7 +75,7 @@ def sample(
         If a coefficient, σ² or the hyperparameter has an R-hat over 1.01, or an effective sample
         size under 100 a chain.
     """
-    y, prior = y_and_prior(X, y, prior)
+    y, prior = y_and_prior(X, y, prior, None, data)
     prior = None if prior is None else check_prior(prior)
     if not isinstance(prior, ScaleMixture):
         raise TypeError(
@@ -93,7 +93,7 @@ def sample(
     intercept, generator = flag(intercept, "intercept"), np.random.default_rng(rng)
     stats = collect(X, y, weights, counts, missing, schedule.workers)
     stats._require_one_model("sample")
-    intercept = settle_intercept(stats._names, intercept)
+    intercept = stats.schema.settle_intercept(intercept)
     size = (stats.p + 3) * schedule.chains * schedule.draws
     check_memory(size, "the draws", "lower draws, and raise thin to run as long")
 

@@ -14,8 +14,8 @@ from blm._typing import Array
 from blm.inputs.columns import is_series, is_text, read_numbers
 from blm.inputs.data import check_values, per_row
 from blm.inputs.frames import as_frame, is_frame, numbers
-from blm.inputs.new_rows import new_rows
 from blm.inputs.products import product
+from blm.inputs.schema import plain_schema
 from blm.inputs.sparse import is_sparse, snapshot
 
 _REMEDY = "; drop or impute it first"
@@ -102,7 +102,7 @@ def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
     if is_sparse(X):  # SciPy multiplies any format in place
         return snapshot(X) @ slopes.T
-    rows, _ = new_rows(X, slopes.shape[-1], None)
+    rows = plain_schema(slopes.shape[-1]).read_new(X).arrays
     with np.errstate(invalid="ignore"):
         fitted = product(rows, np.atleast_2d(slopes))
     return fitted[0] if slopes.ndim == 1 else fitted.T
@@ -118,7 +118,7 @@ def require_finite_rows(X: Any, fitted: Array) -> Array:
     """Return ``fitted``. A NaN in X shows there, and only then is X searched."""
     if not np.isfinite(fitted).all():
         names = as_frame(X, "X").names if is_frame(X) else None
-        check_values(new_rows(X, X.shape[1], None)[0], "X", names, _REMEDY)
+        check_values(plain_schema(X.shape[1]).read_new(X).arrays, "X", names, _REMEDY)
     return fitted
 
 

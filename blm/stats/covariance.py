@@ -8,8 +8,8 @@ from blm._arguments import positive_number
 from blm._core import Triangles
 from blm._linalg import semidefinite_parts
 from blm.inputs.arrays import finite_array
+from blm.inputs.binding import index_of
 from blm.inputs.frames import as_frame, is_frame
-from blm.inputs.labelled import index_of
 from blm.inputs.names import Names
 
 

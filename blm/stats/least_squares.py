@@ -12,7 +12,7 @@ from blm._memory import check_memory
 from blm._range import check_underflow, out_of_range
 from blm._typing import Array, Matrix
 from blm.errors import ImproperPosteriorError
-from blm.inputs.names import Names
+from blm.inputs.schema import Schema
 from blm.inputs.sparse import dense, is_sparse
 from blm.stats.centring import Centred, centre
 from blm.stats.held import HeldRows
@@ -51,7 +51,7 @@ class LeastSquares(NamedTuple):
     n: float
     weight: float
     mean: Array | None
-    columns: Names | None
+    schema: Schema
 
     def coef(self, slopes: Array) -> Array:
         """Return slopes of shape (..., p), after the best intercept for them if there is one."""
@@ -64,7 +64,7 @@ class LeastSquares(NamedTuple):
 def from_stats(stats: SufficientStats, intercept: bool) -> LeastSquares:
     """Return the problem of one model: a triangle, or the rows if those are what is held."""
     if isinstance(stats, WideStats):
-        return from_rows(stats._rows, intercept, stats._names)
+        return from_rows(stats._rows, intercept, stats.schema)
     if intercept:
         _require_a_row(float(stats.n))
     factor, mean = stats.factor(intercept), stats.mean if intercept else None
@@ -75,7 +75,7 @@ def from_stats(stats: SufficientStats, intercept: bool) -> LeastSquares:
         factor[:, is_constant] = squares[is_constant] = 0
     check_underflow(squares)
     return LeastSquares(
-        factor[:, :-1], factor[:, -1], float(stats.n), total_weight(stats), mean, stats._names
+        factor[:, :-1], factor[:, -1], float(stats.n), total_weight(stats), mean, stats.schema
     )
 
 
@@ -85,7 +85,7 @@ def dense_problem(stats: SufficientStats, intercept: bool) -> LeastSquares:
         return from_stats(stats, intercept)
     rows = stats._rows
     check_memory(5 * len(rows.Y) * stats.p, "the dense copies of X", "drop columns")
-    problem = from_rows(rows._replace(X=dense(rows.X)), intercept, stats._names)
+    problem = from_rows(rows._replace(X=dense(rows.X)), intercept, stats.schema)
     return problem._replace(X=cast(WeightedColumns, problem.X).scaled())
 
 
@@ -95,7 +95,7 @@ def total_weight(stats: SufficientStats) -> float:
 
 
 def from_rows(
-    rows: HeldRows, intercept: bool, columns: Names | None, *, disposable: bool = False
+    rows: HeldRows, intercept: bool, schema: Schema, *, disposable: bool = False
 ) -> LeastSquares:
     """Return the problem as its centred and weighted rows. Sparse ones stay sparse."""
     if intercept:
@@ -109,7 +109,7 @@ def from_rows(
     X, y = WeightedColumns(design, roots, disposable), response.scaled()[:, 0] * roots
     mean = np.r_[design.mean, response.mean] if intercept else None
     n, weight = float(rows.tally[0]), float(rows.weights.sum())
-    return LeastSquares(X, y, n, weight, mean, columns)
+    return LeastSquares(X, y, n, weight, mean, schema)
 
 
 def _require_a_row(n: float) -> None:

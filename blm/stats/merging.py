@@ -6,22 +6,9 @@ import scipy  # which loads scipy.sparse, a slow import, on first use
 from blm._core import Triangles
 from blm._range import out_of_range
 from blm._typing import Indices
-from blm.inputs.names import Names
 from blm.inputs.sparse import is_sparse
 from blm.stats.held import HeldRows, new_matrix
 from blm.stats.triangles import new_triangles, separate, transform
-
-
-def column_order(names: Names | None, wanted: Names | None) -> list[int] | None:
-    """Return the position in ``names`` of each wanted column, or None if they are in order."""
-    if names is None or wanted is None or names == wanted:
-        return None
-    if differing := set(names) ^ set(wanted):
-        raise ValueError(
-            f"statistics to merge must have the same columns; only one has {sorted(differing)}"
-        )
-    place = {name: j for j, name in enumerate(names)}
-    return [place[name] for name in wanted]
 
 
 def merge_triangles(
@@ -29,7 +16,7 @@ def merge_triangles(
 ) -> Triangles:
     """Return ``count`` models, to which each side adds its own at its ``targets``.
 
-    ``order`` is the `column_order` of the second side.
+    ``order`` gives the position of each column in the second side, unless they are in order.
     """
     if order is not None:
         second = transform(second, np.eye(1 + second.p)[:, np.r_[-1, order] + 1])

@@ -16,17 +16,18 @@ from blm._lazy import lazy
 from blm._memory import check_memory
 from blm._threads import check_workers, default_workers
 from blm._typing import Array, Indices, Values
+from blm.inputs.batch import SINGLE, Batch
+from blm.inputs.binding import formula_frame, y_or_data
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data, drops_missing
-from blm.inputs.formulas import formula_of, merged_names, names_for_responses
 from blm.inputs.frames import as_frame, is_frame
-from blm.inputs.names import Names, default_names, names_state, saved_names
+from blm.inputs.names import Names
+from blm.inputs.schema import Schema, plain_schema
 from blm.inputs.slabs import slabs
-from blm.stats.batch import Batch, batch_of, has_responses, unite
 from blm.stats.centring import centre
 from blm.stats.covariance import from_covariance
 from blm.stats.held import HeldRows, hold, is_wide, rows_are_cheaper, rows_state, saved_rows
-from blm.stats.merging import column_order, merge_rows, merge_triangles
+from blm.stats.merging import merge_rows, merge_triangles
 from blm.stats.reduce import reduce
 from blm.stats.tree import reduce_blocks
 from blm.stats.triangles import factors, select, separate
@@ -41,28 +42,35 @@ class SufficientStats:
     than rows, may hold the rows themselves, in O(np) memory.
     """
 
-    __slots__ = ("_batch", "_names", "_triangles")
+    __slots__ = ("_triangles", "schema")
 
-    def __init__(
-        self, triangles: Triangles, names: Names | None = None, batch: Batch | None = None
-    ) -> None:
+    def __init__(self, triangles: Triangles, schema: Schema | None = None) -> None:
         self._triangles = triangles
-        self._names = names
-        self._batch = batch
+        self.schema = schema or plain_schema(triangles.p)
+
+    @property
+    def _names(self) -> Names | None:
+        return self.schema.names
+
+    @property
+    def _batch(self) -> Batch | None:
+        return None if self.schema.batch is SINGLE else self.schema.batch
 
     @classmethod
     def from_data(
         cls,
         X: Any,
-        y: Any,
+        y: Any = None,
         weights: Any = None,
         counts: Any = None,
         *,
+        data: Any = None,
         groups: Any = None,
         missing: str = "raise",
         workers: int | None = None,
     ) -> "SufficientStats":
         """Return the statistics of some rows. The arguments are those of `blm.fit`."""
+        y = y_or_data(X, y, data)
         return collect(X, y, weights, counts, missing, check_workers(workers), groups)
 
     @classmethod
@@ -79,15 +87,23 @@ class SufficientStats:
         start with a formula and a frame, and then the first batch sets the levels and transforms.
         """
         total: SufficientStats | None = None
+        workers = check_workers(workers)
         for number, batch in enumerate(batches):
             if not isinstance(batch, (tuple, list)) or not 2 <= len(batch) <= 5:
                 raise TypeError(f"batch {number} must be a pair (X, y); got {type(batch).__name__}")
-            groups = batch[4] if len(batch) == 5 else None
-            formula = None if total is None else formula_of(total._names)
-            if formula and isinstance(batch[0], str) and batch[0] == formula.text:
-                batch = (formula, *batch[1:])
+            X, y, weights, counts, groups = (*batch, None, None, None)[:5]
             try:
-                part = cls.from_data(*batch[:4], groups=groups, missing=missing, workers=workers)
+                if (
+                    isinstance(X, str)
+                    and total
+                    and getattr(total.schema.formula, "text", None) == X
+                ):
+                    rows = total.schema.read_more(
+                        formula_frame(y), None, weights, counts, groups, missing
+                    )
+                    part = summarize(rows, workers)
+                else:
+                    part = collect(X, y, weights, counts, missing, workers, groups)
                 total = part if total is None else total + part
             except (TypeError, ValueError) as error:
                 raise type(error)(f"in batch {number}: {error}") from None
@@ -108,7 +124,8 @@ class SufficientStats:
         cov : array-like of shape (p + 1, p + 1)
             Their covariance, with ``ddof=1``. A frame gives the columns their names.
         """
-        return cls(*from_covariance(n, mean, cov))
+        triangles, names = from_covariance(n, mean, cov)
+        return cls(triangles, Schema(triangles.p, names))
 
     @property
     def n(self) -> Values:
@@ -129,7 +146,7 @@ class SufficientStats:
     @property
     def groups(self) -> NDArray[Any] | None:
         """The sorted labels of the groups, if the rows had any."""
-        return None if self._batch is None else self._batch.labels
+        return self.schema.batch.labels
 
     @property
     def _count(self) -> int:
@@ -149,7 +166,7 @@ class SufficientStats:
     @property
     def columns(self) -> Names:
         """The names of the columns of X; ``"x0"``, ``"x1"`` and so on for arrays."""
-        return self._names or default_names(self.p)
+        return self.schema.columns
 
     @property
     def mean(self) -> Array:
@@ -167,47 +184,32 @@ class SufficientStats:
         return factors(self._triangles, centred)[0]
 
     def _require_one_model(self, what: str) -> None:
-        if self._batch is not None:
-            raise ValueError(f"{what} needs one model; got {self._batch.describe(self._count)}")
+        self.schema.batch.require_single(what)
 
     def _select(self, models: int | Indices) -> "SufficientStats":
         """Return the statistics of one model of a batch, or of a smaller batch."""
-        names, batch = self._labels_of(models)
-        return SufficientStats(select(self._triangles, np.atleast_1d(models)), names, batch)
-
-    def _labels_of(self, models: int | Indices) -> tuple[Names | None, Batch | None]:
-        """Return the names and the batch of some models. A formula keeps only their responses."""
-        assert self._batch is not None
-        names = self._names
-        if responses := self._batch.responses:
-            names = names_for_responses(names, tuple(responses[i] for i in np.atleast_1d(models)))
-        return names, None if isinstance(models, int) else self._batch.select(models)
+        schema = self.schema.select(models)
+        return SufficientStats(select(self._triangles, np.atleast_1d(models)), schema)
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented
-        if other.p != self.p:
-            raise ValueError(
-                f"statistics must have the same columns to be merged; got {self.p} and {other.p}"
-            )
-        names = merged_names(self._names, other._names)
-        order = column_order(other._names, self._names)
-        batch, count, targets = unite(self._batch, self._count, other._batch, other._count)
+        schema, order, targets = self.schema.merge(other.schema)
+        count = schema.batch.count
         if isinstance(self, WideStats) and isinstance(other, WideStats):
-            total = WideStats(merge_rows(self._rows, other._rows, order, targets[1]), names, batch)
+            total = WideStats(merge_rows(self._rows, other._rows, order, targets[1]), schema)
             if rows_are_cheaper(*total._rows.X.shape):
                 return total
             triangles = total._triangles
         else:
             triangles = merge_triangles(self._triangles, other._triangles, order, count, targets)
-        return SufficientStats(triangles, names, batch)
+        return SufficientStats(triangles, schema)
 
     def __radd__(self, other: int) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
     def _state(self) -> dict[str, Any]:
-        state = {"triangles": self._triangles.fields(), "names": names_state(self._names)}
-        return state if self._batch is None else state | {"batch": self._batch._state()}
+        return {"triangles": self._triangles.fields()} | self.schema.state()
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "SufficientStats":
@@ -215,11 +217,12 @@ class SufficientStats:
             return WideStats._from_state(state)
         triangles = from_fields(state["triangles"])
         count, k = triangles.count, triangles.k
-        batch = Batch._from_state(state["batch"], count * k) if "batch" in state else None
-        shared = has_responses(batch) and count == 1
-        if (k > 1 and not shared) or (batch is None and count != 1):
+        schema = Schema.from_state(state, triangles.p, count * k)
+        if schema.batch.count != count * k or (
+            k > 1 and (count, schema.batch.kind) != (1, "response")
+        ):
             raise ValueError("expected a triangle for each model")
-        return cls(triangles, saved_names(state["names"], triangles.p), batch)
+        return cls(triangles, schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._from_state, (self._state(),)
@@ -228,20 +231,18 @@ class SufficientStats:
         return f"SufficientStats({self._describe()})"
 
     def _describe(self) -> str:
-        size = f"n={self.n}" if self._batch is None else self._batch.describe(self._count)
+        size = f"n={self.n}" if self._batch is None else self._batch.describe()
         return f"{size}, p={self.p}"
 
 
 class WideStats(SufficientStats):
     """The rows themselves, in O(np) memory. Their triangle is made only if something needs it."""
 
-    def __init__(
-        self, rows: HeldRows, names: Names | None = None, batch: Batch | None = None
-    ) -> None:
-        self._rows, self._names, self._batch = rows, names, batch
+    def __init__(self, rows: HeldRows, schema: Schema | None = None) -> None:
+        self._rows, self.schema = rows, schema or plain_schema(rows.X.shape[1])
         counted = Triangles(1, 0, rows.Y.shape[1])
         counted.tally[0] = rows.tally
-        self._counted = SufficientStats(counted, None, batch)
+        self._counted = SufficientStats(counted, self.schema)
 
     @lazy
     def _triangles(self) -> Triangles:
@@ -283,33 +284,31 @@ class WideStats(SufficientStats):
 
     def _select(self, models: int | Indices) -> SufficientStats:
         rows = self._rows._replace(Y=self._rows.Y[:, np.atleast_1d(models)])
-        names, batch = self._labels_of(models)
+        schema = self.schema.select(models)
         if not np.size(models):
-            return SufficientStats(Triangles(0, self.p, 1), names, batch)
-        return WideStats(rows, names, batch)
+            return SufficientStats(Triangles(0, self.p, 1), schema)
+        return WideStats(rows, schema)
 
     def _state(self) -> dict[str, Any]:
         rows = rows_state(self._rows, responses=self._batch is not None)
-        state = {"rows": rows, "names": names_state(self._names)}
-        return state if self._batch is None else state | {"batch": self._batch._state()}
+        return {"rows": rows} | self.schema.state()
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> "WideStats":
-        rows, batch = saved_rows(state["rows"]), None
-        if np.ndim(state["rows"]["y"]) > 1:
-            batch = Batch._from_state(state["batch"], rows.Y.shape[1])
-        if batch is not None and not has_responses(batch):
+        rows = saved_rows(state["rows"])
+        schema = Schema.from_state(state, rows.X.shape[1], rows.Y.shape[1])
+        if schema.batch.kind != ("response" if np.ndim(state["rows"]["y"]) > 1 else "single"):
             raise ValueError("expected responses that share their rows")
-        return cls(rows, saved_names(state["names"], rows.X.shape[1]), batch)
+        return cls(rows, schema)
 
 
 def summarize(data: Data, workers: int | None) -> SufficientStats:
     """Return the statistics of rows whose shapes have been checked."""
-    batch = None if data.groups is None and data.y.ndim == 1 else batch_of(data)
+    schema = Schema.of(data)
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
-            return WideStats(hold(data), data.names, batch)
-    return SufficientStats(reduce(data, workers), data.names, batch)
+            return WideStats(hold(data), schema)
+    return SufficientStats(reduce(data, workers), schema)
 
 
 def collect(
@@ -326,7 +325,7 @@ def collect(
         plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
         if plain and (triangles := reduce_plain(X, y)):
             return SufficientStats(triangles)
-        return summarize(Data(X, y, weights, counts, missing, groups), workers)
+        return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)
         return functools.reduce(operator.add, (summarize(part, workers) for part in parts))
@@ -334,7 +333,7 @@ def collect(
         each = functools.partial(collect, missing=missing, workers=workers)
         return reduce_blocks(each, X=X, y=y, weights=weights, counts=counts, groups=groups)
     if not isinstance(X, SufficientStats):
-        return summarize(Data(X, y, weights, counts, missing, groups), workers)
+        return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
     drops_missing(missing)
     for name, value in [("y", y), ("weights", weights), ("counts", counts), ("groups", groups)]:
         if value is not None:

@@ -9,6 +9,7 @@ from blm._core import PriorRows, Triangles
 from blm._threads import blas_lock
 from blm._typing import Array
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
+from blm.inputs.schema import Schema
 from blm.solvers.pooling.deviance import Deviance
 from blm.solvers.pooling.newton import TOLERANCE, minimize
 from blm.solvers.triangular.solution import condition
@@ -79,7 +80,7 @@ def _merged(stats: SufficientStats, groups: Triangles, flat: PriorRows) -> Trian
     total = Triangles(1, stats.p, 1)
     total.merge(groups, np.zeros(groups.count, np.intp))
     try:
-        condition(flat, SufficientStats(total, stats._names), None)
+        condition(flat, SufficientStats(total, Schema(stats.p, stats._names)), None)
     except ImproperPosteriorError as error:
         raise ImproperPosteriorError(
             f"Pooled() cannot learn the groups' mean, even from all their rows together: {error}"

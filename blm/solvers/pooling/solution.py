@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from blm._core import PriorRows, Triangles
 from blm._typing import Array, Indices
+from blm.inputs.schema import Schema, plain_schema
 from blm.solvers.base import Draws, Solution
 from blm.solvers.triangular.basis import BasisSolution
 from blm.solvers.triangular.solution import condition
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS
 from blm.stats.triangles import transform
 
 
@@ -30,7 +30,9 @@ class PooledSolution(BasisSolution):
         rows = PriorRows(
             np.r_[np.inf, np.ones(q)], np.zeros(1 + q), intercept=False, noise_var=prior.noise_var
         )
-        mapped = SufficientStats(transform(stats._triangles, basis, offset), None, stats._batch)
+        mapped = SufficientStats(
+            transform(stats._triangles, basis, offset), Schema(q, None, stats.schema.batch)
+        )
         super().__init__(condition(rows, mapped, workers), prior.root, prior.mean)
         self.shared_prior = prior
 
@@ -47,7 +49,9 @@ class _Guests(BasisSolution):
         known = host.inner.conditioned
         data = Triangles(len(labels) + len(seen), known.data.p, 1)
         data.merge(known.data.take(seen), np.arange(len(labels), data.count))
-        inner = condition(known.prior, SufficientStats(data, None, MODELS), host.inner.workers)
+        inner = condition(
+            known.prior, SufficientStats(data, plain_schema(data.p, data.count)), host.inner.workers
+        )
         super().__init__(inner, host.basis, host.offset)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:

@@ -12,6 +12,7 @@ from blm._memory import check_memory
 from blm._threads import blas_lock, run_ranges
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ConvergenceWarning
+from blm.inputs.schema import Schema
 from blm.inputs.sparse import dense
 from blm.solvers.query import Query
 from blm.solvers.triangular.basis import BasisSolution
@@ -92,7 +93,7 @@ def solve_relevance(
         weights = np.c_[np.full(len(variances), flat.weights[0]), 1 / variances]
     shape = np.r_[flat.weights[0], np.ones(triangles.p)]
     prior = PriorRows(shape, np.zeros_like(shape), intercept=flat.intercept, standardize=True)
-    kept = SufficientStats(triangles, names, stats._batch)
+    kept = SufficientStats(triangles, Schema(triangles.p, names, stats.schema.batch))
     solution = RelevanceSolution(condition(prior, kept, workers, weights).conditioned, workers)
     return SubsetSolution(solution, columns, stats.p) if isinstance(stats, WideStats) else solution
 
@@ -122,7 +123,7 @@ def _ascend(
 def _subset(stats: WideStats, columns: Indices, responses: slice) -> Triangles:
     """Return a triangle of some columns for each of some responses."""
     rows = stats._rows._replace(X=dense(stats._rows.X[:, columns]), Y=stats._rows.Y[:, responses])
-    return separate(WideStats(rows, None, stats._batch)._triangles)
+    return separate(WideStats(rows, Schema(len(columns), None, stats.schema.batch))._triangles)
 
 
 def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array]:

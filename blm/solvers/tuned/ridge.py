@@ -16,6 +16,7 @@ from scipy import special
 from blm._core import PriorRows, Triangles, draw_normal, noise_mean, restore_units
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Values
+from blm.inputs.schema import plain_schema
 from blm.inputs.sparse import dense, is_sparse
 from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query, coefficients
@@ -23,7 +24,6 @@ from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.solvers.tuned.base import Hyperprior, Nodes, TunedSolution, profile
 from blm.solvers.tuned.directions import Directions, TallDirections, times
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS
 
 #: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
 #: this many new rows for each column to repay it, and at most this many columns for each direction.
@@ -256,7 +256,7 @@ class RidgeSolution(TunedSolution):
         triangles.upper[:, 0, 1:-1] = directions.offset[designs]
         weights = np.r_[0 if self.intercept else np.inf, np.zeros(p)]
         flat = PriorRows(weights, np.zeros(1 + p), intercept=self.intercept, noise_var=1)
-        matched = condition(flat, SufficientStats(triangles, None, MODELS), self.workers)
+        matched = condition(flat, SufficientStats(triangles, plain_schema(p, models)), self.workers)
         return matched if matched.ok.all() else None
 
     def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:

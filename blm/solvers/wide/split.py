@@ -9,6 +9,7 @@ from blm._range import MOST_PRECISION, check_underflow, stiff_prior
 from blm._typing import Array, Indices
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names
+from blm.inputs.schema import Schema
 from blm.inputs.sparse import dense
 from blm.solvers.improper import too_few_rows
 from blm.solvers.triangular.solution import TriangularSolution, condition
@@ -98,7 +99,11 @@ class Split:
             weights, targets = np.r_[np.inf, weights], np.r_[0, targets]
             names = ("Intercept", *names)
         head_prior = _like(prior, weights, targets, self.centred)
-        return condition(head_prior, SufficientStats(triangles, names, self.stats._batch), None)
+        return condition(
+            head_prior,
+            SufficientStats(triangles, Schema(triangles.p, names, self.stats.schema.batch)),
+            None,
+        )
 
 
 def _check_enough_rows(prior: PriorRows, rows: HeldRows) -> None:
@@ -120,7 +125,11 @@ def _check_flat_columns(prior: PriorRows, stats: WideStats) -> None:
         part = WideStats(rows._replace(X=dense(rows.X[:, flat]), Y=rows.Y[:, :1]))
         weights = np.r_[0 if prior.flat[0] else np.inf, np.zeros(len(flat))]
         flat_prior = _like(prior, weights, np.zeros_like(weights), bool(prior.flat[0]))
-        condition(flat_prior, SufficientStats(part._triangles, _names(stats, flat)), None)
+        condition(
+            flat_prior,
+            SufficientStats(part._triangles, Schema(len(flat), _names(stats, flat))),
+            None,
+        )
 
 
 def _like(prior: PriorRows, weights: Array, targets: Array, intercept: bool) -> PriorRows:
