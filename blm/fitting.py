@@ -3,7 +3,7 @@
 from typing import Any
 
 from blm._arguments import flag
-from blm._threads import check_workers
+from blm._backend.threads import check_workers
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
 from blm.priors.flat import FLAT

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._arguments import flag, position_in
+from blm._backend.range import beyond_range, in_range
 from blm._core import generator_for
-from blm._range import beyond_range, in_range
 from blm._typing import Seed, Size, Values
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import blm
-from blm import _memory
+from blm._backend import memory as _memory
 from blm.errors import TooLargeError
 
 

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
 import blm
-from blm._linalg import blas_for
+from blm._backend.linalg import blas_for
 from blm.inputs.sparse import dense
 from blm.stats import WideStats, held
 

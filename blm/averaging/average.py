@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from blm._arguments import flag, whole_number
-from blm._memory import check_memory
-from blm._threads import check_workers
+from blm._backend.memory import check_memory
+from blm._backend.threads import check_workers
 from blm._typing import Array, Seed
 from blm.averaging.chains import default_steps, sample_models
 from blm.averaging.enumeration import MOST_COLUMNS, MOST_TERMS, enumerate_models

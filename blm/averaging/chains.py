@@ -6,10 +6,10 @@ import numpy as np
 import scipy.linalg
 from scipy import special
 
+from blm._backend.memory import check_memory
+from blm._backend.threads import blas_lock, run_tasks
 from blm._core import ModelChain
-from blm._memory import check_memory
 from blm._progress import progress_bar
-from blm._threads import blas_lock, run_tasks
 from blm._typing import Array, Indices
 from blm.averaging.models import ModelList, thin
 from blm.averaging.problem import Problem

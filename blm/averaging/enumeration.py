@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import scipy.linalg
 
+from blm._backend.threads import MOST_TASKS, blas_lock, run_tasks
 from blm._core import Enumeration
 from blm._progress import progress_bar
-from blm._threads import MOST_TASKS, blas_lock, run_tasks
 from blm._typing import Array, Indices
 from blm.averaging.models import ModelList, Moments
 from blm.averaging.problem import Problem

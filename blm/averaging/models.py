@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
+from blm._backend.threads import blas_lock
 from blm._core import PriorRows, each_times
 from blm._lazy import lazy
-from blm._threads import blas_lock
 from blm._typing import Array, Indices
 from blm.averaging.problem import Problem
 from blm.inputs.data import Data

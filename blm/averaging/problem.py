@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from blm._arguments import position_in, positive_number, real_number
+from blm._backend.linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._core import Evidence
-from blm._linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._typing import Array, Indices
 from blm.inputs.names import Names
 from blm.priors import GPrior

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.linalg import EPSILON
 from blm._core import noise_mean
 from blm._lazy import lazy
-from blm._linalg import EPSILON
 from blm._typing import Array, Indices
 from blm.averaging.models import Moments
 from blm.averaging.problem import Problem

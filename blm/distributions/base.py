@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from blm._arguments import real_number, whole_number
+from blm._backend.memory import check_memory
+from blm._backend.range import beyond_range, in_range
+from blm._backend.threads import in_threads
 from blm._core import generator_for
-from blm._memory import check_memory
-from blm._range import beyond_range, in_range
-from blm._threads import in_threads
 from blm._typing import Array, Seed, Size, Values
 from blm.inputs.arrays import real_array
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
+from blm._backend.threads import in_threads
 from blm._core import draw_variances, noise_mean
-from blm._threads import in_threads
 from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from blm._backend.threads import run_ranges
 from blm._core import draw_normal, noise_mean, scaled_root
-from blm._threads import run_ranges
 from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,

@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
+from blm._backend.threads import in_threads
 from blm._core import t_knots, t_mixture
-from blm._threads import in_threads
 from blm._typing import Array, Values
 from blm.distributions.base import by_distinct, heavy_tail_error
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blm._threads import default_workers
+from blm._backend.threads import default_workers
 from blm.inputs.columns import ancestry, is_pandas
 from blm.inputs.frames import is_list_of_names
 

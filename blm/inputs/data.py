@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.range import out_of_range
 from blm._core import Rows, SparseRows, is_readable
-from blm._range import out_of_range
 from blm.inputs.arrays import real_array
 from blm.inputs.frames import Columns, numbers
 from blm.inputs.groups import Groups, factorize

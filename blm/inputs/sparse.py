@@ -12,8 +12,8 @@ import numpy as np
 import scipy  # which loads scipy.sparse on first use
 from numpy.typing import NDArray
 
+from blm._backend.memory import check_memory
 from blm._core import Pattern, SparseRows, sparse_pattern, transpose_rows
-from blm._memory import check_memory
 from blm._typing import Array, Matrix
 from blm.inputs.arrays import real_array
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag, positive_number
-from blm._threads import check_workers
+from blm._backend.threads import check_workers
 from blm.fitting import fit
 from blm.lasso.problem import least_squares, read
 from blm.lasso.results import MapEstimate, Terms

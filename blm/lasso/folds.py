@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import whole_number
-from blm._linalg import matmul
+from blm._backend.linalg import matmul
 from blm._typing import Array, Indices
 from blm.inputs.blocks import is_dask, is_dask_frame
 from blm.inputs.data import Data

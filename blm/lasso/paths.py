@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag
+from blm._backend.threads import check_workers
 from blm._progress import progress_bar
-from blm._threads import check_workers
 from blm.lasso.folds import make_folds
 from blm.lasso.penalty import Penalty
 from blm.lasso.problem import least_squares, read

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag, positive_number, real_number
-from blm._memory import check_memory
-from blm._range import out_of_range
+from blm._backend.memory import check_memory
+from blm._backend.range import out_of_range
 from blm._typing import Array
 from blm.errors import ImproperPosteriorError
 from blm.inputs.arrays import finite_array, real_array

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from blm._threads import default_workers
+from blm._backend.threads import default_workers
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data
 from blm.inputs.names import settle_intercept

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import position_in
-from blm._memory import check_memory
-from blm._range import in_range
+from blm._backend.memory import check_memory
+from blm._backend.range import in_range
 from blm._typing import Array, Values
 from blm.inputs.names import Names, coefficient_names
 from blm.inputs.new_rows import new_rows

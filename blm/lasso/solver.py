@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from blm._backend.linalg import EPSILON, blas_for
+from blm._backend.memory import check_memory
+from blm._backend.threads import blas_lock
 from blm._core import DenseColumns, SparseColumns, UnitColumns, UnitLasso, normalize_rows
-from blm._linalg import EPSILON, blas_for
-from blm._memory import check_memory
-from blm._threads import blas_lock
 from blm._typing import Array
 from blm.errors import ConvergenceWarning
 from blm.inputs.sparse import is_sparse

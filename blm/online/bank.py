@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._arguments import position_in, whole_number
+from blm._backend.memory import check_memory
+from blm._backend.range import in_range
 from blm._core import BankCore, Triangles
-from blm._memory import check_memory
-from blm._range import in_range
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from blm._arguments import flag, real_number, whole_number
+from blm._backend.memory import check_memory
 from blm._core import (
     Conditioned,
     Learners,
@@ -16,7 +17,6 @@ from blm._core import (
     from_fields,
     new_state,
 )
-from blm._memory import check_memory
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
 from blm.inputs.data import Data

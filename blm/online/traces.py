@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from blm._backend.memory import check_memory
 from blm._core import Trace
-from blm._memory import check_memory
 from blm._typing import Array, Values
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._arguments import whole_number
+from blm._backend.memory import check_memory
+from blm._backend.threads import GRAIN, check_workers, even_share, run_ranges
 from blm._core import Learners, Trace, sort_by_code
 from blm._extras import require
 from blm._lazy import lazy
-from blm._memory import check_memory
-from blm._threads import GRAIN, check_workers, even_share, run_ranges
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorWarning

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blm._arguments import flag, positive_number
+from blm._backend.linalg import graded_rows, semidefinite_parts
+from blm._backend.range import beyond_range, in_range, out_of_range
 from blm._core import PriorRows
 from blm._lazy import lazy
-from blm._linalg import graded_rows, semidefinite_parts
-from blm._range import beyond_range, in_range, out_of_range
 from blm._typing import Array, Indices
 from blm.inputs.names import Names, coefficient_names
 from blm.priors.base import Prior

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from blm._arguments import flag, positive_number
+from blm._backend.range import beyond_range
 from blm._core import PriorRows
-from blm._range import beyond_range
 from blm._typing import Array, Values
 from blm.inputs.names import Names
 from blm.priors.base import Prior, slope_rows

@@ -4,8 +4,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from blm._linalg import EPSILON
-from blm._memory import check_memory
+from blm._backend.linalg import EPSILON
+from blm._backend.memory import check_memory
 from blm._typing import Array, Values
 from blm.priors import Prior
 from blm.priors.held import held

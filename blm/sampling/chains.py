@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from blm._backend.memory import check_memory
+from blm._backend.range import beyond_range
+from blm._backend.threads import GRAIN, blas_lock, run_tasks
 from blm._core import Chain, Jumps, Tails, TallStep, WideStep
-from blm._memory import check_memory
 from blm._progress import progress_bar
-from blm._range import beyond_range
-from blm._threads import GRAIN, blas_lock, run_tasks
 from blm._typing import Array
 from blm.priors.mixing import Mixing
 from blm.sampling.design import Design

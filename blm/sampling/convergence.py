@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from blm._backend.threads import run_tasks
 from blm._core import score_ranks
-from blm._threads import run_tasks
 from blm._typing import Array
 
 #: Draws that are ranked at a time, which keeps the work in cache.

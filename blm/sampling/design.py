@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from blm._linalg import EPSILON, ROUNDING_SHARE
-from blm._threads import blas_lock
+from blm._backend.linalg import EPSILON, ROUNDING_SHARE
+from blm._backend.threads import blas_lock
 from blm._typing import Array
 from blm.stats import SufficientStats
 from blm.stats.least_squares import dense_problem

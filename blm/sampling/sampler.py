@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag, whole_number
-from blm._memory import check_memory
-from blm._threads import check_workers
+from blm._backend.memory import check_memory
+from blm._backend.threads import check_workers
 from blm._typing import Array, Seed
 from blm.inputs.names import settle_intercept
 from blm.posterior import Posterior

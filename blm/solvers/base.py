@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from blm._backend.memory import check_memory
 from blm._core import draw_normal, noise_mean
-from blm._memory import check_memory
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
 from blm.distributions.inverse_gamma import draw_inverse_gamma

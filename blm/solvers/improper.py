@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.linalg
 
+from blm._backend.range import beyond_range, out_of_range, stiff_prior
+from blm._backend.threads import blas_lock
 from blm._core import Conditioned, Status
-from blm._range import beyond_range, out_of_range, stiff_prior
-from blm._threads import blas_lock
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names, coefficient_names
 from blm.stats.triangles import unit_rows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._memory import check_memory
+from blm._backend.memory import check_memory
 from blm._typing import Indices
 from blm.inputs.data import Data
 from blm.inputs.frames import Frame, numbers

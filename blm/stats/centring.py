@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._backend.linalg import EPSILON
+from blm._backend.range import check_underflow, out_of_range
 from blm._core import centre_columns, columns_of_entries, measure_columns, measure_sparse
-from blm._linalg import EPSILON
-from blm._range import check_underflow, out_of_range
 from blm._typing import Array, Indices, Matrix
 from blm.inputs.sparse import is_sparse
 from blm.stats.held import COPY_COST, READ_COST, HeldRows, by_columns

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import positive_number
+from blm._backend.linalg import semidefinite_parts
 from blm._core import Triangles
-from blm._linalg import semidefinite_parts
 from blm.inputs.arrays import finite_array
 from blm.inputs.frames import as_frame, is_frame
 from blm.inputs.labelled import index_of

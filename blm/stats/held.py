@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._backend.memory import check_memory
+from blm._backend.threads import run_ranges
 from blm._core import copy_columns
-from blm._memory import check_memory
-from blm._threads import run_ranges
 from blm._typing import Array, Matrix
 from blm.inputs.arrays import as_columns
 from blm.inputs.data import Data

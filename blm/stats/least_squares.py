@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from blm._linalg import EPSILON
-from blm._memory import check_memory
-from blm._range import check_underflow, out_of_range
+from blm._backend.linalg import EPSILON
+from blm._backend.memory import check_memory
+from blm._backend.range import check_underflow, out_of_range
 from blm._typing import Array, Matrix
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names

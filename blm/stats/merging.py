@@ -3,8 +3,8 @@
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._backend.range import out_of_range
 from blm._core import Triangles
-from blm._range import out_of_range
 from blm._typing import Indices
 from blm.inputs.names import Names
 from blm.inputs.sparse import is_sparse

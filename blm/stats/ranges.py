@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blm._range import LEAST_SQUARES, beyond_range
+from blm._backend.range import LEAST_SQUARES, beyond_range
 from blm.inputs.sparse import dense, is_sparse
 from blm.stats.held import HeldRows
 from blm.stats.sufficient import SufficientStats, WideStats

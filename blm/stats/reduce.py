@@ -6,6 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from blm._backend.threads import (
+    GRAIN,
+    WORTH_THREADS,
+    available_cpus,
+    blas_lock,
+    even_share,
+    run_ranges,
+    run_tasks,
+)
 from blm._core import (
     MODELS_PER_VECTOR,
     MOST_ROWS_IN_LANES,
@@ -16,15 +25,6 @@ from blm._core import (
     reduce_stack,
     sort_by_code,
     sum_band,
-)
-from blm._threads import (
-    GRAIN,
-    WORTH_THREADS,
-    available_cpus,
-    blas_lock,
-    even_share,
-    run_ranges,
-    run_tasks,
 )
 from blm._typing import Indices
 from blm.inputs.data import Data

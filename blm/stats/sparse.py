@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from blm._backend.range import LEAST_SQUARES, MOST_SQUARES
+from blm._backend.threads import GRAIN, blas_lock, even_share, run_tasks
 from blm._core import (
     Rows,
     SparsePass,
@@ -21,8 +23,6 @@ from blm._core import (
     substitute,
     sum_limits,
 )
-from blm._range import LEAST_SQUARES, MOST_SQUARES
-from blm._threads import GRAIN, blas_lock, even_share, run_tasks
 from blm._typing import Array, Indices
 from blm.inputs.data import Data
 from blm.stats.triangles import new_triangles

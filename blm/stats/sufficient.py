@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.memory import check_memory
+from blm._backend.threads import check_workers, default_workers
 from blm._core import Triangles, from_fields, reduce_plain
 from blm._lazy import lazy
-from blm._memory import check_memory
-from blm._threads import check_workers, default_workers
 from blm._typing import Array, Indices, Values
 from blm.inputs.blocks import is_dask
 from blm.inputs.data import Data, drops_missing

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from blm._backend.memory import check_memory
 from blm._core import Triangles
-from blm._memory import check_memory
 from blm._typing import Array, Indices
 
 

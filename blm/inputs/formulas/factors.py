@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._memory import check_memory
+from blm._backend.memory import check_memory
 from blm._typing import Indices
 from blm.inputs.columns import declared_levels, is_series, is_text, read_numbers
 from blm.inputs.frames import Columns, numbers

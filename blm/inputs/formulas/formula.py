@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from blm._backend.memory import check_memory
 from blm._lazy import lazy
-from blm._memory import check_memory
 from blm.inputs.columns import is_pandas, is_series
 from blm.inputs.formulas.evaluation import Evaluation
 from blm.inputs.formulas.factors import Labels, Mask, Numbers

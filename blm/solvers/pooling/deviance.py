@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blm._backend.threads import run_ranges
 from blm._core import whiten_groups
-from blm._threads import run_ranges
 from blm._typing import Array, Indices
 
 

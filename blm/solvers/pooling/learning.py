@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
+from blm._backend.threads import blas_lock
 from blm._core import PriorRows, Triangles
-from blm._threads import blas_lock
 from blm._typing import Array
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.solvers.pooling.deviance import Deviance

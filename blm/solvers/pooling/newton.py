@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blm._linalg import EPSILON
+from blm._backend.linalg import EPSILON
 from blm._typing import Array
 from blm.solvers.pooling.deviance import Deviance, Point
 

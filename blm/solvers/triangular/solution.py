@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.threads import run_ranges
 from blm._core import Conditioned, PriorRows, Projection, Status, perturb, project_plain
-from blm._threads import run_ranges
 from blm._typing import Array
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint

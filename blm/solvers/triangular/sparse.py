@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from blm._backend.threads import GRAIN, blas_lock, run_ranges
 from blm._core import Conditioned, Projection, SparseRows, project_sparse
-from blm._threads import GRAIN, blas_lock, run_ranges
 from blm._typing import Array, Indices
 
 #: Rows with fewer columns, or a larger share of their entries stored, are faster as dense blocks.

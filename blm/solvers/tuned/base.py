@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from blm._backend.threads import run_ranges
 from blm._core import Profiles, new_table
-from blm._threads import run_ranges
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, StudentT
 from blm.distributions.scale import Hyper, NoiseMixture, draw_nodes

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from blm._backend.linalg import blas_for, matmul, rounding_floor
+from blm._backend.range import check_underflow, out_of_range
+from blm._backend.threads import default_workers, run_ranges
 from blm._core import PriorRows, Spectra, each_times
 from blm._lazy import lazy
-from blm._linalg import blas_for, matmul, rounding_floor
-from blm._range import check_underflow, out_of_range
-from blm._threads import default_workers, run_ranges
 from blm._typing import Array, Indices, Matrix
 from blm.solvers.tuned.eigenvectors import Eigenvectors
 from blm.solvers.wide.design import Design

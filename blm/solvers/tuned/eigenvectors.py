@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import blas, eigh_tridiagonal, lapack
 
-from blm._linalg import blas_for, matmul
-from blm._threads import blas_lock
+from blm._backend.linalg import blas_for, matmul
+from blm._backend.threads import blas_lock
 from blm._typing import Array
 
 #: Columns of workspace for LAPACK's blocked routines, and the room that they add to that.

@@ -7,9 +7,9 @@ import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
 
+from blm._backend.memory import check_memory
+from blm._backend.threads import blas_lock, run_ranges
 from blm._core import Ascent, PriorRows, Triangles
-from blm._memory import check_memory
-from blm._threads import blas_lock, run_ranges
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ConvergenceWarning
 from blm.inputs.sparse import dense

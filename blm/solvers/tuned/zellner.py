@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from blm._backend.range import beyond_range
 from blm._core import PriorRows, draw_normal, noise_mean
 from blm._lazy import lazy
-from blm._range import beyond_range
 from blm._typing import Array, Indices
 from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query

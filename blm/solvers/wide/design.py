@@ -6,12 +6,12 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import blas
 
+from blm._backend.linalg import matmul
+from blm._backend.memory import check_memory
+from blm._backend.range import out_of_range
+from blm._backend.threads import GRAIN, blas_lock
 from blm._core import dot_columns, row_products, sparse_row_products
 from blm._lazy import lazy
-from blm._linalg import matmul
-from blm._memory import check_memory
-from blm._range import out_of_range
-from blm._threads import GRAIN, blas_lock
 from blm._typing import Array, Matrix
 from blm.inputs.sparse import dense, is_sparse
 from blm.stats.centring import Centred, compressed

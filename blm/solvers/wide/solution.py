@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.linalg import blas_for, matmul
+from blm._backend.threads import blas_lock, default_workers
 from blm._core import PriorRows
-from blm._linalg import blas_for, matmul
-from blm._threads import blas_lock, default_workers
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ImproperPosteriorError
 from blm.inputs.sparse import dense, is_sparse

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.linalg
 
-from blm._linalg import EPSILON, matmul
-from blm._threads import blas_lock
+from blm._backend.linalg import EPSILON, matmul
+from blm._backend.threads import blas_lock
 from blm._typing import Array, Matrix
 from blm.solvers.wide.design import Design
 

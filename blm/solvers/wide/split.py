@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.linalg import matmul
+from blm._backend.range import MOST_PRECISION, check_underflow, stiff_prior
 from blm._core import PriorRows, Triangles
-from blm._linalg import matmul
-from blm._range import MOST_PRECISION, check_underflow, stiff_prior
 from blm._typing import Array, Indices
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names

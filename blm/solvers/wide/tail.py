@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from blm._backend.linalg import matmul
+from blm._backend.threads import blas_lock
 from blm._lazy import lazy
-from blm._linalg import matmul
-from blm._threads import blas_lock
 from blm._typing import Array, Matrix
 from blm.solvers.wide.design import Design
 from blm.solvers.wide.spectrum import GRAM_CONDITION, Spectrum

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 from threadpoolctl import ThreadpoolController
 
+from blm._backend.threads import blas_lock
 from blm._core import sum_limits
-from blm._threads import blas_lock
 from blm._typing import Array, Matrix
 
 EPSILON = float(np.finfo(np.float64).eps)
