@@ -12,6 +12,7 @@ cdef extern from "simd/kernels.h" nogil:
         BLM_FLOAT64, BLM_FLOAT32
         BLM_INT64, BLM_INT32, BLM_INT16, BLM_INT8
         BLM_UINT64, BLM_UINT32, BLM_UINT16, BLM_UINT8
+        BLM_BOOL
 
     enum:
         SUBSET "BLM_SUBSET"

@@ -11,9 +11,9 @@ cdef int element_type(cnp.ndarray array) noexcept:
         return simd.BLM_FLOAT64 + halvings
     if cnp.PyTypeNum_ISSIGNED(number):
         return simd.BLM_INT64 + halvings
-    if cnp.PyTypeNum_ISUNSIGNED(number) or number == cnp.NPY_BOOL:
+    if cnp.PyTypeNum_ISUNSIGNED(number):
         return simd.BLM_UINT64 + halvings
-    return -1
+    return simd.BLM_BOOL if number == cnp.NPY_BOOL else -1
 
 
 cpdef bint is_readable(value):

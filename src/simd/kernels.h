@@ -20,6 +20,7 @@ enum blm_type {
     BLM_FLOAT64, BLM_FLOAT32,
     BLM_INT64, BLM_INT32, BLM_INT16, BLM_INT8,
     BLM_UINT64, BLM_UINT32, BLM_UINT16, BLM_UINT8,
+    BLM_BOOL,
 };
 
 /* Adjacent columns of the caller's data. Strides are in bytes, and may be zero or negative. */

@@ -70,6 +70,7 @@ INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, do
     if (i < count) store(out + i, load_some(data + i * itemsize, count - i, single) - origin);
 }
 
+/* As in NumPy, a boolean is true if its byte is anything but zero. */
 #define GATHER(TYPE, ctype)                                                             \
     case TYPE:                                                                          \
         for (ptrdiff_t i = 0; i < count; i++) {                                         \
@@ -80,7 +81,7 @@ INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, do
                     ((char *)&value)[byte] = from[sizeof value - 1 - byte];             \
             else                                                                        \
                 memcpy(&value, from, sizeof value);                                     \
-            out[i] = value - origin;                                                    \
+            out[i] = (TYPE == BLM_BOOL ? value != 0 : value) - origin;                  \
         }                                                                               \
         break;
 
@@ -100,6 +101,7 @@ static void pack_column(const blm_span *span, const char *data, const ptrdiff_t 
         GATHER(BLM_INT32, int32_t) GATHER(BLM_UINT32, uint32_t)
         GATHER(BLM_INT16, int16_t) GATHER(BLM_UINT16, uint16_t)
         GATHER(BLM_INT8, int8_t) GATHER(BLM_UINT8, uint8_t)
+        GATHER(BLM_BOOL, uint8_t)
     }
 }
 
