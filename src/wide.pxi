@@ -93,16 +93,16 @@ def dot_columns(
 
 def row_products(
     const double[:, ::1] columns not None, const double[::1] origin not None,
-    const double[::1] offset not None, const double[::1] scales not None, bint use_blas
+    const double[::1] offset not None, const double[::1] scales not None
 ):
     """Return ``Z @ Z.T`` on its upper triangle alone, where Z is as `centre_columns` sets it."""
     cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1], start = 0, count
     require(p == origin.shape[0] == offset.shape[0] == scales.shape[0], "one for each column")
-    require(0 < n <= INT_MAX and p > 0, "columns, and rows that BLAS can index")
-    cdef Py_ssize_t step = max(padded(WIDE_BLOCK // n), LEAST_WIDE_COLUMNS) * (4 if use_blas else 1)
+    require(n > 0 and p > 0, "rows and columns")
+    cdef Py_ssize_t step = max(padded(WIDE_BLOCK // n), LEAST_WIDE_COLUMNS)
     step = min(step, padded(p))
     cdef Py_ssize_t stride = leading_dimension(step), ld = leading_dimension(n)
-    cdef Py_ssize_t line_count = 0 if use_blas else n * step // PADDING + 1
+    cdef Py_ssize_t line_count = n * step // PADDING + 1
     cdef Buffer result = new_buffer((n + 3) * ld)
     cdef Buffer zeros = new_buffer(ld + n * (stride + step) + line_count)  # and the rest of scratch
     cdef Triangle sums = triangle_at(result.values, n, n)
@@ -127,9 +127,6 @@ def row_products(
                 centred,
             )
             start += count
-            if use_blas:
-                blas.add_outer(n, count, 1, centred, n, sums.upper, ld)
-                continue
             clear(centred + n * count, n * (padded(count) - count))
             count = padded(count)
             kernels.pack(&transposed, 0, 0, NULL, count, zeros.values, block, stride, &nothing)
@@ -141,6 +138,15 @@ def row_products(
             kernels.gram(block, stride, count, 0, &sums, ahead)
     cdef cnp.npy_intp[2] shape = [n, ld]
     return view_of(result.owner, result.values - values_of(result.owner), 2, shape)[:, :n]
+
+
+def add_row_products(const double[:, ::1] columns not None, double[:, ::1] total not None):
+    """Add ``columns.T @ columns`` to the upper triangle of ``total`` by BLAS, without the GIL."""
+    cdef Py_ssize_t p = columns.shape[0], n = columns.shape[1]
+    require(0 < n <= INT_MAX and 0 < p <= INT_MAX, "sizes that BLAS can index")
+    require(total.shape[0] == total.shape[1] == n, "room for the products")
+    with nogil:
+        blas.add_outer(n, p, 1, &columns[0, 0], n, &total[0, 0], n)
 
 
 cdef require_compressed(values, rows, starts, Py_ssize_t n):

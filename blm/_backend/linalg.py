@@ -1,23 +1,17 @@
 """Dense products and factorisations, and the sizes that count as rounding."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
-from typing import Any
-
 import numpy as np
 import scipy.linalg
-from threadpoolctl import ThreadpoolController
 
-from blm._backend.threads import blas_lock
+from blm._backend.blas import call_blas, dot, report_overflow
 from blm._core import sum_limits
 from blm._typing import Array, Matrix
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: What others leave of a column is rounding if it has under this share of the uncentred squares.
 ROUNDING_SHARE = sum_limits()["rounding_share"]
-#: Values in a matrix from which BLAS may start its threads, and from which they repay that.
-_LEAST_THREADED, _WORTH_THREADS = 1024, 200_000
+#: Multiply-adds from which some BLAS may start its threads.
+_MAYBE_THREADED = 8192
 
 
 def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
@@ -25,40 +19,20 @@ def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
     return ROUNDING_SHARE * (squares + weight * mean**2)
 
 
-@contextmanager
-def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
-    """Hold BLAS to one thread while it works on matrices of this many values, if they are small.
-
-    Its threads would gain little on those, and would then spin for so long that they slow ours.
-    ``share`` is how much of such a matrix a typical call works on.
-    """
-    if not _LEAST_THREADED <= values < _WORTH_THREADS / share:
-        yield
-        return
-    with blas_lock:
-        # A limit of one may be another thread's. To restore it after that had ended would keep it.
-        libraries = _blas_libraries()
-        threaded = any(library.num_threads != 1 for library in libraries.lib_controllers)
-        with libraries.limit(limits=1) if threaded else nullcontext():
-            yield
-
-
-@cache
-def _blas_libraries() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
 def matmul(first: Matrix, second: Matrix) -> Matrix:
     """Return ``first @ second`` by the core's BLAS, since NumPy's threads would compete with it."""
     are_dense = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    if not are_dense or first.size * second.shape[1] < 8 * _LEAST_THREADED:
-        return first @ second
+    if not are_dense or (cost := first.size * second.shape[1]) < _MAYBE_THREADED:
+        return dot(first, second)
     # BLAS reads Fortran order, in which the product's transpose is second.T @ first.T.
     a, b = (m if m.flags.f_contiguous else m.T for m in (second, first))
-    with blas_lock:
-        if len(first) == 1:  # where dgemm would spend longer packing than multiplying
-            return scipy.linalg.blas.dgemv(1.0, a, first[0], trans=a is second)[None]
-        return scipy.linalg.blas.dgemm(1.0, a, b, trans_a=a is second, trans_b=b is first).T
+    blas, flip_a, flip_b = scipy.linalg.blas, a is second, b is first
+    if len(first) == 1:  # where dgemm would spend longer packing than multiplying
+        result = call_blas(blas.dgemv, 1.0, a, first[0], trans=flip_a, cost=cost)[None]
+    else:
+        result = call_blas(blas.dgemm, 1.0, a, b, trans_a=flip_a, trans_b=flip_b, cost=cost).T
+    report_overflow(result, first, second)
+    return result
 
 
 def graded_rows(rows: Array) -> Array:
@@ -66,8 +40,7 @@ def graded_rows(rows: Array) -> Array:
 
     Otherwise a column of large scale is in every row, and its rounding swamps the others.
     """
-    with blas_lock:
-        triangle, order = scipy.linalg.qr(rows, mode="r", pivoting=True)
+    triangle, order = call_blas(scipy.linalg.qr, rows, mode="r", pivoting=True)
     return triangle[:, np.argsort(order)]
 
 
@@ -91,8 +64,7 @@ def semidefinite_parts(matrix: Array, name: str) -> tuple[Array, Array, Array]:
             f"{name} must be symmetric; got {matrix[i, j]} at row {i}, column {j} "
             f"and {matrix[j, i]} opposite"
         )
-    with blas_lock:
-        values, vectors = scipy.linalg.eigh((unit + unit.T) / 2, driver="evd")
+    values, vectors = call_blas(scipy.linalg.eigh, (unit + unit.T) / 2, driver="evd")
     rounding = 4 * len(unit) * EPSILON * values.max(initial=0)
     if values.min(initial=0) < -100 * rounding or matrix[diagonal == 0].any():
         raise ValueError(

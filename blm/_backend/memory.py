@@ -1,25 +1,19 @@
 """Refusing at once what cannot fit in memory."""
 
-import contextlib
 import os
 import resource
-from pathlib import Path
 
+from blm._backend.cgroups import memory_limit
 from blm.errors import TooLargeError
 
 #: Requests under this many float64 values are not worth checking.
 _SMALL = 2**24
-#: Where a container sees its own limit, under cgroups 2 and 1. Past it the process is killed.
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def _limit() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+def _limit() -> float:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()]
     if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(cap)
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path(path).read_text()))
     return min(limits)
 
 

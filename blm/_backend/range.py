@@ -21,7 +21,8 @@ def beyond_range(what: str, direction: str, remedy: str = "rescale X or y") -> V
 def in_range(what: str, remedy: str = "rescale X or y", *, tiny: bool = False) -> np.errstate:
     """Return a context in which NumPy's overflow raises, and with ``tiny`` its underflow too.
 
-    It reads the processor's flags, so it costs no pass over the values.
+    NumPy reads the processor's flags, which costs no pass over the values. BLAS's flags cannot be
+    trusted, so the products of `blm._backend.blas` check their results, and raise here too.
     """
     under: Literal["call", "ignore"] = "call" if tiny else "ignore"
     return np.errstate(over="call", under=under, call=partial(_refuse, what, remedy))

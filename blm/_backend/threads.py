@@ -3,17 +3,21 @@
 Work is cut by its size alone, so results never depend on the number of threads.
 """
 
+import math
 import operator
 import os
-import threading
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+
+from blm._backend.cgroups import cpu_limit
 
 T = TypeVar("T")
 
@@ -22,8 +26,6 @@ GRAIN, WORTH_THREADS = 4_000_000, 16_000_000
 MOST_TASKS = 64
 _SPECIAL_COST = 5000
 
-#: Held around calls to threaded BLAS, which is not safe to enter from several threads.
-blas_lock = threading.RLock()
 _pool = ThreadPoolExecutor(MOST_TASKS, "blm")  # it starts threads only as they are needed
 _most_workers = ContextVar("most_workers", default=0)
 
@@ -31,16 +33,11 @@ _most_workers = ContextVar("most_workers", default=0)
 def _reset_after_fork() -> None:
     global _pool
     _pool = ThreadPoolExecutor(MOST_TASKS, "blm")
-    blas_lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _cpu_quota.cache_clear()  # a scheduler may put the child in a group of its own
 
 
 if hasattr(os, "register_at_fork"):
-    # OpenBLAS stops its threads at a fork, and a call that was using them would never return.
-    os.register_at_fork(
-        before=blas_lock.acquire,
-        after_in_parent=blas_lock.release,
-        after_in_child=_reset_after_fork,
-    )
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def check_workers(workers: Any) -> int | None:
@@ -64,11 +61,17 @@ def default_workers(workers: int | None) -> Iterator[None]:
         _most_workers.reset(token)
 
 
+@cache  # since reading it takes as long as a small fit
+def _cpu_quota() -> int:
+    return math.ceil(min(cpu_limit(), sys.maxsize))
+
+
 def available_cpus() -> int:
     """Return the CPUs that this process may use, capped by ``OMP_NUM_THREADS``."""
     if workers := _most_workers.get():
         return workers
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = min(cpus, _cpu_quota())
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
 

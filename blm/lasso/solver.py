@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from blm._backend.linalg import EPSILON, blas_for
+from blm._backend.blas import call_blas
+from blm._backend.linalg import EPSILON
 from blm._backend.memory import check_memory
-from blm._backend.threads import blas_lock
 from blm._core import DenseColumns, SparseColumns, UnitColumns, UnitLasso, normalize_rows
 from blm._typing import Array
 from blm.errors import ConvergenceWarning
@@ -29,8 +29,6 @@ _LAST_STAGE = 1e-12
 _STAGE_PASSES = 5
 #: Stages are closer once a wide lasso keeps this share of the n columns that it can.
 _CLOSE_RATIO, _CROWDED = 1.25, 0.9
-#: The share of the design that a call to BLAS typically works on.
-_WORKING_SHARE = 1 / 16
 
 
 class Minimum(NamedTuple):
@@ -60,13 +58,13 @@ class LassoSolver:
 
     def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
         p = (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
-        self._blas = partial(blas_for, len(y) * p, _WORKING_SHARE)
-        with blas_lock, self._blas():
-            columns, self.norms = _unit_columns(X)
-            response = np.array(y, np.float64, ndmin=2)
-            self._response_norm = float(normalize_rows(response)[0]) or 1.0
-            is_empty = not (len(y) and len(self.norms))
-            self._solver = None if is_empty else UnitLasso(columns, response[0], _check_room)
+        # No product is larger than the Gram matrix of the columns that can be nonzero together.
+        self._blas = blas = partial(call_blas, cost=len(y) * p * min(len(y), p))
+        columns, self.norms = _unit_columns(X)
+        response = np.array(y, np.float64, ndmin=2)
+        self._response_norm = float(_normalize(response)[0]) or 1.0
+        is_empty = not (len(y) and len(self.norms))
+        self._solver = None if is_empty else blas(UnitLasso, columns, response[0], _check_room)
         self._rows, self._is_dense = len(y), isinstance(columns, DenseColumns)
         self._last_l1 = np.ones(len(self.norms))
 
@@ -97,18 +95,17 @@ class LassoSolver:
             return slopes, gaps
         # A path repays a Gram matrix, and one penalty may not. Unpenalised columns need it.
         last, may_sweep = np.inf, self._is_dense and len(multiples) == 1
-        with self._blas(), np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms
             for i in np.argsort(-multiples).tolist():
                 multiple = float(multiples[i])
                 step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
                 step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
-                with blas_lock:
-                    by_sweeps = may_sweep and step_l1.all() and solver.start_by_sweeps(step_l1)
-                    if last > _STAGE_RATIO * multiple and not by_sweeps:
-                        self._approach(solver, step_l1, step_l2, tol)
-                    gaps[i] = solver.solve(step_l1, step_l2, tol, MAX_PASSES)
+                swept = may_sweep and step_l1.all() and self._blas(solver.start_by_sweeps, step_l1)
+                if last > _STAGE_RATIO * multiple and not swept:
+                    self._approach(solver, step_l1, step_l2, tol)
+                gaps[i] = self._blas(solver.solve, step_l1, step_l2, tol, MAX_PASSES)
                 slopes[i], self._last_l1, last = solver.coef(), step_l1, multiple
                 advance(1)
         slopes *= self._response_norm
@@ -119,8 +116,7 @@ class LassoSolver:
         """Return the l1 penalty under which each zero slope would move: |Xᵀ(y − Xβ)|."""
         if self._solver is None:
             return np.zeros(len(self.norms))
-        with blas_lock, self._blas():
-            correlations = np.abs(self._solver.correlations())
+        correlations = np.abs(self._blas(self._solver.correlations))
         correlations[correlations < 64 * EPSILON] = 0
         return correlations * self.norms * self._response_norm
 
@@ -137,7 +133,7 @@ class LassoSolver:
             self._last_l1 = np.where(is_above, floor, l1)
             if not is_above.any():
                 return
-            solver.solve(self._last_l1, l2, tol, _STAGE_PASSES)
+            self._blas(solver.solve, self._last_l1, l2, tol, _STAGE_PASSES)
 
 
 def warn_of_misses(gaps: ArrayLike, tol: float) -> None:
@@ -157,15 +153,19 @@ def _unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array]:
     """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros."""
     if not isinstance(X, WeightedColumns):
         columns = np.array(X.T, np.float64, order="C")
-        norms = normalize_rows(columns)
+        norms = _normalize(columns)
         return DenseColumns(columns), np.where(norms > 0, norms, 1)
     norms = np.sqrt(np.where(X.columns.squares > 0, X.columns.squares, 1))
     matrix = X.scaled(1 / norms)
     if not is_sparse(matrix):
         return DenseColumns(matrix.T), norms
     axis = np.array(X.roots, ndmin=2)
-    shift = X.columns.offset * normalize_rows(axis) / norms
+    shift = X.columns.offset * _normalize(axis) / norms
     return SparseColumns(*compressed(matrix), axis[0], shift), norms
+
+
+def _normalize(rows: Array) -> Array:
+    return call_blas(normalize_rows, rows, cost=rows.shape[1])
 
 
 def _check_room(columns: int) -> None:

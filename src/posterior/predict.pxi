@@ -18,6 +18,17 @@ cdef inline bint is_float64(x) noexcept:
     )
 
 
+def is_surely_finite(values):
+    """Whether ``values`` is one finite float, or one unbroken block of them."""
+    if isinstance(values, float):
+        return isfinite(values) != 0
+    return (
+        is_float64(values)
+        and cnp.PyArray_ISONESEGMENT(values)
+        and all_finite(values_of(values), cnp.PyArray_SIZE(values))
+    )
+
+
 cdef inline int row_axes(x, Py_ssize_t p) noexcept:
     """1 or 2 if ``x`` is a plain float64 array of shape (p,) or (1, p), and otherwise 0."""
     if not is_float64(x):

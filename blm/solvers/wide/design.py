@@ -10,7 +10,13 @@ from blm._backend.linalg import matmul
 from blm._backend.memory import check_memory
 from blm._backend.range import out_of_range
 from blm._backend.threads import GRAIN, blas_lock
-from blm._core import dot_columns, row_products, sparse_row_products
+from blm._core import (
+    add_row_products,
+    centre_columns,
+    dot_columns,
+    row_products,
+    sparse_row_products,
+)
 from blm._lazy import lazy
 from blm._typing import Array, Matrix
 from blm.inputs.sparse import dense, is_sparse
@@ -22,6 +28,8 @@ from blm.stats.reduce import BLAS_COLUMNS
 BLOCK = 2**20
 #: From this many rows, BLAS forms their products.
 _BLAS_ROWS = min(450, BLAS_COLUMNS)
+#: The columns that it takes in one call. Other threads, and an interrupt, get in between calls.
+_BLAS_STEP = 1024
 #: A task fills an n × n matrix of its own, which takes about this many columns to pay for.
 _TASK_COLUMNS = 1024
 #: Sparse columns with a larger share of their entries stored are faster as dense blocks.
@@ -140,8 +148,12 @@ class Design:
 
 def _dense_products(columns: Array, origin: Array, offset: Array, scales: Array) -> Array:
     parts, n = (columns, origin, offset, scales), columns.shape[1]
-    if n >= _BLAS_ROWS:
-        with blas_lock:
-            return row_products(*parts, True)
-    cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
-    return reduce(np.add, by_columns(row_products, *parts, cost=cost, rest=[False]))
+    if n < _BLAS_ROWS:
+        cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
+        return reduce(np.add, by_columns(row_products, *parts, cost=cost))
+    total, room = np.zeros((n, n)), np.empty((min(_BLAS_STEP, len(columns)), n))
+    for start in range(0, len(columns), _BLAS_STEP):
+        block = room[: len(columns) - start]
+        centre_columns(*(part[start : start + _BLAS_STEP] for part in parts), block)
+        call_blas(add_row_products, block, total)
+    return total
