@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from blm._backend.blas import call_blas
 from blm._backend.threads import (
     GRAIN,
     WORTH_THREADS,
     available_cpus,
-    blas_lock,
     even_share,
     run_ranges,
     run_tasks,
@@ -164,8 +164,9 @@ def _reduce_segments(
     ):
         return None
     if p >= BLAS_COLUMNS:
-        with blas_lock:  # a segment a call, so that an interrupt gets through
-            valid = all(reduce_rows(rows, out, True, i, i + 1) for i in range(count))
+        # A segment a call, so that an interrupt gets through.
+        by_blas = partial(call_blas, reduce_rows, rows, out, True, cost=p**3)
+        valid = all(by_blas(i, i + 1) for i in range(count))
     else:
         task = partial(reduce_rows, rows, out, False, summed=bands > 1)
         valid = all(run_tasks(lambda i: task(cuts[i], cuts[i + 1]), len(cuts) - 1, workers))

@@ -5,13 +5,14 @@ dense block at a time, and takes whatever is left here.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from blm._backend.blas import call_blas
 from blm._backend.range import LEAST_SQUARES, MOST_SQUARES
-from blm._backend.threads import GRAIN, blas_lock, even_share, run_tasks
+from blm._backend.threads import GRAIN, even_share, run_tasks
 from blm._core import (
     Rows,
     SparsePass,
@@ -93,7 +94,7 @@ class _Passes:
         )
         assert y is not None
         self.use_blas = data.p >= _BLAS_COLUMNS
-        self.lock = blas_lock if self.use_blas else nullcontext()
+        self.call = partial(call_blas, cost=data.p**3 * self.use_blas)
         self.others = Rows((y,), factors[0], factors[1], data.drop_missing)
         n, self.k = data.n if order is None else len(order), self.others.width
 
@@ -156,8 +157,7 @@ class _Passes:
 
     def eliminate(self, sums: Triangles) -> tuple[float, bool]:
         """Do as `eliminate_sums`."""
-        with self.lock:
-            return eliminate_sums(sums, self.others, self.use_blas)
+        return self.call(eliminate_sums, sums, self.others, self.use_blas)
 
 
 def _first_origin(X: Array, y: Array) -> Array:
@@ -193,9 +193,8 @@ def _weak_columns(sums: Triangles, passes: _Passes) -> tuple[Indices, Array]:
     """Return the columns that earlier ones nearly explain, and the combination left of each."""
     size = 1 + sums.p
     rough, squares = sums.take(slice(None)), _squares(sums)[:size]
-    with passes.lock:
-        if not eliminate_roughly(rough, _PROBE_SHIFT, passes.use_blas):
-            return np.empty(0, np.intp), np.empty((size, 0))
+    if not passes.call(eliminate_roughly, rough, _PROBE_SHIFT, passes.use_blas):
+        return np.empty(0, np.intp), np.empty((size, 0))
     # A few fixed random vectors estimate the squares that cancel in every pivot, in O(p²).
     probes = np.sqrt(squares)[:, None] * np.random.default_rng(0).standard_normal((size, 8))
     cancelled = np.mean(substitute(rough, probes, forward=True) ** 2, axis=1)
