@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from blm._arguments import flag, whole_number
+from blm._backend.blas import call_blas
 from blm._backend.memory import check_memory
 from blm._backend.threads import check_workers
 from blm._typing import Array, Seed
@@ -125,7 +126,7 @@ def _check_kept(problem: Problem, stats: SufficientStats) -> None:
     if len(kept) == 0:
         return
     scaled = problem.factor[:, kept] / np.sqrt(problem.floors[kept])
-    if len(kept) > len(scaled) or np.linalg.svd(scaled, compute_uv=False)[-1] <= 10:
+    if len(kept) > len(scaled) or call_blas(np.linalg.svd, scaled, compute_uv=False)[-1] <= 10:
         raise ImproperPosteriorError(
             f"no proper posterior: the columns in keep, {[stats.columns[j] for j in kept[:20]]}, "
             "are constant, collinear or more than the rows; keep fewer"

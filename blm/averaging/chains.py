@@ -6,8 +6,9 @@ import numpy as np
 import scipy.linalg
 from scipy import special
 
+from blm._backend.blas import call_blas
 from blm._backend.memory import check_memory
-from blm._backend.threads import blas_lock, run_tasks
+from blm._backend.threads import run_tasks
 from blm._core import ModelChain
 from blm._progress import progress_bar
 from blm._typing import Array, Indices
@@ -46,8 +47,7 @@ def sample_models(
         3 * p * p + 3 * chains * largest**2, f"chains on {p:,} columns", "use fewer columns"
     )
     columns = np.ascontiguousarray(problem.factor.T)
-    with blas_lock:
-        gram = scipy.linalg.blas.dgemm(1.0, columns.T, columns.T, trans_a=True).T
+    gram = call_blas(scipy.linalg.blas.dgemm, 1.0, columns.T, columns.T, trans_a=True).T
     members = np.concatenate([kept, *free])
     bounds = np.cumsum([len(kept), *map(len, free)])
     evidence = problem.evidence(largest, many=True)
@@ -120,8 +120,7 @@ def _needed_terms(problem: Problem, gram: Array) -> list[int]:
     p = problem.p
     if problem.df <= p or len(problem.factor) <= p:
         return []
-    with blas_lock:
-        inverse = np.linalg.inv(gram + 1e-12 * np.eye(p + 1))
+    inverse = call_blas(np.linalg.inv, gram + 1e-12 * np.eye(p + 1))
     partial = inverse[p, :p] ** 2 / (inverse[p, p] * inverse.diagonal()[:p])
     # The squared t statistic must pay what a column costs in evidence and in prior probability.
     needed = (problem.df - p) * partial > (1 - partial) * np.log(problem.df * p * p)

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 import scipy.linalg
 
-from blm._backend.threads import MOST_TASKS, blas_lock, run_tasks
+from blm._backend.blas import call_blas, dot, vecdot
+from blm._backend.threads import MOST_TASKS, run_tasks
 from blm._core import Enumeration
 from blm._progress import progress_bar
 from blm._typing import Array, Indices
@@ -64,15 +65,15 @@ class _Total:
         nodes = np.concatenate([result[1] for result in results], axis=1)
         fading = np.exp(self.log_scale - log_scale)
         masses = np.r_[self.mass * fading, nodes[0] * factors.repeat(results[0][1].shape[1])]
-        self.sums = self.sums * fading + factors @ [result[2] for result in results]
+        self.sums = self.sums * fading + dot(factors, [result[2] for result in results])
         self.log_scale, self.mass = log_scale, masses.sum()
 
         weights, means = masses / self.mass, np.c_[self.mean, nodes[self._means]]
-        self.mean = np.vecdot(means, weights)
+        self.mean = vecdot(means, weights)
         offsets = means - self.mean[:, None]
         self.cov = weights[0] * self.cov + np.einsum("ik,jk,k->ij", offsets, offsets, weights)
         within = np.zeros_like(self.cov)
-        entries = np.vecdot(nodes[self._means[self._rows] + 1 + self._columns], weights[1:])
+        entries = vecdot(nodes[self._means[self._rows] + 1 + self._columns], weights[1:])
         within[self._rows, self._columns] = within[self._columns, self._rows] = entries
         self.cov += within
 
@@ -139,16 +140,14 @@ def _hardest_first(problem: Problem) -> list[Indices]:
     A coefficient's moments come from those of later ones, whose variances should not be huge.
     """
     X = problem.factor[:, :-1]
-    with blas_lock:
-        inflation = np.diag(np.linalg.inv(X.T @ X + 1e-12 * np.eye(problem.p)))
+    inflation = np.diag(call_blas(np.linalg.inv, dot(X.T, X) + 1e-12 * np.eye(problem.p)))
     return sorted(problem.terms.free, key=lambda term: (len(term) == 1, -inflation[term].max()))
 
 
 def _tree(problem: Problem, free: list[Indices], order: Indices) -> Enumeration:
     p = problem.p
-    with blas_lock:
-        padded = np.vstack([problem.factor[:, [*order, p]], np.zeros((p + 1, p + 1))])
-        triangle = scipy.linalg.qr(padded, mode="r")[0][: p + 1]
+    padded = np.vstack([problem.factor[:, [*order, p]], np.zeros((p + 1, p + 1))])
+    triangle = call_blas(scipy.linalg.qr, padded, mode="r")[0][: p + 1]
     triangle[p, p] **= 2
     root = np.r_[problem.floors[order], triangle[np.triu_indices(p + 1)]]
     widths = [len(term) for term in free]

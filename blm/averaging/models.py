@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from blm._backend.threads import blas_lock
+from blm._backend.blas import call_blas, dot, vecdot
 from blm._core import PriorRows, each_times
 from blm._lazy import lazy
 from blm._typing import Array, Indices
@@ -101,11 +101,10 @@ class ModelList:
     def kept(self) -> Kept:
         """The regression of the other columns and y on the kept ones."""
         factor, kept = self.problem.factor, self.problem.terms.kept
-        with blas_lock:
-            basis, triangle = np.linalg.qr(factor[:, kept])
-            along = basis.T @ factor
-            lift = scipy.linalg.solve_triangular(triangle, along)
-            root, rest = np.linalg.inv(triangle), factor.T - along.T @ basis.T
+        basis, triangle = call_blas(np.linalg.qr, factor[:, kept])
+        along = dot(basis.T, factor)
+        lift = call_blas(scipy.linalg.solve_triangular, triangle, along)
+        root, rest = call_blas(np.linalg.inv, triangle), factor.T - dot(along.T, basis.T)
         lift[:, :-1] *= -1
         lift[:, kept] = 0
         return Kept(lift, root, np.ascontiguousarray(rest))
@@ -164,15 +163,14 @@ class ModelList:
         """Return functions' least-squares values, and their variances over σ²: (n, models)."""
         values, spreads = np.zeros((2, len(self.sizes), len(functions)))
         on_kept = functions[:, self.problem.terms.kept]
-        with blas_lock:
-            lifted, common = on_kept @ self.kept.lift, on_kept @ self.kept.root
+        lifted, common = dot(on_kept, self.kept.lift), dot(on_kept, self.kept.root)
         lifted[:, :-1] += functions
         for fits in self.fits:
             chosen = lifted.T[fits.columns].mT
-            values[fits.models] = np.vecdot(chosen, fits.slopes[:, None])
-            whitened = chosen @ fits.roots
-            spreads[fits.models] = np.vecdot(whitened, whitened)
-        return values.T, (spreads + np.vecdot(common, common)).T
+            values[fits.models] = vecdot(chosen, fits.slopes[:, None])
+            whitened = dot(chosen, fits.roots)
+            spreads[fits.models] = vecdot(whitened, whitened)
+        return values.T, (spreads + vecdot(common, common)).T
 
     def moments(self) -> Moments:
         """Return the moments over the list."""
@@ -194,14 +192,13 @@ class ModelList:
             offsets = shares[models, None] * slopes - shift[columns]
             between = offsets[..., None] * offsets[:, None]
             between += share_variances[models, None, None] * slopes[..., None] * slopes[:, None]
-            within = shrunk_noise[models, None, None] * (roots @ roots.mT)
+            within = shrunk_noise[models, None, None] * dot(roots, roots.mT)
             np.add.at(cov, cells, weights * (between + within))
         cov = cov.reshape(p, p) - np.outer(mean - shift, mean - shift)
-        with blas_lock:
-            mean[kept], cov[kept] = lift @ mean, lift @ cov
-            cov[:, kept] = cov @ lift.T
-            cov[np.ix_(kept, kept)] += (self.weights @ shrunk_noise) * (root @ root.T)
-        return Moments(mean[:-1], cov[:-1, :-1], float(self.weights @ noise))
+        mean[kept], cov[kept] = dot(lift, mean), dot(lift, cov)
+        cov[:, kept] = dot(cov, lift.T)
+        cov[np.ix_(kept, kept)] += dot(self.weights, shrunk_noise) * dot(root, root.T)
+        return Moments(mean[:-1], cov[:-1, :-1], float(dot(self.weights, noise)))
 
     def draw(self, models: Indices, shares: Array, noise: Array, rng: np.random.Generator) -> Array:
         """Return slopes drawn given each of some models, with its s and σ²."""
@@ -220,6 +217,5 @@ class ModelList:
             )
         kept, (lift, root, _) = self.problem.terms.kept, self.kept
         spread = rng.standard_normal((len(models), len(kept))) * np.sqrt(noise * shares)[:, None]
-        with blas_lock:
-            draws[:, kept] = draws @ lift.T + spread @ root.T
+        draws[:, kept] = dot(draws, lift.T) + dot(spread, root.T)
         return draws[:, :-1]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.blas import dot, vecdot
 from blm._backend.linalg import EPSILON
 from blm._core import noise_mean
 from blm._lazy import lazy
@@ -67,7 +68,7 @@ class AveragedSolution(MixedSolution):
         slopes = slopes * (self._unit / problem.norms[:-1])
         if not problem.intercept:
             return slopes
-        return np.c_[problem.mean[-1] + level - slopes @ problem.mean[:-1], slopes]
+        return np.c_[problem.mean[-1] + level - dot(slopes, problem.mean[:-1]), slopes]
 
     def _functions(self, query: Query, elements: Indices) -> tuple[Array, Array]:
         """Return the multipliers of the mean response, and of the slopes in unit norms."""
@@ -84,18 +85,18 @@ class AveragedSolution(MixedSolution):
         with np.errstate(invalid="ignore"):
             for elements in query.element_blocks():
                 ones, slopes = self._functions(query, elements)
-                mean[0, elements] = ones * problem.mean[-1] + slopes @ centre
-                spread = np.vecdot(slopes @ cov, slopes) + np.where(
+                mean[0, elements] = ones * problem.mean[-1] + dot(slopes, centre)
+                spread = vecdot(dot(slopes, cov), slopes) + np.where(
                     ones == 0, 0, ones**2 * level_var
                 )
                 # Nearly collinear columns have huge variances, which cancel in a prediction.
-                rounding = EPSILON * (np.abs(slopes) @ np.sqrt(np.abs(cov.diagonal()))) ** 2
+                rounding = EPSILON * dot(np.abs(slopes), np.sqrt(np.abs(cov.diagonal()))) ** 2
                 doubtful = np.flatnonzero((rounding > 1e-4 * spread) | (problem.df <= 2))
                 for part in self._in_blocks(doubtful, query):
                     weights, means, squares, _ = self.parts(query)(elements[part])
-                    offsets = means - np.vecdot(means, weights)[:, None]
-                    spread[part] = noise_mean(np.vecdot(squares, weights), problem.df)
-                    spread[part] += np.vecdot(offsets * offsets, weights)
+                    offsets = means - vecdot(means, weights)[:, None]
+                    spread[part] = noise_mean(vecdot(squares, weights), problem.df)
+                    spread[part] += vecdot(offsets * offsets, weights)
                 variance[0, elements] = spread
         return mean, variance
 
@@ -105,7 +106,7 @@ class AveragedSolution(MixedSolution):
 
     def covariance(self, query: Query) -> Array:
         ones, slopes = self._functions(query, np.arange(query.m))
-        cov = slopes @ self._moments.cov @ slopes.T
+        cov = dot(dot(slopes, self._moments.cov), slopes.T)
         cov += np.outer(ones, ones) * self.noise * self.problem.inflation / self.problem.weight
         if self.problem.df <= 2:
             cov = noise_mean(cov, self.problem.df)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
+from blm._backend.blas import vecdot
 from blm._core import bracket_quantiles, invert, t_mixture
 from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
@@ -46,7 +47,7 @@ class Components(NamedTuple):
         z = offsets / self.scales
         below = np.where(spread, exact_t_cdf(z, df), np.heaviside(offsets, 1))
         density = np.where(spread, np.exp(t_logpdf(z, df)) / self.scales, 0)
-        return np.vecdot(self.weights, below), np.vecdot(self.weights, density)
+        return vecdot(self.weights, below), vecdot(self.weights, density)
 
     def cdf(self, v: Array) -> Array:
         """Return each mixture's probability of its ``v`` or less."""
@@ -101,7 +102,7 @@ class Components(NamedTuple):
         masses = self.weights * (self.scales == 0)
         point = self.means[np.arange(len(masses)), masses.argmax(axis=1)]
         through = self.evaluate(point, shared_df)[0]
-        return point, through - np.vecdot(masses, self.means == point[:, None]), through
+        return point, through - vecdot(masses, self.means == point[:, None]), through
 
 
 class Source(Joint, Protocol):

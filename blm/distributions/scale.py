@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+from blm._backend.blas import vecdot
 from blm._backend.threads import run_ranges
 from blm._core import Profiles, Reading, invert, noise_mean
 from blm._typing import Array, Indices, Values
@@ -175,7 +176,7 @@ class NoiseMixture(Distribution):
 
 def _average(weights: Array, values: Array) -> Array:
     """A component of no weight counts for nothing, even if it is infinite."""
-    return np.vecdot(weights, np.where(weights > 0, values, 0))
+    return vecdot(weights, np.where(weights > 0, values, 0))
 
 
 def draw_nodes(profiles: Nodal, models: Indices, count: int, rng: np.random.Generator) -> Array:

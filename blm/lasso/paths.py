@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag
+from blm._backend.blas import dot
 from blm._backend.threads import check_workers
 from blm._progress import progress_bar
 from blm.lasso.folds import make_folds
@@ -128,7 +129,7 @@ def lasso_cv(
     warn_of_misses(gaps, penalty.tol)
 
     shares = sizes / sizes.sum()
-    error = shares @ fold_error
+    error = dot(shares, fold_error)
     deviations = (fold_error - error) * np.sqrt(shares / (len(sizes) - 1))[:, None]
     error_se = np.hypot.reduce(deviations)  # their squares are y⁴, which could overflow
     return CrossValidatedPath(

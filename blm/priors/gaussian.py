@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blm._arguments import flag, positive_number
+from blm._backend.blas import dot
 from blm._backend.linalg import graded_rows, semidefinite_parts
 from blm._backend.range import beyond_range, in_range, out_of_range
 from blm._core import PriorRows
@@ -127,7 +128,7 @@ class _Normal(Prior, saved=False):
         directions[np.ix_(first + terms, first + terms)] = block
         precision[first + terms] = kept
         return self._as_rows(
-            precision, directions @ mean, intercept=intercept, directions=directions
+            precision, dot(directions, mean), intercept=intercept, directions=directions
         )
 
     def _solve_without_rows(

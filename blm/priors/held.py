@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from blm._backend.blas import dot
 from blm._core import PriorRows
 from blm._typing import Array
 from blm.inputs.names import Names
@@ -37,7 +38,7 @@ def held(prior: Prior, stats: SufficientStats, intercept: bool, *, centred: bool
         if g > 0:
             directions = np.eye(1 + stats.p)
             directions[1:, 1:] = stats.factor(intercept)[:-1, :-1]
-            weights[1:], targets = 1 / g, directions @ targets
+            weights[1:], targets = 1 / g, dot(directions, targets)
     noise: dict[str, Any] = {"nu": rows.nu, "s": rows.s, "noise_var": rows.noise_var}
     targets = np.zeros_like(targets) if centred else targets
     return _Held(PriorRows(weights, targets, intercept=intercept, directions=directions, **noise))

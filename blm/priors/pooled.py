@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from blm._arguments import positive_number
+from blm._backend.blas import dot
 from blm._lazy import lazy
 from blm._typing import Array
 from blm.inputs.arrays import finite_array
@@ -64,7 +65,7 @@ class LearntGaussian(Prior):
     def gaussian(self) -> Gaussian:
         root = np.sqrt(self.noise_var) * self.root
         return Gaussian(
-            mean=self.mean, cov=root @ root.T, noise_var=self.noise_var, include_intercept=True
+            mean=self.mean, cov=dot(root, root.T), noise_var=self.noise_var, include_intercept=True
         )
 
     def _widened(self, factor: float) -> Prior:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from blm._backend.blas import dot
 from blm._typing import Array, Indices
 from blm.inputs.data import Data
 from blm.reports.findings import Finding, listed
@@ -45,7 +46,7 @@ def _rows(positions: Indices, severity: Array) -> str:
 def _leverage(
     leverage: Array, counts: Array, positions: Indices, chance: float
 ) -> Iterator[Finding]:
-    n, total = np.maximum(counts, 1).sum(), np.maximum(counts, 1) @ leverage
+    n, total = np.maximum(counts, 1).sum(), dot(np.maximum(counts, 1), leverage)
     # The leverages of Normal columns are about beta, and all are high when rows are few.
     by_chance = 1 - special.betaincinv((n - total) / 2, total / 2, chance / n)
     high = leverage > max(_MOST_LEVERAGE, 2 * total / n, min(by_chance, 1 - 1e-9))
@@ -74,7 +75,7 @@ def _outliers(below: Array, counts: Array, positions: Indices, chance: float) ->
 def _calibration(below: Array, counts: Array, leverage: Array, chance: float) -> Iterator[Finding]:
     # Rows' errors are correlated through the fit, so they are worth fewer independent ones.
     total = counts.sum()
-    n = total**2 / (counts @ counts) * (1 - counts @ leverage / total)
+    n = total**2 / dot(counts, counts) * (1 - dot(counts, leverage) / total)
     for lower, upper, allowed, where in _RANGES:
         expected = upper - lower
         share = counts[(lower <= below) & (below <= upper)].sum() / total

@@ -4,6 +4,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from blm._backend.blas import call_blas, dot
 from blm._backend.linalg import EPSILON
 from blm._backend.memory import check_memory
 from blm._typing import Array, Values
@@ -69,7 +70,7 @@ def shrinkage(post: Subject) -> Shrinkage:
 
 def _spectrum(hat: Array) -> tuple[Array, Array]:
     """Return the eigenvalues of hat matrices, descending, and their eigenvectors as rows."""
-    values, vectors = np.linalg.eigh((hat + hat.mT) / 2)
+    values, vectors = call_blas(np.linalg.eigh, (hat + hat.mT) / 2)
     rounding = 8 * hat.shape[-1] * EPSILON * values.max(axis=-1, initial=0, keepdims=True)
     values = np.where(values > rounding, np.minimum(values, 1), 0)
     return values[..., ::-1], vectors.mT[..., ::-1, :]
@@ -88,11 +89,13 @@ def _of_triangles(
     query = Query((rows if stats._batch else rows[0],), p + intercept, intercept, ok.shape)
     cov = solution.unit_covariance(query)[ok]
     factors[ok], vectors = _spectrum(cov[:, :p, :p])
-    directions[ok] = vectors @ cov[:, :p, p:]
+    directions[ok] = dot(vectors, cov[:, :p, p:])
     deficient = factors[:, -1] == 0
     for i, own in zip(np.flatnonzero(deficient), vectors[deficient[ok]], strict=True):
         rank = np.count_nonzero(factors[i])
-        directions[i, rank:] = np.linalg.qr((own[:rank] @ roots[i]).T, "complete").Q.T[rank:]
+        directions[i, rank:] = call_blas(np.linalg.qr, dot(own[:rank], roots[i]).T, "complete").Q.T[
+            rank:
+        ]
     return directions, factors
 
 
@@ -106,8 +109,8 @@ def _of_rows(stats: WideStats, prior: Prior, intercept: bool) -> tuple[Array, Ar
     probes = WideStats(stats._rows._replace(Y=units), stats._names, RESPONSES)
     solution = held(prior, stats, intercept, centred=True)._solve(probes, intercept, None)
     gains = solution.coef[:, int(intercept) :]
-    factors, vectors = _spectrum((weights[:, None] * units).T @ (columns.scaled() @ gains.T))
-    return vectors @ gains * (factors > 0)[:, None], factors
+    factors, vectors = _spectrum(dot((weights[:, None] * units).T, dot(columns.scaled(), gains.T)))
+    return dot(vectors, gains) * (factors > 0)[:, None], factors
 
 
 def _normalised(directions: Array) -> Array:

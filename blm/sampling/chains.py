@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from blm._backend.blas import call_blas
 from blm._backend.memory import check_memory
 from blm._backend.range import beyond_range
-from blm._backend.threads import GRAIN, blas_lock, run_tasks
+from blm._backend.threads import GRAIN, run_tasks
 from blm._core import Chain, Jumps, Tails, TallStep, WideStep
 from blm._progress import progress_bar
 from blm._typing import Array
@@ -87,8 +88,9 @@ def _fill(
         if rank < p:  # their product still spreads the slopes over the directions left open
             run(_RESOLUTION, overall=1 / _RESOLUTION / squares, df=rank + _SPARE_ROWS)
         else:
-            with blas_lock:
-                slopes = scipy.linalg.lu_solve(scipy.linalg.lu_factor(design.X), design.y)
+            slopes = call_blas(
+                scipy.linalg.lu_solve, call_blas(scipy.linalg.lu_factor, design.X), design.y
+            )
             out[:p] = slopes[:, None, None]
         out[-2], out[-1] = 0, np.inf
 

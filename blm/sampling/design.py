@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from blm._backend.blas import call_blas
 from blm._backend.linalg import EPSILON, ROUNDING_SHARE
-from blm._backend.threads import blas_lock
 from blm._typing import Array
 from blm.stats import SufficientStats
 from blm.stats.least_squares import dense_problem
@@ -57,7 +57,7 @@ def reduce_design(
 
     X, y = _triangulate(matrix[:, :-1], matrix[:, -1])
     rank = np.count_nonzero(np.abs(X).max(axis=1, initial=0) > _ROUNDING)
-    left = float(np.linalg.norm(y[rank:]))
+    left = float(call_blas(np.linalg.norm, y[rank:]))
     if left <= _ROUNDING + 4 * EPSILON * offsets[-1] / norms[-1]:
         left = 0.0
 
@@ -73,8 +73,7 @@ def _triangulate(X: Array, y: Array) -> tuple[Array, Array]:
     """Rotate the rows so that those of X fall in size, and any that are rounding come last."""
     if not X.size:
         return X, y
-    with blas_lock:
-        basis, rows, order = scipy.linalg.qr(X, mode="economic", pivoting=True)
+    basis, rows, order = call_blas(scipy.linalg.qr, X, mode="economic", pivoting=True)
     inside = np.einsum("ij,i->j", basis, y)
-    outside = np.linalg.norm(y - np.einsum("ij,j->i", basis, inside))
+    outside = call_blas(np.linalg.norm, y - np.einsum("ij,j->i", basis, inside))
     return rows[:, np.argsort(order)], np.append(inside, outside)

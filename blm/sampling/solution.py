@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.blas import dot
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.sampling.distribution import Reader, Sampled, deviations
@@ -57,7 +58,7 @@ class SampledSolution(Solution):
         if query.arrays is None:
             return self._pooled[elements]
         lead, matrix = query.functions(elements, sparse=True)
-        draws = matrix @ self._pooled[int(query.intercept) : self._q]
+        draws = dot(matrix, self._pooled[int(query.intercept) : self._q])
         if query.intercept:
             draws += lead[:, None] * self._pooled[0]
         return draws
@@ -75,7 +76,7 @@ class SampledSolution(Solution):
     def covariance(self, query: Query) -> Array:
         draws = deviations(self._read(query, np.arange(query.m)))
         draws -= draws.mean(axis=1, keepdims=True)
-        return (draws @ draws.T / draws.shape[1])[None]
+        return (dot(draws, draws.T) / draws.shape[1])[None]
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         picked = self._pooled.T[rng.integers(self._pooled.shape[1], size=count), None]

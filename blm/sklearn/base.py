@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from blm._arguments import flag
+from blm._backend.blas import dot
 from blm._typing import Array
 from blm.inputs.columns import is_series, is_text, read_numbers
 from blm.inputs.data import check_values, per_row
@@ -101,7 +102,7 @@ def _is_numeric(value: Any, ndim: int, *, sparse: bool = False) -> bool:
 def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
     if is_sparse(X):  # SciPy multiplies any format in place
-        return snapshot(X) @ slopes.T
+        return dot(snapshot(X), slopes.T)
     rows, _ = new_rows(X, slopes.shape[-1], None)
     with np.errstate(invalid="ignore"):
         fitted = product(rows, np.atleast_2d(slopes))

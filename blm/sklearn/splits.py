@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing, indexable
 
+from blm._backend.blas import dot
 from blm._typing import Array, Indices
 from blm.lasso.folds import RowFolds, TriangleFolds, make_folds
 from blm.lasso.problem import least_squares, read
@@ -37,7 +38,7 @@ class AnySplits:
     def squared_error(self, fold: int, intercepts: Array, slopes: Array) -> Array:
         _, test = self._splits[fold]
         fitted = times_slopes(_safe_indexing(self._X, test), slopes)
-        return self._counts[test] @ (self._y[test, None] - intercepts - fitted) ** 2
+        return dot(self._counts[test], (self._y[test, None] - intercepts - fitted) ** 2)
 
 
 def folds_from(

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.linalg
 
+from blm._backend.blas import call_blas
 from blm._backend.range import beyond_range, out_of_range, stiff_prior
-from blm._backend.threads import blas_lock
 from blm._core import Conditioned, Status
 from blm.errors import ImproperPosteriorError
 from blm.inputs.names import Names, coefficient_names
@@ -76,8 +76,7 @@ def _dependent_columns(conditioned: Conditioned, index: int) -> list[int]:
     free = np.flatnonzero(np.isfinite(pivots))
     factor = np.sqrt(pivots[free, None]) * rows[np.ix_(free, free)]
     norms = np.linalg.norm(factor, axis=0)
-    with blas_lock:
-        _, values, vectors = scipy.linalg.svd(factor / np.where(norms > 0, norms, 1))
+    _, values, vectors = call_blas(scipy.linalg.svd, factor / np.where(norms > 0, norms, 1))
     tolerance = max(1e-13, values[-1])
     weak = values <= 10 * tolerance
     # An entry of a weak direction counts if rounding in the others could not have made it.

@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 from numpy.typing import NDArray
 
+from blm._backend.blas import dot, vecdot
 from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._typing import Array, Indices, Matrix, Values
 from blm.inputs.arrays import as_columns
@@ -180,11 +181,11 @@ class Query:
             matrix = np.column_stack(parts).astype(np.float64, copy=False)
         if self.ones or not self.intercept:
             return np.full(len(rows), float(self.intercept)), matrix
-        return matrix[:, :1] @ np.ones(1), matrix[:, 1:]
+        return dot(matrix[:, :1], np.ones(1)), matrix[:, 1:]
 
     def mapped(self, basis: Array, intercept: bool) -> "Query":
         """Return the same functions of z, where the coefficients are ``basis @ z``."""
-        matrix = self.matrix() @ basis
+        matrix = dot(self.matrix(), basis)
         rows = matrix if self.stacked else matrix[0]
         return Query((rows,), basis.shape[1], intercept, self.models, index=self.index)
 
@@ -202,10 +203,10 @@ class Query:
             return coef
         if self.index is not None:
             return self.by_blocks(
-                lambda part: np.vecdot(coef[..., None, part.index, :], part.matrix())
+                lambda part: vecdot(coef[..., None, part.index, :], part.matrix())
             )
         if self.stacked:
-            return np.vecdot(coef[..., None, :], self.matrix())
+            return vecdot(coef[..., None, :], self.matrix())
         lead = int(self.ones and self.intercept)
         flat = coef.reshape(math.prod(coef.shape[:-1]), self.q)
         values = product(self.arrays, flat[:, lead:])

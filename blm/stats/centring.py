@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._backend.blas import dot
 from blm._backend.linalg import EPSILON
 from blm._backend.range import check_underflow, out_of_range
 from blm._core import centre_columns, columns_of_entries, measure_columns, measure_sparse
@@ -74,7 +75,7 @@ def centre(matrix: Matrix, weights: Array, intercept: bool = True) -> Centred:
         origin = matrix[[anchor]].toarray()[0] * filled
         ones, shifts = (scipy.sparse.csc_array(a) for a in (np.ones((n, 1)), origin[None]))
         with np.errstate(over="ignore"):
-            matrix = matrix - ones @ shifts
+            matrix = matrix - dot(ones, shifts)
     return Centred(matrix, origin, *measure_sparse(*compressed(matrix), shares, weights))
 
 

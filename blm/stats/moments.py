@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blm._backend.blas import dot
 from blm._typing import Array
 from blm.stats.centring import centre
 from blm.stats.sufficient import SufficientStats, WideStats
@@ -64,7 +65,7 @@ def moments(stats: SufficientStats) -> Moments:
         X, Y, weights, tally = stats._rows
         columns, responses, k = centre(X, weights), centre(Y, weights), Y.shape[1]
         squares = np.c_[np.tile(columns.squares, (k, 1)), responses.squares]
-        with_y = (columns.scaled().T @ (weights[:, None] * responses.scaled())).T
+        with_y = dot(columns.scaled().T, weights[:, None] * responses.scaled()).T
         n, weight, log_weight = np.tile([[[tally[0]]], [[weights.sum()]], [[tally[1]]]], (k, 1))
         products = np.c_[with_y, responses.squares]
     else:

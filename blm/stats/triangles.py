@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from blm._backend.blas import dot
 from blm._backend.memory import check_memory
 from blm._core import Triangles
 from blm._typing import Array, Indices
@@ -74,8 +75,8 @@ def transform(triangles: Triangles, basis: Array, offset: Array | None = None) -
     rows[:, 0, 0], rows[:, -1, 0] = 0, 1
     regressors, responses = rows[..., :size], rows[..., size:]
     if offset is not None:
-        responses = responses - (regressors @ offset)[..., None]
-    mapped = np.concatenate([regressors @ basis, responses], axis=-1)
+        responses = responses - dot(regressors, offset)[..., None]
+    mapped = np.concatenate([dot(regressors, basis), responses], axis=-1)
     mapped[:, 0, 0] = 1
 
     out = Triangles(triangles.count, basis.shape[1] - 1, k)

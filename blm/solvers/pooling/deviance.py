@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blm._backend.blas import call_blas, dot
 from blm._backend.threads import run_ranges
 from blm._core import whiten_groups
 from blm._typing import Array, Indices
@@ -57,28 +58,28 @@ class Deviance:
     def at(self, root: Array) -> Point:
         """Return the deviance at Λ = root @ root.T."""
         q = self.q
-        axes, spreads, _ = np.linalg.svd(root)
+        axes, spreads, _ = call_blas(np.linalg.svd, root)
         rotation = np.eye(q + 1)
         rotation[:q, :q] = axes
-        flat = self.rows.reshape(-1, q + 1) @ rotation
+        flat = dot(self.rows.reshape(-1, q + 1), rotation)
         rows, log_determinants = flat.reshape(self.rows.shape), np.empty(self.groups)
         whiten = partial(whiten_groups, rows, spreads**2, log_determinants)
         run_ranges(whiten, self.groups, 2 * (q + 4) ** 3, self.workers)
 
-        gram = flat.T @ flat
+        gram = dot(flat.T, flat)
         scales = np.sqrt(np.diag(gram)[:q])
         unit = gram[:q, :q] / scales / scales[:, None]
-        mean = np.linalg.lstsq(unit, gram[:q, q] / scales)[0] / scales
-        flat[:, q] = residuals = flat @ np.append(-mean, 1)
-        squares = self.residual + residuals @ residuals
+        mean = call_blas(np.linalg.lstsq, unit, gram[:q, q] / scales)[0] / scales
+        flat[:, q] = residuals = dot(flat, np.append(-mean, 1))
+        squares = self.residual + dot(residuals, residuals)
         value = log_determinants.sum() + self.n * np.log(squares)
-        return Point(axes, spreads, axes @ mean, squares, value, rows)
+        return Point(axes, spreads, dot(axes, mean), squares, value, rows)
 
     def moved(self, point: Point, units: Array, step: Array) -> Point:
         """Return the deviance after a step in the coordinates of an `Expansion`."""
         triangle = np.diag(point.spreads)
         triangle[self.i, self.j] += units[self.i] * step
-        return self.at(point.axes @ triangle)
+        return self.at(dot(point.axes, triangle))
 
     def expand(self, point: Point) -> Expansion:
         """Return the exact gradient and Hessian.
@@ -87,17 +88,17 @@ class Deviance:
         Σ tr((A - ccᵀ) D). The second is Σ tr(A D (2ccᵀ - A) D), less what σ² and μ take back.
         """
         q, i, j, packed = self.q, self.i, self.j, self._packed
-        grams = point.rows.mT @ point.rows
+        grams = dot(point.rows.mT, point.rows)
         units = np.einsum("gii->i", grams)[:q] ** -0.5 * np.sqrt(self.groups)
         A = grams[:, i, j] * (units[i] * units[j])
         c = grams[:, q, :q] * (units * np.sqrt(self.n / point.squares))
-        total, scatter = A.sum(axis=0)[packed], c.T @ c
+        total, scatter = A.sum(axis=0)[packed], dot(c.T, c)
 
         second = self._traces(A, 2 * c[:, i] * c[:, j] - A)
         second -= np.outer(scatter[i, j], 4 / self.n * scatter[i, j])
-        mixed = A.T @ c
+        mixed = dot(A.T, c)
         pull = mixed[packed[:, i], j] + mixed[packed[:, j], i]
-        second -= 2 * pull.T @ np.linalg.lstsq(total, pull)[0]
+        second -= dot(2 * pull.T, call_blas(np.linalg.lstsq, total, pull)[0])
 
         # From Λ to its root. The last term shows the way out of a false optimum on the boundary.
         slope, chain = total - scatter, (point.spreads / units)[j]
@@ -106,15 +107,15 @@ class Deviance:
 
     def confounds_noise(self) -> bool:
         """Return whether some Σ mimics the noise: whether X D Xᵀ = I in every group, for one D."""
-        grams = self.rows.mT @ self.rows
+        grams = dot(self.rows.mT, self.rows)
         A = grams[:, self.i, self.j]
         right = 2 * A.sum(axis=0)
-        explained = right @ np.linalg.lstsq(self._traces(A, A), right)[0]
+        explained = dot(right, call_blas(np.linalg.lstsq, self._traces(A, A), right)[0])
         return bool(abs(self.n - explained) < 1e-9 * self.n)
 
     def _traces(self, A: Array, B: Array) -> Array:
         """Return Σ tr(A E B F) over the groups, for all E and F of the form eᵢeⱼᵀ + eⱼeᵢᵀ."""
-        products, i, j = A.T @ B, self.i, self.j
+        products, i, j = dot(A.T, B), self.i, self.j
         products += products.T
         ii, jj, ij = (self._packed[np.ix_(*pair)] for pair in [(i, i), (j, j), (i, j)])
         return products[ii, jj] + products[ij, ij.T]

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from blm._backend.threads import blas_lock
+from blm._backend.blas import call_blas, dot
 from blm._core import PriorRows, Triangles
 from blm._typing import Array
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
@@ -39,38 +39,37 @@ def learn(
     rows[:, 0] += groups.origin - origin
     rows = (rows * np.sqrt(groups.pivots[:, :-1, None]))[..., -q - 1 :]
     n, residual = total.tally[0, 0], groups.pivots[:, -1].sum()
-    uncentred = total.pivots[0, -1] + total.pivots[0, :-1] @ total.upper[0, :, -1] ** 2
+    uncentred = total.pivots[0, -1] + dot(total.pivots[0, :-1], total.upper[0, :, -1] ** 2)
     uncentred += total.pivots[0, 0] * total.origin[0, -1] ** 2
 
-    with blas_lock:
-        # New coordinates, which no change of units or offsets alters: the groups' mean XᵀX is the
-        # identity, and y is the residual of one fit to all the rows, with a mean square of 1.
-        factor = cast(Array, np.linalg.qr(rows.reshape(-1, q + 1), mode="r"))
-        squares = residual + factor[q, q] ** 2
-        if squares <= 1e-29 * uncentred:
-            raise _no_noise()
-        inverse, unit = np.linalg.inv(factor[:q, :q]), np.sqrt(squares / n)
-        basis, common = inverse * np.sqrt(groups.count), inverse @ factor[:q, q]
-        change = np.block([[basis, -common[:, None] / unit], [np.zeros(q), 1 / unit]])
-        deviance = Deviance(rows @ change, residual / unit**2, n, workers)
-        if n <= groups.count * q * (1 + 1e-9) and deviance.confounds_noise():
-            raise ImproperPosteriorError(
-                "Pooled() cannot tell the noise from the differences between groups, as when "
-                "each has one row; it needs a group with more rows than coefficients"
-            )
-        # With no rows to spare in any group, a search may chase a spike at σ² = 0; stop it sooner.
-        least = 1e-20 if n > np.minimum(groups.tally[:, 0], q).sum() else 1e-14
-        best = minimize(deviance, n * max(1e-29 * uncentred / squares, least))
+    # New coordinates, which no change of units or offsets alters: the groups' mean XᵀX is the
+    # identity, and y is the residual of one fit to all the rows, with a mean square of 1.
+    factor = cast(Array, call_blas(np.linalg.qr, rows.reshape(-1, q + 1), mode="r"))
+    squares = residual + factor[q, q] ** 2
+    if squares <= 1e-29 * uncentred:
+        raise _no_noise()
+    inverse, unit = call_blas(np.linalg.inv, factor[:q, :q]), np.sqrt(squares / n)
+    basis, common = inverse * np.sqrt(groups.count), dot(inverse, factor[:q, q])
+    change = np.block([[basis, -common[:, None] / unit], [np.zeros(q), 1 / unit]])
+    deviance = Deviance(dot(rows, change), residual / unit**2, n, workers)
+    if n <= groups.count * q * (1 + 1e-9) and deviance.confounds_noise():
+        raise ImproperPosteriorError(
+            "Pooled() cannot tell the noise from the differences between groups, as when "
+            "each has one row; it needs a group with more rows than coefficients"
+        )
+    # With no rows to spare in any group, a search may chase a spike at σ² = 0; stop it sooner.
+    least = 1e-20 if n > np.minimum(groups.tally[:, 0], q).sum() else 1e-14
+    best = minimize(deviance, n * max(1e-29 * uncentred / squares, least))
     if best is None:
         raise _no_noise()
     point, gain, converged = best
     if not converged:
         _warn_of_miss(gain)
 
-    mean, root = common + unit * basis @ point.mean, basis @ point.root
+    mean, root = common + dot(unit * basis, point.mean), dot(basis, point.root)
     if flat.intercept:
-        mean[0] += origin[-1] - origin[1:-1] @ mean[1:]
-        root[0] -= origin[1:-1] @ root[1:]
+        mean[0] += origin[-1] - dot(origin[1:-1], mean[1:])
+        root[0] -= dot(origin[1:-1], root[1:])
     return mean, root, float(squares / n * point.squares / n)
 
 

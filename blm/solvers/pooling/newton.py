@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blm._backend.blas import call_blas, dot
 from blm._backend.linalg import EPSILON
 from blm._typing import Array
 from blm.solvers.pooling.deviance import Deviance, Point
@@ -52,13 +53,13 @@ def _descend(deviance: Deviance, point: Point, least_squares: float) -> Descent 
         if point.squares <= least_squares:
             return None
         gradient, hessian, units = deviance.expand(point)
-        curvatures, directions = np.linalg.eigh(hessian)
-        slopes = gradient @ directions
+        curvatures, directions = call_blas(np.linalg.eigh, hessian)
+        slopes = dot(gradient, directions)
         # Damping by the gradient bounds a step by `reach`, and keeps convergence quadratic even
         # where the groups leave part of Σ undetermined.
         damping = (np.abs(slopes).max() + 1e-10 * deviance.groups) / reach
-        step = directions @ (-slopes / (np.abs(curvatures) + damping))
-        gain = -(gradient @ step) / 4
+        step = dot(directions, -slopes / (np.abs(curvatures) + damping))
+        gain = -dot(gradient, step) / 4
         if gain > TOLERANCE:
             better, length = _search_line(deviance, point, units, step, 4 * gain)
             if not length:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.blas import dot
 from blm._core import PriorRows, Triangles
 from blm._typing import Array, Indices
 from blm.solvers.base import Draws, Solution
@@ -58,5 +59,5 @@ class _Guests(BasisSolution):
         for i, label in enumerate(self.labels):
             own = np.random.default_rng([seed, int.from_bytes(ascii(str(label)).encode())])
             noise[:, i] = own.normal(0, np.sqrt(self.variance[i]), noise[:, i].shape)
-        coef = np.concatenate([self.offset + noise @ self.basis.T, seen], axis=1)
+        coef = np.concatenate([self.offset + dot(noise, self.basis.T), seen], axis=1)
         return Draws(coef, np.tile(self.variance, (count, 1)))

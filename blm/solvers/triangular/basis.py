@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.blas import dot
 from blm._typing import Array
 from blm.solvers.base import ConjugateSolution
 from blm.solvers.query import Query
@@ -15,7 +16,7 @@ class BasisSolution(ConjugateSolution):
     def __init__(self, inner: TriangularSolution, basis: Array, offset: Array) -> None:
         self.inner, self.basis, self.offset = inner, basis, offset
         self.variance, self.df = inner.variance, inner.df
-        self.coef = inner.coef @ basis.T + offset
+        self.coef = dot(inner.coef, basis.T) + offset
         self.coef.flags.writeable = False
 
     @property
@@ -39,7 +40,7 @@ class BasisSolution(ConjugateSolution):
 
     def perturb(self, noise: Array) -> Array:
         inner = self.inner.perturb(np.ascontiguousarray(noise[..., : self.basis.shape[1]]))
-        return inner @ self.basis.T + self.offset
+        return dot(inner, self.basis.T) + self.offset
 
     def log_evidence(self) -> Array:
         return self.inner.log_evidence()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.blas import call_blas, dot
 from blm._backend.threads import run_ranges
 from blm._core import Conditioned, PriorRows, Projection, Status, perturb, project_plain
 from blm._typing import Array
@@ -90,7 +91,7 @@ class TriangularSolution(ConjugateSolution):
 
     def unit_covariance(self, query: Query) -> Array:
         root = self.roots(query)
-        cov, k = root @ root.mT, self.conditioned.data.k
+        cov, k = dot(root, root.mT), self.conditioned.data.k
         return cov if k == 1 else np.repeat(cov, k, axis=0)
 
     def perturb(self, noise: Array) -> Array:
@@ -136,7 +137,7 @@ class TriangularSolution(ConjugateSolution):
             weights = weights[..., 1:] * data.variances(prior.intercept)
         volume = _log_product(weights) - _log_product(pivots)
         if prior.directions is not None:
-            volume += 2 * np.linalg.slogdet(prior.directions).logabsdet
+            volume += 2 * call_blas(np.linalg.slogdet, prior.directions).logabsdet
         return volume
 
     def _project(self, query: Query, *, roots: bool) -> Projection:

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from blm._backend.threads import GRAIN, blas_lock, run_ranges
+from blm._backend.blas import call_blas
+from blm._backend.threads import GRAIN, run_ranges
 from blm._core import Conditioned, Projection, SparseRows, project_sparse
 from blm._typing import Array, Indices
 
@@ -29,7 +30,7 @@ def project_by_covariance(
 ) -> Indices:
     """Fill in the moments of the rows, and return those for which that lost too many digits."""
     origin = _origin(conditioned)
-    with blas_lock, np.errstate(all="ignore"):  # what overflows sends its rows back
+    with np.errstate(all="ignore"):  # what overflows sends its rows back
         coef, cov = _moments_about(conditioned, origin)
     project = partial(project_sparse, X, origin, coef, cov, out.mean[0], out.variance[0])
     entries = X.size / X.n + 4
@@ -53,8 +54,10 @@ def _moments_about(conditioned: Conditioned, origin: Array) -> tuple[Array, Arra
     upper[0] += post.origin[0, :size] - origin
     np.fill_diagonal(upper, 1)
     # LAPACK sees the transposes, so it works in place.
-    coef = lapack.dtrtrs(upper.T, responses, lower=True, trans=True)[0]
+    coef = call_blas(lapack.dtrtrs, upper.T, responses, lower=True, trans=True)[0]
     coef[0] += post.origin[0, size:]
-    root = lapack.dtrtri(upper.T, lower=True, overwrite_c=True)[0]
+    root = call_blas(lapack.dtrtri, upper.T, lower=True, overwrite_c=True)[0]
     root /= np.sqrt(post.pivots[0, :size, None])
-    return np.ascontiguousarray(coef), lapack.dlauum(root, lower=True, overwrite_c=True)[0].T
+    return np.ascontiguousarray(coef), call_blas(lapack.dlauum, root, lower=True, overwrite_c=True)[
+        0
+    ].T

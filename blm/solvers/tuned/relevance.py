@@ -7,8 +7,9 @@ import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
 
+from blm._backend.blas import call_blas, dot, vecdot
 from blm._backend.memory import check_memory
-from blm._backend.threads import blas_lock, run_ranges
+from blm._backend.threads import run_ranges
 from blm._core import Ascent, PriorRows, Triangles
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ConvergenceWarning
@@ -160,13 +161,12 @@ def _merits(columns: _Standardized, y: Array, weights: Array, variances: Array) 
     """Return the squares of ``y`` that each column explains beyond the kept ones, in any unit."""
     kept, root = np.flatnonzero(variances), np.sqrt(weights)
     design = (dense(columns.matrix[:, kept]) - columns.offset[kept]) * np.sqrt(variances[kept])
-    with blas_lock:
-        basis, values, _ = scipy.linalg.svd(root[:, None] * design, full_matrices=False)
-        basis *= values / np.hypot(1, values)  # inv(C) is now I - basis @ basis.T
-        residual = root * y - basis @ (basis.T @ (root * y))
-        vectors = root[:, None] * np.c_[residual / (np.abs(residual).max() or 1), basis]
-        products = columns.matrix.T @ vectors - np.outer(columns.offset, vectors.sum(axis=0))
-    squares = columns.squares - np.vecdot(products[:, 1:], products[:, 1:])
+    basis, values, _ = call_blas(scipy.linalg.svd, root[:, None] * design, full_matrices=False)
+    basis *= values / np.hypot(1, values)  # inv(C) is now I - basis @ basis.T
+    residual = root * y - dot(basis, dot(basis.T, root * y))
+    vectors = root[:, None] * np.c_[residual / (np.abs(residual).max() or 1), basis]
+    products = dot(columns.matrix.T, vectors) - np.outer(columns.offset, vectors.sum(axis=0))
+    squares = columns.squares - vecdot(products[:, 1:], products[:, 1:])
     squares = np.maximum(squares, 1e-12 * columns.squares)
     merits = np.divide(products[:, 0] ** 2, squares, np.zeros_like(squares), where=squares > 0)
     return merits.astype(np.float32).astype(np.float64)  # so that duplicates tie, in their order

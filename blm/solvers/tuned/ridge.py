@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from blm._backend.blas import call_blas, dot, vecdot
 from blm._core import PriorRows, Triangles, draw_normal, noise_mean, restore_units
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Values
@@ -51,9 +52,9 @@ class _Tables:
     def averaged(self) -> tuple[Array, Array, Array]:
         """The mean over the nodes, the root mean square, and the weighted deviations of means."""
         weights = self.nodes.weight[:, None]
-        mean = np.vecdot(self.means, weights)
+        mean = vecdot(self.means, weights)
         deviations = (self.means - mean[..., None]) * np.sqrt(weights)
-        return mean, np.sqrt(np.vecdot(self.squares, weights)), deviations
+        return mean, np.sqrt(vecdot(self.squares, weights)), deviations
 
 
 class RidgeSolution(TunedSolution):
@@ -103,11 +104,11 @@ class RidgeSolution(TunedSolution):
 
     def _missed(self, vectors: Array, designs: Indices) -> Array:
         """Return the parts of dense vectors that the directions miss."""
-        directions, whole = self.directions, np.vecdot(vectors, vectors)
+        directions, whole = self.directions, vecdot(vectors, vectors)
         for _ in range(2):  # the second pass takes up the rounding of the first
             along = directions.project(vectors, designs) * self._reciprocals[designs]
             vectors = vectors - directions.combine(along, designs)
-        return vectors * (np.vecdot(vectors, vectors) > 1e-24 * whole)[:, None]
+        return vectors * (vecdot(vectors, vectors) > 1e-24 * whole)[:, None]
 
     def _functions(self, query: Query, elements: Indices, *, joint: bool = False) -> _Functions:
         directions, models = self.directions, query.models_of(elements)
@@ -119,25 +120,25 @@ class RidgeSolution(TunedSolution):
             slopes = (slopes * directions.scales[0]).tocsr()  # older SciPy cannot index COO
             along = directions.project(slopes, designs)
             along -= np.outer(ones, directions.project(mean[None], designs[:1]))
-            size = slopes.power(2).sum(axis=1) + ones**2 * (mean @ mean)
-            squares = size - 2 * ones * (slopes @ mean)
+            size = slopes.power(2).sum(axis=1) + ones**2 * dot(mean, mean)
+            squares = size - 2 * ones * dot(slopes, mean)
         else:
             for shift in (directions.origin[own], directions.offset[own]):
                 slopes -= shift if query.ones and self.intercept else ones[:, None] * shift
             slopes *= directions.scales[own]
             along, mean = directions.project(slopes, designs), np.zeros(1)
-            size = squares = np.vecdot(slopes, slopes)
+            size = squares = vecdot(slopes, slopes)
 
         seen, along = along, along * self._reciprocals[own]
         if not self._misses[own].any():
             return _Functions(ones, along, np.zeros((len(ones), 0)), models)
         if joint:
             return _Functions(ones, along, self._missed(slopes, designs), models)
-        squares = squares - np.vecdot(seen, along)
+        squares = squares - vecdot(seen, along)
         cancelling, step = np.flatnonzero(squares < 1e-3 * size), 2**20 // query.q + 1
         for which in np.split(cancelling, range(step, len(cancelling), step)):
             missed = self._missed(dense(slopes[which]) - ones[which, None] * mean, designs[which])
-            squares[which] = np.vecdot(missed, missed)
+            squares[which] = vecdot(missed, missed)
         return _Functions(ones, along, np.sqrt(squares)[:, None], models)
 
     def _tables(self, models: Indices) -> tuple[_Tables, Indices]:
@@ -187,10 +188,10 @@ class RidgeSolution(TunedSolution):
             [
                 root * np.sqrt(self.profiles.noise[functions.models]),
                 along * scale[own],
-                functions.missed * np.sqrt(np.vecdot(nodes.signal, nodes.weight))[own, None],
+                functions.missed * np.sqrt(vecdot(nodes.signal, nodes.weight))[own, None],
             ]
         )
-        return level + np.vecdot(along, mean[own]), within, times(along, deviations, which)
+        return level + vecdot(along, mean[own]), within, times(along, deviations, which)
 
     def moments(self, query: Query) -> tuple[Array, Array]:
         if query.arrays is not None and self._repays_matching(query) and self._matched:
@@ -200,9 +201,9 @@ class RidgeSolution(TunedSolution):
         for elements in query.element_blocks():
             functions = self._functions(query, elements)
             mean.flat[elements], within, between = self._roots(functions)
-            spread = noise_mean(np.vecdot(within, within), self.df[functions.models])
+            spread = noise_mean(vecdot(within, within), self.df[functions.models])
             spread[self._unbounded[functions.models] & functions.missed.any(axis=1)] = np.inf
-            variance.flat[elements] = spread + np.vecdot(between, between)
+            variance.flat[elements] = spread + vecdot(between, between)
         return mean, variance
 
     def _repays_matching(self, query: Query) -> bool:
@@ -223,12 +224,12 @@ class RidgeSolution(TunedSolution):
         within, between = (
             root.reshape(*shape, root.shape[1]) for root in self._roots(functions)[1:]
         )
-        cov = noise_mean(within @ within.mT, query.by_line(self.df)[..., None])
+        cov = noise_mean(dot(within, within.mT), query.by_line(self.df)[..., None])
         if self._unbounded.any():
             missed = functions.missed.reshape(*shape, functions.missed.shape[1])
-            unseen = (missed @ missed.mT) * query.by_line(self._unbounded)[..., None]
+            unseen = dot(missed, missed.mT) * query.by_line(self._unbounded)[..., None]
             cov = np.where(unseen == 0, cov, np.copysign(np.inf, unseen))
-        return cov + between @ between.mT
+        return cov + dot(between, between.mT)
 
     @lazy
     def _matched(self) -> TriangularSolution | None:
@@ -242,13 +243,13 @@ class RidgeSolution(TunedSolution):
         noise, scales = noise_mean(self.profiles.noise, self.df), np.sqrt(cov.diagonal(0, 1, 2))
         if not all(((a > 1e-100) & (a < 1e100)).all() for a in (noise, scales)):
             return None
-        values, vectors = np.linalg.eigh(cov / scales[:, None] / scales[..., None])
+        values, vectors = call_blas(np.linalg.eigh, cov / scales[:, None] / scales[..., None])
         if (values[:, -1] > 1e5 * values[:, 0]).any():
             return None
 
         rows = np.zeros((models, p, p + 2))
         rows[..., 1:-1] = vectors.mT / scales[:, None]
-        rows[..., -1] = np.vecdot(rows[..., 1:-1], self.coef[:, None, self.intercept :])
+        rows[..., -1] = vecdot(rows[..., 1:-1], self.coef[:, None, self.intercept :])
         triangles = Triangles(models, p, 1)
         triangles.absorb(rows, 1 / values)
         triangles.pivots[:, 0] = directions.weight[designs] / noise

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from blm._backend.blas import vecdot
 from blm._backend.range import beyond_range
 from blm._core import PriorRows, draw_normal, noise_mean
 from blm._lazy import lazy
@@ -53,8 +54,8 @@ class ZellnerSolution(TunedSolution):
             models = np.arange(start, min(start + _BLOCK, len(self.coef)))
             weight, t, noise, _ = self.nodes(models)
             share, left = _shares(t)
-            spread = (left - np.vecdot(weight, left)[:, None]) ** 2
-            averages[:, models] = np.vecdot(weight, [noise * left, noise * share, spread])
+            spread = (left - vecdot(weight, left)[:, None]) ** 2
+            averages[:, models] = vecdot(weight, [noise * left, noise * share, spread])
         return averages
 
     def moments(self, query: Query) -> tuple[Array, Array]:

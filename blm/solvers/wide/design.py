@@ -6,10 +6,11 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import blas
 
+from blm._backend.blas import call_blas, dot
 from blm._backend.linalg import matmul
 from blm._backend.memory import check_memory
 from blm._backend.range import out_of_range
-from blm._backend.threads import GRAIN, blas_lock
+from blm._backend.threads import GRAIN
 from blm._core import (
     add_row_products,
     centre_columns,
@@ -76,10 +77,9 @@ class Design:
         if centred:
             mean = self._roots / np.sqrt(weights.sum())
             self._mirror = mirror = (mean + np.eye(1, self.n)[0]) / np.sqrt(1 + mean[0])
-            with blas_lock:
-                along = blas.dsymv(1.0, gram, mirror, lower=True)
-                along -= along @ mirror / 2 * mirror
-                gram = blas.dsyr2(-1.0, mirror, along, lower=True, a=gram, overwrite_a=True)
+            along = call_blas(blas.dsymv, 1.0, gram, mirror, lower=True)
+            along -= dot(along, mirror) / 2 * mirror
+            gram = call_blas(blas.dsyr2, -1.0, mirror, along, lower=True, a=gram, overwrite_a=True)
             self.mean_squares = gram[0, 0]
         self.gram = gram[self._first :, self._first :]
 
@@ -141,8 +141,7 @@ class Design:
         """Return a matrix R, (n, r), whose ``R.T @ R`` is `gram`, without forming that."""
         triangle = np.zeros((self.n, self.n))
         for block in self._blocks():
-            with blas_lock:
-                triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), "r"))
+            triangle = np.asarray(call_blas(np.linalg.qr, np.vstack([triangle, block]), "r"))
         return self.coordinates(triangle)
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._backend.linalg import blas_for, matmul
-from blm._backend.threads import blas_lock, default_workers
+from blm._backend.blas import dot, vecdot
+from blm._backend.linalg import matmul
+from blm._backend.threads import default_workers
 from blm._core import PriorRows
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ImproperPosteriorError
@@ -29,7 +30,7 @@ _TWO_PASS_CONDITION = 1e14
 def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
     """Return the posteriors. For one model that has none, raise an error that says why."""
     try:
-        with default_workers(workers), blas_for(len(stats._rows.Y) ** 2):
+        with default_workers(workers):
             return WideSolution(Split(prior, stats))
     except ImproperPosteriorError:
         if stats._batch is None:
@@ -64,8 +65,7 @@ class WideSolution(ConjugateSolution):
         self.split, self.head = split, split.solve_head()
         self.variance, self.df = self.head.variance, self.head.df
         self._first = int(split.prior.intercept)
-        with blas_lock:
-            self.coef = self._complete(self.head.coef, split.responses.T, 0.0)
+        self.coef = self._complete(self.head.coef, split.responses.T, 0.0)
         self.coef[~self.ok] = np.nan
         self.coef.flags.writeable = False
 
@@ -102,13 +102,12 @@ class WideSolution(ConjugateSolution):
         head = np.ascontiguousarray(noise[..., np.r_[:first, first + split.head]])
         head = self.head.perturb(head).reshape(count * k, head.shape[-1])
         draws, step = noise.reshape(count * k, q), max(1, 8 * BLOCK // q)
-        with blas_lock:
-            for start in range(0, count * k, step):
-                block = slice(start, start + step)
-                prior = draws[block, first:].copy()
-                responses = split.responses.T[(start + np.arange(len(prior))) % k]
-                targets = responses - split.tail.excess(prior)
-                draws[block] = self._complete(head[block], targets, prior)
+        for start in range(0, count * k, step):
+            block = slice(start, start + step)
+            prior = draws[block, first:].copy()
+            responses = split.responses.T[(start + np.arange(len(prior))) % k]
+            targets = responses - split.tail.excess(prior)
+            draws[block] = self._complete(head[block], targets, prior)
         return draws.reshape(noise.shape)
 
     def moments(self, query: Query) -> tuple[Array, Array]:
@@ -116,7 +115,7 @@ class WideSolution(ConjugateSolution):
         mean, variance = np.empty((len(self.coef), query.m)), np.empty(query.m)
         slopes = self.coef[:, self._first :].T
         level = self.head.coef[:, 0] if self._first else np.zeros(len(mean))
-        with blas_lock, np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             for block, functions in self._blocks(query):
                 at_zero = level - _dots(slopes.T, functions.centre)
                 mean[:, block] = matmul(functions.slopes, slopes).T
@@ -132,7 +131,7 @@ class WideSolution(ConjugateSolution):
         for start in range(0, len(cancelling), step):
             which = cancelling[start : start + step]
             gains, left = self._refine(functions, which)
-            variance[which] = np.vecdot(left, left) + np.vecdot(gains, gains)
+            variance[which] = vecdot(left, left) + vecdot(gains, gains)
             absorbed[which] = matmul(gains, split.design)
         if np.isinf(variance).any():
             raise ValueError("a variance overflows float64; rescale X")
@@ -140,32 +139,31 @@ class WideSolution(ConjugateSolution):
 
     def unit_covariance(self, query: Query) -> Array:
         tail, scales = self.split.tail, self.split.scales
-        with blas_lock:
-            functions = self._functions(query, slice(None))
-            whitened, _, cancelling = self._subtract(functions, many=False)
-            gains = tail.finish_solve(whitened)
-            gains[cancelling] = self._refine(functions, cancelling)[0]
-            left = functions.explicit(np.arange(query.m)) * scales - tail.rows.combine(gains)
-            cov = functions.slopes @ (left * scales).T
-            cov -= np.outer(functions.ones, left @ (functions.centre * scales))
-            cov[cancelling] = left[cancelling] @ left.T + gains[cancelling] @ gains.T
-            cov[:, cancelling] = cov[cancelling].T
-            del left
-            cov = (cov + cov.T) / 2
-            absorbed = matmul(gains, self.split.design)
-            return cov + self.head.unit_covariance(self._head_query(functions, absorbed))
+        functions = self._functions(query, slice(None))
+        whitened, _, cancelling = self._subtract(functions, many=False)
+        gains = tail.finish_solve(whitened)
+        gains[cancelling] = self._refine(functions, cancelling)[0]
+        left = functions.explicit(np.arange(query.m)) * scales - tail.rows.combine(gains)
+        cov = dot(functions.slopes, (left * scales).T)
+        cov -= np.outer(functions.ones, dot(left, functions.centre * scales))
+        cov[cancelling] = dot(left[cancelling], left.T) + dot(gains[cancelling], gains.T)
+        cov[:, cancelling] = cov[cancelling].T
+        del left
+        cov = (cov + cov.T) / 2
+        absorbed = matmul(gains, self.split.design)
+        return cov + self.head.unit_covariance(self._head_query(functions, absorbed))
 
     def _subtract(self, functions: _Functions, *, many: bool) -> tuple[Array, Array, Indices]:
         """Return each L⁻¹B l, the variances given the head, and which of those have cancelled."""
         tail, scales, ones = self.split.tail, self.split.scales, functions.ones
         scaled, sparse = functions.slopes * scales, is_sparse(functions.slopes)
         whitened = tail.whitened_products(scaled, many=many and not sparse)
-        prior = variance = scaled.power(2).sum(axis=1) if sparse else np.vecdot(scaled, scaled)
+        prior = variance = scaled.power(2).sum(axis=1) if sparse else vecdot(scaled, scaled)
         if sparse and ones.any():
             centre = functions.centre * scales
             whitened -= np.outer(ones, tail.whitened_products(centre[None]))
-            prior = prior + ones**2 * (centre @ centre)
-            variance = prior - 2 * ones * (scaled @ centre)
+            prior = prior + ones**2 * dot(centre, centre)
+            variance = prior - 2 * ones * dot(scaled, centre)
         explained = np.einsum("ij,ij->i", whitened, whitened)
         variance = np.where(np.isinf(prior), np.inf, variance - explained)
         least = min(_LEAST_SHARE, _SHARE_PER_CONDITION * tail.condition)

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.linalg
 
+from blm._backend.blas import call_blas
 from blm._backend.linalg import EPSILON, matmul
-from blm._backend.threads import blas_lock
 from blm._typing import Array, Matrix
 from blm.solvers.wide.design import Design
 
@@ -30,14 +30,15 @@ class Spectrum:
     """
 
     def __init__(self, design: Design, least_penalty: float) -> None:
-        with blas_lock:
-            values, vectors = scipy.linalg.eigh(design.gram, driver="evd", check_finite=False)
-            self.largest = values.max(initial=design.mean_squares)
-            seen = np.ones(len(values), bool)
-            if self.largest / GRAM_CONDITION > values.min(initial=np.inf) + least_penalty:
-                _, singular, transposed = np.linalg.svd(design.root())
-                seen = singular > 4 * EPSILON * np.sqrt(design.n) * np.sqrt(self.largest)
-                values, vectors = singular**2, transposed.T
+        values, vectors = call_blas(
+            scipy.linalg.eigh, design.gram, driver="evd", check_finite=False
+        )
+        self.largest = values.max(initial=design.mean_squares)
+        seen = np.ones(len(values), bool)
+        if self.largest / GRAM_CONDITION > values.min(initial=np.inf) + least_penalty:
+            _, singular, transposed = call_blas(np.linalg.svd, design.root())
+            seen = singular > 4 * EPSILON * np.sqrt(design.n) * np.sqrt(self.largest)
+            values, vectors = singular**2, transposed.T
         # Repeated rows leave directions that hold only rounding, which must not be fitted.
         self.values: Array = np.maximum(values, 0) * seen
         self._design, self._vectors, self._seen = design, vectors, seen

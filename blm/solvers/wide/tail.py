@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from blm._backend.blas import call_blas
 from blm._backend.linalg import matmul
-from blm._backend.threads import blas_lock
 from blm._lazy import lazy
 from blm._typing import Array, Matrix
 from blm.solvers.wide.design import Design
@@ -91,20 +91,18 @@ def _cholesky(design: Design) -> tuple[Array, float]:
     matrix = np.abs(design.gram, order="F")
     if not len(matrix):
         return matrix, 1.0
-    with blas_lock:
-        sums = 1 + blas.dsymv(1.0, matrix, np.ones(len(matrix)), lower=True)
-        norm = sums.max(initial=design.mean_squares)
-        matrix[...] = design.gram
-        matrix.flat[:: len(matrix) + 1] += 1
-        lower, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
-        if not failed and norm <= _PLAIN_CONDITION:  # a bound, since no eigenvalue is under 1
-            return lower, norm
-        reciprocal = 0 if failed else lapack.dpocon(lower, norm, "L")[0]
+    sums = 1 + call_blas(blas.dsymv, 1.0, matrix, np.ones(len(matrix)), lower=True)
+    norm = sums.max(initial=design.mean_squares)
+    matrix[...] = design.gram
+    matrix.flat[:: len(matrix) + 1] += 1
+    lower, failed = call_blas(lapack.dpotrf, matrix, lower=True, overwrite_a=True, clean=False)
+    if not failed and norm <= _PLAIN_CONDITION:  # a bound, since no eigenvalue is under 1
+        return lower, norm
+    reciprocal = 0 if failed else call_blas(lapack.dpocon, lower, norm, "L")[0]
     return lower, 1 / reciprocal if reciprocal > 0 else np.inf
 
 
 def _divide(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
     if not vectors.size:
         return vectors.copy()
-    with blas_lock:
-        return lapack.dtrtrs(lower, vectors.T, lower=True, trans=transposed)[0].T
+    return call_blas(lapack.dtrtrs, lower, vectors.T, lower=True, trans=transposed)[0].T
