@@ -89,12 +89,13 @@ def call_blas(
 
 def dot(first: Matrix, second: Matrix, out: Any = None) -> Any:
     """Return ``first @ second``, dense or sparse. Overflow is reported as `np.errstate` says."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+    if hasattr(first, "nnz") or hasattr(second, "nnz"):
+        result = first @ second
+    else:
+        first, second = np.asarray(first), np.asarray(second)
         rows = first.shape[-2] if first.ndim > 1 else 1
         columns = second.shape[-1] if second.ndim > 1 else 1
         result = call_blas(np.matmul, first, second, out, cost=rows * first.shape[-1] * columns)
-    else:
-        result = first @ second
     report_overflow(result, first, second)
     return result
 

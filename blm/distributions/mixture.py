@@ -1,12 +1,13 @@
 """Mixtures of Student-t distributions: results averaged over a prior's scale, or over models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
 
 from blm._backend.blas import vecdot
+from blm._backend.memory import check_memory
 from blm._core import bracket_quantiles, invert, t_mixture
 from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
@@ -33,6 +34,24 @@ class Components(NamedTuple):
     means: Array
     scales: Array
     df: Array
+
+    @classmethod
+    def join(cls, blocks: Sequence["Components"]) -> "Components":
+        """Return all the blocks' mixtures. Those with fewer components get weightless ones."""
+        n = sum(len(block.df) for block in blocks)
+        count = max((block.means.shape[1] for block in blocks), default=0)
+        check_memory(6 * n * count, "the components of the mixtures", "pickle the posterior")
+        table, start = np.zeros((3, n, count)), 0
+        whole = cls(table[0], table[1], table[2], np.empty(n))
+        for weights, means, scales, df in blocks:
+            rows, own = slice(start, start + len(df)), means.shape[1]
+            whole.means[rows], whole.scales[rows], whole.df[rows] = means[:, :1], scales[:, :1], df
+            whole.weights[rows, :own] = weights
+            whole.means[rows, :own], whole.scales[rows, :own] = means, scales
+            start = rows.stop
+        if (whole.weights == whole.weights[:1]).all():
+            return whole._replace(weights=whole.weights[:1].copy())
+        return whole
 
     def take(self, which: Indices | slice) -> "Components":
         """Return some of the mixtures."""

@@ -1,9 +1,9 @@
 """What a posterior asks of its solution, and the part that all conjugate ones share."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,12 @@ from blm._core import draw_normal, noise_mean
 from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
 from blm.distributions.inverse_gamma import draw_inverse_gamma
+from blm.solvers.detached import Conjugate, Detached
 from blm.solvers.query import Query
+
+#: A pickle without rows keeps a covariance of up to this many values, if computing that takes
+#: dense functions of up to this many.
+_KEPT_COV, _KEPT_FUNCTIONS = 10**6, 2 * 10**7
 
 
 class Draws(NamedTuple):
@@ -33,10 +38,13 @@ class Solution(ABC):
         The posterior means.
     shared_prior : Prior or None
         The one prior that the models learnt together, if they did. Any part of them keeps it.
+    holds_rows : bool
+        Whether it holds the fitted rows, which the pickles of its distributions must leave out.
     """
 
     coef: Array
     shared_prior: Any = None
+    holds_rows = False
 
     @property
     @abstractmethod
@@ -91,10 +99,49 @@ class Solution(ABC):
         return None
 
 
-class Dependence:
+class _Deferred(ABC):
+    """A part of a distribution that asks the solution when it is read.
+
+    If the solution holds rows, a pickle gets the answers in its place.
+    """
+
+    __slots__ = ("_query", "_solution")
+
+    _solution: Solution
+    _query: Query
+
+    @abstractmethod
+    def _answers(self) -> Any: ...
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self._solution.holds_rows:
+            return operator.getitem, ([self._answers()], 0)
+        return super().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """A copy stays in this process, so it can share the solution and lose no read."""
+        return self
+
+
+class _Spread(_Deferred):
+    """The spreads of a query's results."""
+
+    __slots__ = ("_moments",)
+
+    def __init__(self, solution: Solution, query: Query, moments: Callable[[Query], Any]) -> None:
+        self._solution, self._query, self._moments = solution, query, moments
+
+    def __call__(self) -> Values:
+        return self._query.arrange(self._moments(self._query)[1])
+
+    def _answers(self) -> Values:
+        return self()
+
+
+class Dependence(_Deferred):
     """The joint behaviour of a query's results, which comes through the coefficients."""
 
-    __slots__ = ("_mean", "_query", "_solution")
+    __slots__ = ("_mean",)
 
     def __init__(self, solution: Solution, query: Query, mean: Array) -> None:
         self._solution, self._query, self._mean = solution, query, mean
@@ -132,25 +179,31 @@ class Dependence:
                 raise ValueError("X was changed after predict; call predict again, or on a copy")
         return query
 
+    def _answers(self) -> Detached:
+        solution, query = self._solution, self._query
+        cov = conjugate = None
+        if self._mean.size * query.m <= _KEPT_COV and query.m * query.q <= _KEPT_FUNCTIONS:
+            cov = self.cov()
+            if isinstance(solution, ConjugateSolution):
+                unit_cov = solution.unit_covariance(query)
+                conjugate = Conjugate(self._mean, unit_cov, solution.variance, solution.df)
+        return Detached(query.without_rows(), cov, conjugate)
+
 
 def locate(
     solution: Solution, query: Query, moments: Callable[[Query], Any]
-) -> tuple[Values, Any, Callable[[], Dependence]]:
+) -> tuple[Values, Any, Dependence]:
     """Return the arranged means and spreads that ``moments`` gives, and their dependence.
 
     What is costly and seldom read, as the coefficients' spreads are, comes as a function to call.
     """
     spread: Any
     if query.arrays is None:
-        mean, spread = solution.coef, partial(_spread, query, moments)
+        mean, spread = solution.coef, _Spread(solution, query, moments)
     else:
         mean, spread = moments(query)
         spread = query.arrange(spread)
-    return query.arrange(mean), spread, partial(Dependence, solution, query, mean)
-
-
-def _spread(query: Query, moments: Callable[[Query], Any]) -> Values:
-    return query.arrange(moments(query)[1])
+    return query.arrange(mean), spread, Dependence(solution, query, mean)
 
 
 class ConjugateSolution(Solution):

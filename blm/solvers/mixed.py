@@ -10,6 +10,7 @@ from blm._typing import Array, Indices, Values
 from blm.distributions import Distribution
 from blm.distributions.mixture import Components, Mixture
 from blm.solvers.base import Dependence, Solution
+from blm.solvers.detached import DetachedSource
 from blm.solvers.query import Query
 
 
@@ -88,3 +89,12 @@ class _Source(Dependence):
 
         elements = query.arrange(np.arange(self.mean.size).reshape(self.mean.shape))
         return elements, solution.block_length(query), components
+
+    def _answers(self) -> DetachedSource:
+        elements, step, take = self.components()
+        blocks = np.split(np.arange(self.mean.size), range(step, self.mean.size, step))
+        parts = Components.join([take(block) for block in blocks if len(block)])
+        joint = super()._answers()
+        return DetachedSource(
+            joint.layout, joint.known_cov, None, self.variances(), elements, step, parts
+        )

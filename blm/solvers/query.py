@@ -1,5 +1,6 @@
 """The linear functions of the coefficients that a read asks about."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -188,6 +189,12 @@ class Query:
         matrix = dot(self.matrix(), basis)
         rows = matrix if self.stacked else matrix[0]
         return Query((rows,), basis.shape[1], intercept, self.models, index=self.index)
+
+    def without_rows(self) -> "Query":
+        """Return a query that can only lay out results."""
+        layout = copy.copy(self)
+        layout.arrays = layout.names = None
+        return layout
 
     def rows(self) -> Rows:
         """Return the functions as the core reads them."""

@@ -1,7 +1,6 @@
 """From the groups' statistics to the Gaussian that maximises their summed evidence."""
 
 import warnings
-from typing import cast
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def learn(
 
     # New coordinates, which no change of units or offsets alters: the groups' mean XᵀX is the
     # identity, and y is the residual of one fit to all the rows, with a mean square of 1.
-    factor = cast(Array, call_blas(np.linalg.qr, rows.reshape(-1, q + 1), mode="r"))
+    factor = call_blas(np.linalg.qr, rows.reshape(-1, q + 1), mode="r")
     squares = residual + factor[q, q] ** 2
     if squares <= 1e-29 * uncentred:
         raise _no_noise()

@@ -58,6 +58,5 @@ def _moments_about(conditioned: Conditioned, origin: Array) -> tuple[Array, Arra
     coef[0] += post.origin[0, size:]
     root = call_blas(lapack.dtrtri, upper.T, lower=True, overwrite_c=True)[0]
     root /= np.sqrt(post.pivots[0, :size, None])
-    return np.ascontiguousarray(coef), call_blas(lapack.dlauum, root, lower=True, overwrite_c=True)[
-        0
-    ].T
+    cov = call_blas(lapack.dlauum, root, lower=True, overwrite_c=True)[0]
+    return np.ascontiguousarray(coef), cov.T

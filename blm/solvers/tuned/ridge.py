@@ -22,7 +22,7 @@ from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query, coefficients
 from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.solvers.tuned.base import Hyperprior, Nodes, TunedSolution, profile
-from blm.solvers.tuned.directions import Directions, TallDirections, times
+from blm.solvers.tuned.directions import Directions, TallDirections, WideDirections, times
 from blm.stats import SufficientStats
 from blm.stats.batch import MODELS
 
@@ -66,6 +66,7 @@ class RidgeSolution(TunedSolution):
         self, directions: Directions, intercept: bool, hyperprior: Hyperprior, workers: int | None
     ) -> None:
         self.directions, self.intercept, self.workers = directions, intercept, workers
+        self.holds_rows = isinstance(directions, WideDirections)
         self._sharing = len(directions.residual) // max(len(directions.values), 1) or 1
         values, responses = directions.values, directions.responses
         profiles = profile(

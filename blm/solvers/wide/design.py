@@ -141,7 +141,7 @@ class Design:
         """Return a matrix R, (n, r), whose ``R.T @ R`` is `gram`, without forming that."""
         triangle = np.zeros((self.n, self.n))
         for block in self._blocks():
-            triangle = np.asarray(call_blas(np.linalg.qr, np.vstack([triangle, block]), "r"))
+            triangle = call_blas(np.linalg.qr, np.vstack([triangle, block]), "r")
         return self.coordinates(triangle)
 
 

@@ -61,6 +61,8 @@ class WideSolution(ConjugateSolution):
     and also ‖l - Bᵀc‖² + ‖c‖², which cannot cancel.
     """
 
+    holds_rows = True
+
     def __init__(self, split: Split) -> None:
         self.split, self.head = split, split.solve_head()
         self.variance, self.df = self.head.variance, self.head.df

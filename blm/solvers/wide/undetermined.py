@@ -18,7 +18,7 @@ class Undetermined(ConjugateSolution):
     """A batch whose results are all NaN."""
 
     def __init__(self, prior: PriorRows, stats: SufficientStats) -> None:
-        self._prior, self._stats = prior, stats
+        self._prior, self._n = prior, stats.n
         self.coef = np.broadcast_to(np.nan, (stats._count, prior.intercept + stats.p))
         self.variance = np.broadcast_to(np.nan, stats._count)
         self.df = None if prior.noise_var else self.variance
@@ -47,7 +47,7 @@ class Undetermined(ConjugateSolution):
 
     def tuned(self) -> dict[str, Array]:
         per_row = self._prior.g_per_row
-        return {"g": per_row * np.asarray(self._stats.n)} if per_row else {}
+        return {"g": per_row * np.asarray(self._n)} if per_row else {}
 
 
 class UndeterminedG(Undetermined):
