@@ -6,8 +6,6 @@ A bare ``@`` or ``np.linalg`` call is unsafe in three ways.
 - Two products that both use its threads can corrupt each other (NumPy issues 29391 and 31618).
 - The processor's flags, by which NumPy notices overflow, say nothing after such a call. Those of
   BLAS's other threads are lost, and Apple's raises them all on any data (NumPy issue 28687).
-
-The number of BLAS's threads belongs to the whole process, so blm never sets it.
 """
 
 import os

@@ -1,17 +1,24 @@
 """Dense products and factorisations, and the sizes that count as rounding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
 import numpy as np
 import scipy.linalg
+from threadpoolctl import ThreadpoolController
 
 from blm._backend.blas import call_blas, dot, report_overflow
+from blm._backend.threads import is_only_thread
 from blm._core import sum_limits
 from blm._typing import Array, Matrix
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: What others leave of a column is rounding if it has under this share of the uncentred squares.
 ROUNDING_SHARE = sum_limits()["rounding_share"]
-#: Multiply-adds from which some BLAS may start its threads.
-_MAYBE_THREADED = 8192
+#: Values in a matrix from which BLAS may start its threads, and from which they repay that.
+_LEAST_THREADED, _WORTH_THREADS = 1024, 200_000
 
 
 def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
@@ -19,10 +26,30 @@ def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
     return ROUNDING_SHARE * (squares + weight * mean**2)
 
 
+@contextmanager
+def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
+    """Hold BLAS to one thread while it works on matrices of this many values, if they are small.
+
+    Its threads would gain little on those, and would then spin for so long that they slow ours.
+    ``share`` is how much of such a matrix a typical call works on.
+
+    The limit is the whole process's. Another thread could take it for the usual one, and restore
+    it for good after a limit of its own, so beside other threads BLAS is left as it is.
+    """
+    holds = _LEAST_THREADED <= values < _WORTH_THREADS / share and is_only_thread()
+    with _blas_libraries().limit(limits=1) if holds else nullcontext():
+        yield
+
+
+@cache
+def _blas_libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
 def matmul(first: Matrix, second: Matrix) -> Matrix:
     """Return ``first @ second`` by the core's BLAS, since NumPy's threads would compete with it."""
     are_dense = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    if not are_dense or (cost := first.size * second.shape[1]) < _MAYBE_THREADED:
+    if not are_dense or (cost := first.size * second.shape[1]) < 8 * _LEAST_THREADED:
         return dot(first, second)
     # BLAS reads Fortran order, in which the product's transpose is second.T @ first.T.
     a, b = (m if m.flags.f_contiguous else m.T for m in (second, first))

@@ -7,6 +7,7 @@ import math
 import operator
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,18 +27,30 @@ GRAIN, WORTH_THREADS = 4_000_000, 16_000_000
 MOST_TASKS = 64
 _SPECIAL_COST = 5000
 
-_pool = ThreadPoolExecutor(MOST_TASKS, "blm")  # it starts threads only as they are needed
+
+def _new_pool() -> tuple[ThreadPoolExecutor, set[int]]:
+    """Return a pool, which starts threads only as they are needed, and the ids of those."""
+    ids: set[int] = set()
+    return ThreadPoolExecutor(MOST_TASKS, "blm", lambda: ids.add(threading.get_ident())), ids
+
+
+_pool, _pool_ids = _new_pool()
 _most_workers = ContextVar("most_workers", default=0)
 
 
 def _reset_after_fork() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(MOST_TASKS, "blm")
+    global _pool, _pool_ids
+    _pool, _pool_ids = _new_pool()
     _cpu_quota.cache_clear()  # a scheduler may put the child in a group of its own
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+def is_only_thread() -> bool:
+    """Return whether no other thread runs Python, apart from the pool's."""
+    return sys._current_frames().keys() - _pool_ids == {threading.get_ident()}
 
 
 def check_workers(workers: Any) -> int | None:

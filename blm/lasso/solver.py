@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from blm._backend.blas import call_blas
-from blm._backend.linalg import EPSILON
+from blm._backend.linalg import EPSILON, blas_for
 from blm._backend.memory import check_memory
 from blm._core import DenseColumns, SparseColumns, UnitColumns, UnitLasso, normalize_rows
 from blm._typing import Array
@@ -29,6 +29,8 @@ _LAST_STAGE = 1e-12
 _STAGE_PASSES = 5
 #: Stages are closer once a wide lasso keeps this share of the n columns that it can.
 _CLOSE_RATIO, _CROWDED = 1.25, 0.9
+#: The share of the design that a call to BLAS typically works on.
+_WORKING_SHARE = 1 / 16
 
 
 class Minimum(NamedTuple):
@@ -59,12 +61,15 @@ class LassoSolver:
     def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
         p = (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
         # No product is larger than the Gram matrix of the columns that can be nonzero together.
-        self._blas = blas = partial(call_blas, cost=len(y) * p * min(len(y), p))
-        columns, self.norms = _unit_columns(X)
-        response = np.array(y, np.float64, ndmin=2)
-        self._response_norm = float(_normalize(response)[0]) or 1.0
-        is_empty = not (len(y) and len(self.norms))
-        self._solver = None if is_empty else blas(UnitLasso, columns, response[0], _check_room)
+        self._blas = partial(call_blas, cost=len(y) * p * min(len(y), p))
+        self._threads = partial(blas_for, len(y) * p, _WORKING_SHARE)
+        self._solver: UnitLasso | None = None
+        with self._threads():
+            columns, self.norms = _unit_columns(X)
+            response = np.array(y, np.float64, ndmin=2)
+            self._response_norm = float(_normalize(response)[0]) or 1.0
+            if len(y) and p:
+                self._solver = self._blas(UnitLasso, columns, response[0], _check_room)
         self._rows, self._is_dense = len(y), isinstance(columns, DenseColumns)
         self._last_l1 = np.ones(len(self.norms))
 
@@ -95,7 +100,7 @@ class LassoSolver:
             return slopes, gaps
         # A path repays a Gram matrix, and one penalty may not. Unpenalised columns need it.
         last, may_sweep = np.inf, self._is_dense and len(multiples) == 1
-        with np.errstate(over="ignore", invalid="ignore"):
+        with self._threads(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms
             for i in np.argsort(-multiples).tolist():
@@ -116,7 +121,8 @@ class LassoSolver:
         """Return the l1 penalty under which each zero slope would move: |Xᵀ(y − Xβ)|."""
         if self._solver is None:
             return np.zeros(len(self.norms))
-        correlations = np.abs(self._blas(self._solver.correlations))
+        with self._threads():
+            correlations = np.abs(self._blas(self._solver.correlations))
         correlations[correlations < 64 * EPSILON] = 0
         return correlations * self.norms * self._response_norm
 

@@ -93,9 +93,8 @@ def _of_triangles(
     deficient = factors[:, -1] == 0
     for i, own in zip(np.flatnonzero(deficient), vectors[deficient[ok]], strict=True):
         rank = np.count_nonzero(factors[i])
-        directions[i, rank:] = call_blas(np.linalg.qr, dot(own[:rank], roots[i]).T, "complete").Q.T[
-            rank:
-        ]
+        basis = call_blas(np.linalg.qr, dot(own[:rank], roots[i]).T, "complete").Q
+        directions[i, rank:] = basis.T[rank:]
     return directions, factors
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from blm._backend.blas import vecdot
-from blm._backend.linalg import matmul, rounding_floor
+from blm._backend.linalg import blas_for, matmul, rounding_floor
 from blm._backend.range import check_underflow, out_of_range
 from blm._backend.threads import default_workers, run_ranges
 from blm._core import PriorRows, Spectra, each_times
@@ -135,7 +135,7 @@ class WideDirections(Directions):
         self, stats: WideStats, intercept: bool, standardize: bool, workers: int | None
     ) -> None:
         _, _, weights, tally = stats._rows
-        with default_workers(workers):
+        with default_workers(workers), blas_for(len(weights) ** 2):
             columns, responses = centre_rows(stats._rows, intercept)
             check_underflow(responses.squares)
             variances = column_variances(columns, weights.sum(), tally[0])

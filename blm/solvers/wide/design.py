@@ -152,7 +152,7 @@ def _dense_products(columns: Array, origin: Array, offset: Array, scales: Array)
         return reduce(np.add, by_columns(row_products, *parts, cost=cost))
     total, room = np.zeros((n, n)), np.empty((min(_BLAS_STEP, len(columns)), n))
     for start in range(0, len(columns), _BLAS_STEP):
-        block = room[: len(columns) - start]
-        centre_columns(*(part[start : start + _BLAS_STEP] for part in parts), block)
+        own, block = slice(start, start + _BLAS_STEP), room[: len(columns) - start]
+        centre_columns(columns[own], origin[own], offset[own], scales[own], block)
         call_blas(add_row_products, block, total)
     return total

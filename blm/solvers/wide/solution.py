@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.blas import dot, vecdot
-from blm._backend.linalg import matmul
+from blm._backend.linalg import blas_for, matmul
 from blm._backend.threads import default_workers
 from blm._core import PriorRows
 from blm._typing import Array, Indices, Matrix
@@ -30,7 +30,7 @@ _TWO_PASS_CONDITION = 1e14
 def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
     """Return the posteriors. For one model that has none, raise an error that says why."""
     try:
-        with default_workers(workers):
+        with default_workers(workers), blas_for(len(stats._rows.Y) ** 2):
             return WideSolution(Split(prior, stats))
     except ImproperPosteriorError:
         if stats._batch is None:
