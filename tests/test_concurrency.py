@@ -94,10 +94,13 @@ import numpy as np, blm
 warnings.simplefilter("ignore", DeprecationWarning)
 signal.alarm(100)
 rng = np.random.default_rng(0)
-shape = {"pool": (200_000, 10), "blas": (1000, 400), "stream": (5000, 20)}[sys.argv[1]]
+shape = {"pool": (200_000, 10), "blas": (1000, 400)}.get(sys.argv[1], (5000, 20))
 X, y, stream = rng.normal(size=shape), rng.normal(size=shape[0]), blm.Stream(20)
+path = blm.lasso_path(X[:100, :20], y[:100])
 
 def work():
+    if sys.argv[1] == "product":
+        return path.predict(X)
     if sys.argv[1] != "stream":
         return blm.fit(X, y, workers=2).coef.mean
     stream.update(X, y)
@@ -125,7 +128,7 @@ done.set()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("route", ["pool", "blas", "stream"])
+@pytest.mark.parametrize("route", ["pool", "blas", "product", "stream"])
 def test_fork_while_another_thread_is_inside_a_call(route):
     run = subprocess.run([sys.executable, "-Pc", FORKS, route], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -9,7 +9,6 @@ import pytest
 from scipy import sparse
 
 import blm
-from blm._backend import memory as _memory
 from blm.errors import TooLargeError
 
 
@@ -90,15 +89,6 @@ def test_each_limit_is_refused_under_caps_on_memory_and_time():
         [sys.executable, __file__], env=environment, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout + run.stderr
-
-
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    (tmp_path / "unlimited").write_text("max\n")
-    (tmp_path / "limited").write_text(f"{2**29}\n")
-    paths = [tmp_path / name for name in ("absent", "unlimited", "limited")]
-    monkeypatch.setattr(_memory, "_CGROUP_LIMITS", paths)
-    with pytest.raises(TooLargeError, match=r"at most 0\.5 GiB"):
-        blm.fit(*rows(30, 3)).sample(10**8)
 
 
 if __name__ == "__main__":

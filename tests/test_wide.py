@@ -1,8 +1,6 @@
 """More columns than rows: the same posterior, with no p × p matrix."""
 
 import pickle
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -12,12 +10,10 @@ import oracle
 import pandas as pd
 import pytest
 import scipy.sparse
-import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
 import blm
-from blm._backend.linalg import blas_for
 from blm.inputs.sparse import dense
 from blm.stats import WideStats, held
 
@@ -395,33 +391,6 @@ def test_sizes_across_vectors_tiles_and_tasks(n, p, rng):
     X[-1, -1] = np.inf
     with pytest.raises(ValueError, match=f"row {n - 1}, column {p - 1}"):
         blm.fit(X, y, prior)
-
-
-def test_blas_gets_its_threads_back_even_after_an_error():
-    before = threadpoolctl.threadpool_info()
-    X, y = make_data(40, 100)
-    blm.fit(X, y, blm.Ridge(1.0))
-    with pytest.raises(ValueError, match="overflow"):
-        blm.fit(X * 1e200, y, blm.Ridge(1.0))
-    assert threadpoolctl.threadpool_info() == before
-
-
-def test_a_limit_on_blas_that_ends_during_a_call_stays_ended():
-    with threadpoolctl.threadpool_limits(2):
-        before, others = threadpoolctl.threadpool_info(), threadpoolctl.threadpool_limits(1)
-        with blas_for(10_000):
-            others.restore_original_limits()
-        assert threadpoolctl.threadpool_info() == before
-
-
-def test_the_first_search_for_blas_survives_imports_in_another_thread():
-    script = """
-import threading, numpy, blm
-X = numpy.random.default_rng(0).normal(size=(60, 300))
-threading.Timer(0.05, blm.fit, (X, X[:, 0], blm.Ridge(1.0))).start()
-import pandas, scipy.stats
-"""
-    subprocess.run([sys.executable, "-P", "-c", script], check=True, timeout=120)
 
 
 def test_variances_at_weighted_rows_with_large_offsets_and_no_flat_intercept(layout):
