@@ -19,6 +19,9 @@ EPSILON = float(np.finfo(np.float64).eps)
 ROUNDING_SHARE = sum_limits()["rounding_share"]
 #: Values in a matrix from which BLAS may start its threads, and from which they repay that.
 _LEAST_THREADED, _WORTH_THREADS = 1024, 200_000
+#: SciPy shares the core's BLAS, but holds the GIL. From this order that would stall other threads
+#: for too long, so NumPy, which releases it, is used.
+_LONG_DECOMPOSITION = 800
 
 
 def rounding_floor(squares: Array, weight: float, mean: Array) -> Array:
@@ -36,7 +39,11 @@ def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
     The limit is the whole process's. Another thread could take it for the usual one, and restore
     it for good after a limit of its own, so beside other threads BLAS is left as it is.
     """
-    holds = _LEAST_THREADED <= values < _WORTH_THREADS / share and is_only_thread()
+    holds = (
+        _LEAST_THREADED <= values < _WORTH_THREADS / share
+        and is_only_thread()
+        and any(library.num_threads != 1 for library in _blas_libraries().lib_controllers)
+    )
     with _blas_libraries().limit(limits=1) if holds else nullcontext():
         yield
 
@@ -60,6 +67,13 @@ def matmul(first: Matrix, second: Matrix) -> Matrix:
         result = call_blas(blas.dgemm, 1.0, a, b, trans_a=flip_a, trans_b=flip_b, cost=cost).T
     report_overflow(result, first, second)
     return result
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues and eigenvectors of a finite matrix, given its lower triangle."""
+    if len(matrix) >= _LONG_DECOMPOSITION:
+        return call_blas(np.linalg.eigh, matrix)
+    return call_blas(scipy.linalg.eigh, matrix, driver="evd", check_finite=False)
 
 
 def graded_rows(rows: Array) -> Array:
@@ -91,7 +105,7 @@ def semidefinite_parts(matrix: Array, name: str) -> tuple[Array, Array, Array]:
             f"{name} must be symmetric; got {matrix[i, j]} at row {i}, column {j} "
             f"and {matrix[j, i]} opposite"
         )
-    values, vectors = call_blas(scipy.linalg.eigh, (unit + unit.T) / 2, driver="evd")
+    values, vectors = eigh((unit + unit.T) / 2)
     rounding = 4 * len(unit) * EPSILON * values.max(initial=0)
     if values.min(initial=0) < -100 * rounding or matrix[diagonal == 0].any():
         raise ValueError(

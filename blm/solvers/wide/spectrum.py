@@ -1,10 +1,9 @@
 """The singular values of wide data, which serve every penalty."""
 
 import numpy as np
-import scipy.linalg
 
 from blm._backend.blas import call_blas
-from blm._backend.linalg import EPSILON, matmul
+from blm._backend.linalg import EPSILON, eigh, matmul
 from blm._typing import Array, Matrix
 from blm.solvers.wide.design import Design
 
@@ -30,9 +29,7 @@ class Spectrum:
     """
 
     def __init__(self, design: Design, least_penalty: float) -> None:
-        values, vectors = call_blas(
-            scipy.linalg.eigh, design.gram, driver="evd", check_finite=False
-        )
+        values, vectors = eigh(design.gram)
         self.largest = values.max(initial=design.mean_squares)
         seen = np.ones(len(values), bool)
         if self.largest / GRAM_CONDITION > values.min(initial=np.inf) + least_penalty:
