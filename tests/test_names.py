@@ -244,3 +244,13 @@ def test_every_verb_takes_the_frame_of_a_formula_as_data():
         blm.fit(D[["x"]], D.y, data=D)
     with pytest.raises(TypeError, match="twice"):
         blm.fit("y ~ x", D, data=D)
+
+
+def test_lazy_predictions_match_their_values_in_the_same_way():
+    frame = D[["x", "y", "z"]]
+    lazy = dd.from_pandas(frame, 3)
+    both, one = blm.fit(frame, ["y", "z"]), blm.fit(D[["x"]], D[["y"]])
+    for given in (frame[["z", "y"]], lazy[["z", "y"]]):
+        assert_allclose(both.predict(lazy).logpdf(given), both.predict(frame).logpdf(frame))
+    for given in (D.y.to_numpy(), D.y, lazy.y):
+        assert_allclose(one.predict(lazy).logpdf(given), one.predict(frame).logpdf(D.y))

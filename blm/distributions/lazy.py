@@ -10,6 +10,7 @@ import numpy as np
 
 from blm._typing import Seed, Size
 from blm.distributions.base import Distribution, draw_shape
+from blm.inputs.axes import ROWS, aligned, one_for_each_row
 from blm.inputs.blocks import Blocks, Place, is_dask, is_dask_frame
 from blm.inputs.frames import numbers
 
@@ -84,9 +85,17 @@ class LazyPredictive:
         return self._read(partial(_draw, draw_shape(size, 1), seed), numbered=True)
 
     def _evaluate(self, method: str, name: str, value: Any) -> Any:
+        axes = tuple(ROWS if axis.kind == "row" else axis for axis in self._of_no_rows.axes)
+        shape = self.mean.shape
+        if math.isnan(shape[0]) and not is_dask_frame(value):  # so a value a row is taken on trust
+            shape = (*np.shape(value)[:1], 1)[:1] + shape[1:]
         if not is_dask(value):
-            value = numbers(value, name)
-        axis = value.ndim + self._row_axis
+            value = aligned(value, name, axes, shape)
+        if is_dask_frame(value):
+            axis = 0 if axes[0] is ROWS else value.ndim - 1
+        else:
+            value = value if method == "quantile" else one_for_each_row(value, name, axes, shape)
+            axis = value.ndim + self._row_axis
         if axis < 0 or (not is_dask_frame(value) and value.shape[axis] == 1):  # for all rows alike
             return self._read(operator.methodcaller(method, np.asarray(value)))
         rows_first = {name: np.moveaxis(value, axis, 0) if axis else value}
@@ -144,7 +153,9 @@ def _get(name: str, distribution: Distribution) -> Any:
 
 
 def _call_by_row(method: str, axis: int, distribution: Distribution, values: Any) -> Any:
-    return getattr(distribution, method)(np.moveaxis(numbers(values, "v"), 0, axis))
+    if axis:
+        values = np.moveaxis(numbers(values, "v"), 0, axis)
+    return getattr(distribution, method)(values)
 
 
 def _draw(shape: tuple[int, ...], seed: list[int], distribution: Any, block: int) -> Any:

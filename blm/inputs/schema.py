@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._backend.memory import check_memory
 from blm._lazy import lazy
-from blm._memory import check_memory
 from blm._typing import Indices, Values
 from blm.inputs.arrays import real_array
 from blm.inputs.axes import Axes, Axis

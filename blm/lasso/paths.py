@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from blm._arguments import flag
+from blm._backend.blas import dot
+from blm._backend.threads import check_workers
 from blm._progress import progress_bar
-from blm._threads import check_workers
 from blm.inputs.binding import y_or_data
 from blm.lasso.folds import make_folds
 from blm.lasso.penalty import Penalty
@@ -133,7 +134,7 @@ def lasso_cv(
     warn_of_misses(gaps, penalty.tol)
 
     shares = sizes / sizes.sum()
-    error = shares @ fold_error
+    error = dot(shares, fold_error)
     deviations = (fold_error - error) * np.sqrt(shares / (len(sizes) - 1))[:, None]
     error_se = np.hypot.reduce(deviations)  # their squares are y⁴, which could overflow
     return CrossValidatedPath(

@@ -6,12 +6,19 @@ from functools import reduce
 import numpy as np
 from scipy.linalg import blas
 
-from blm._core import dot_columns, row_products, sparse_row_products
+from blm._backend.blas import call_blas, dot
+from blm._backend.linalg import matmul
+from blm._backend.memory import check_memory
+from blm._backend.range import out_of_range
+from blm._backend.threads import GRAIN
+from blm._core import (
+    add_row_products,
+    centre_columns,
+    dot_columns,
+    row_products,
+    sparse_row_products,
+)
 from blm._lazy import lazy
-from blm._linalg import matmul
-from blm._memory import check_memory
-from blm._range import out_of_range
-from blm._threads import GRAIN, blas_lock
 from blm._typing import Array, Matrix
 from blm.inputs.sparse import dense, is_sparse
 from blm.stats.centring import Centred, compressed
@@ -22,6 +29,8 @@ from blm.stats.reduce import BLAS_COLUMNS
 BLOCK = 2**20
 #: From this many rows, BLAS forms their products.
 _BLAS_ROWS = min(450, BLAS_COLUMNS)
+#: The columns that it takes in one call. Other threads, and an interrupt, get in between calls.
+_BLAS_STEP = 1024
 #: A task fills an n × n matrix of its own, which takes about this many columns to pay for.
 _TASK_COLUMNS = 1024
 #: Sparse columns with a larger share of their entries stored are faster as dense blocks.
@@ -68,10 +77,9 @@ class Design:
         if centred:
             mean = self._roots / np.sqrt(weights.sum())
             self._mirror = mirror = (mean + np.eye(1, self.n)[0]) / np.sqrt(1 + mean[0])
-            with blas_lock:
-                along = blas.dsymv(1.0, gram, mirror, lower=True)
-                along -= along @ mirror / 2 * mirror
-                gram = blas.dsyr2(-1.0, mirror, along, lower=True, a=gram, overwrite_a=True)
+            along = call_blas(blas.dsymv, 1.0, gram, mirror, lower=True)
+            along -= dot(along, mirror) / 2 * mirror
+            gram = call_blas(blas.dsyr2, -1.0, mirror, along, lower=True, a=gram, overwrite_a=True)
             self.mean_squares = gram[0, 0]
         self.gram = gram[self._first :, self._first :]
 
@@ -133,15 +141,18 @@ class Design:
         """Return a matrix R, (n, r), whose ``R.T @ R`` is `gram`, without forming that."""
         triangle = np.zeros((self.n, self.n))
         for block in self._blocks():
-            with blas_lock:
-                triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), "r"))
+            triangle = call_blas(np.linalg.qr, np.vstack([triangle, block]), "r")
         return self.coordinates(triangle)
 
 
 def _dense_products(columns: Array, origin: Array, offset: Array, scales: Array) -> Array:
     parts, n = (columns, origin, offset, scales), columns.shape[1]
-    if n >= _BLAS_ROWS:
-        with blas_lock:
-            return row_products(*parts, True)
-    cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
-    return reduce(np.add, by_columns(row_products, *parts, cost=cost, rest=[False]))
+    if n < _BLAS_ROWS:
+        cost = min((n + 40) / 2, GRAIN / (_TASK_COLUMNS * n))
+        return reduce(np.add, by_columns(row_products, *parts, cost=cost))
+    total, room = np.zeros((n, n)), np.empty((min(_BLAS_STEP, len(columns)), n))
+    for start in range(0, len(columns), _BLAS_STEP):
+        own, block = slice(start, start + _BLAS_STEP), room[: len(columns) - start]
+        centre_columns(columns[own], origin[own], offset[own], scales[own], block)
+        call_blas(add_row_products, block, total)
+    return total
