@@ -236,6 +236,14 @@ class Formula:
         responses = tuple(state.get("responses", ()))
         return cls(str(state["text"]), *columns, scope, transforms, levels, terms, responses)
 
+    def term_factors(self) -> dict[str, frozenset[str]]:
+        """Return the texts of each term's factors, under the same keys as `positions`."""
+        side = self._sides[1]
+        texts = {expression.text for expression in side.expressions}
+        factors = ([factor.expr for factor in term.factors] for term in side.terms)
+        by_term = {":".join(parts): frozenset(texts.intersection(parts)) for parts in factors}
+        return {term: by_term[term] for term in self.terms}
+
 
 def formula_of(names: Any) -> Formula | None:
     """Return the formula that gave a model's columns, if one did."""
