@@ -1,7 +1,11 @@
 """The labels of groups: every type that users hold them in, missing ones, and their codes."""
 
+import dataclasses
 import datetime
 import decimal
+import fractions
+import ipaddress
+import pathlib
 import pickle
 import uuid
 
@@ -40,6 +44,17 @@ LABELS = {
     "pandas Int64": pd.Series([1, 2, 2**60 + 1], dtype="Int64"),
     "pandas zoned": pd.Series(pd.date_range("2020", periods=3, tz="Europe/Paris")),
     "pandas period": pd.Series(pd.period_range("2020-01", periods=3, freq="M")),
+    "pandas cut": pd.cut(pd.Series([0, 1, 2]), [-np.inf, 0, 1.5, np.inf]),
+    "cut of times": pd.cut(pd.Series(pd.date_range("2020", periods=3, freq="100D", tz="CET")), 3),
+    "cut of durations": pd.cut(pd.Series(pd.to_timedelta([1, 5, 9], "D")), 3, right=False),
+    "nanosecond times": [pd.Timestamp(i, tz="UTC") for i in (1, 2, 3)],
+    "nanosecond durations": [pd.Timedelta(i) for i in (1, 2, 3)],
+    "named tuple": [day.isocalendar() for day in DAYS],
+    "tuple of NumPy times": [(np.datetime64(day), np.timedelta64(1, "h")) for day in DAYS],
+    "tuple with gaps": [(i, pd.NA, pd.NaT) for i in range(3)],
+    "fraction": [fractions.Fraction(i, 2) for i in range(3)],
+    "path": [pathlib.Path("runs", name) for name in "abc"],
+    "address": [ipaddress.ip_address(i) for i in range(3)],
     "polars str": pl.Series(["a", "b", "c"]),
     "polars categorical": pl.Series(["a", "b", "c"], dtype=pl.Categorical),
     "polars date": pl.Series(DAYS),
@@ -67,6 +82,14 @@ def test_labels_of_every_ordinary_type(labels, data, tmp_path):
             assert_allclose(twin.predict(X[0], groups=label).std, singles[i].predict(X[0]).std)
         assert "Models: 3" in str(twin.summary())
         assert len(twin.to_pandas()) == 15
+
+
+def test_saving_names_a_label_that_no_file_can_hold(data, tmp_path):
+    site = dataclasses.make_dataclass("Site", ["number"], order=True, frozen=True)
+    post = blm.fit(*data, groups=[site(i % 2) for i in range(40)])
+    with pytest.raises(TypeError, match=r"Site\(number=0\) cannot be saved.*text or numbers"):
+        blm.save(post, tmp_path / "groups")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,11 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         return {"$array": name}
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
+    if not isinstance(value, (str, int, float, tuple, type(None))):
+        raise TypeError(
+            f"the {type(value).__name__} {value!r:.80} cannot be saved. If it labels a group, "
+            "fit with text or numbers for labels; or else use pickle"
+        )
     return value
 
 
