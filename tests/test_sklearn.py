@@ -88,6 +88,31 @@ def test_fit_raises_without_a_posterior(responses):
         BayesianRegressor(blm.Flat()).fit(X, y.reshape(3, *responses))
 
 
+@pytest.mark.parametrize("prior", [blm.Ridge(), blm.GPrior("hyper-g")])
+@pytest.mark.parametrize("verb", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("unit", "count"), [(1e100, 1), (1e-100, 1), (1, 1e20)])
+def test_magnitudes_are_refused_as_fit_refuses_them(prior, verb, unit, count):
+    X, y, counts = problem()
+    X, y, counts, model = X / unit, y * unit, counts * count, BayesianRegressor(prior)
+    with pytest.raises(ValueError, match=r"overflow|underflow") as expected:
+        blm.fit(X, y, prior, counts=counts)
+    with pytest.raises(ValueError, match=r"overflow|underflow") as found:
+        getattr(model, verb)(X, y, counts)
+    assert str(found.value) == str(expected.value)
+    assert vars(model) == vars(BayesianRegressor(prior))
+
+
+def test_weights_that_sum_to_one_are_told_to_count_rows():
+    X, y, _ = problem(20)
+    weights, message = np.full(20, 0.05), r"for 1 coefficient .* sample_weight .* sums to 1;"
+    with pytest.raises(blm.ImproperPosteriorError, match=message):
+        BayesianRegressor().fit(X, y, weights)
+    with pytest.raises(NotFittedError, match=message):
+        BayesianRegressor().partial_fit(X, y, weights).predict(X)
+    advised = BayesianRegressor().fit(X, y, weights / weights.mean())
+    assert_allclose(advised.coef_, BayesianRegressor().fit(X, y).coef_)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_failed_fit_changes_nothing(kind):
     X, y, counts = problem()

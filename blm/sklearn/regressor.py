@@ -84,9 +84,9 @@ class BayesianRegressor(LinearRegressor):
         require_weight(counts)
         with sklearn_wording():
             stats = collect(X, y, counts=counts)
-        posterior = self._solve(stats)
+        posterior = self._solve(stats, len(y))
         self._remember_columns(X)
-        return self._keep(stats, posterior)
+        return self._keep(stats, len(y), posterior)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, as `fit` takes them. The result is that of `fit` on all the rows so far.
@@ -102,13 +102,14 @@ class BayesianRegressor(LinearRegressor):
             else:
                 rows = {"X": X, "y": y, "weights": None, "counts": counts, "groups": None}
                 stats = add_rows(self._stats, "raise", None, **rows)
+        given = len(y) if is_first else len(y) + self._rows_given
         try:
-            posterior = self._solve(stats)
+            posterior = self._solve(stats, given)
         except ImproperPosteriorError:
             posterior = None
         if is_first:
             self._remember_columns(X)
-        return self._keep(stats, posterior)
+        return self._keep(stats, given, posterior)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the predictive mean of m rows: (m,), or (m, k) for k responses.
@@ -128,25 +129,34 @@ class BayesianRegressor(LinearRegressor):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")
 
-    def _solve(self, stats: SufficientStats) -> Posterior:
+    def _solve(self, stats: SufficientStats, given: int) -> Posterior:
+        """Return the posterior from ``stats``, which hold ``given`` rows of any weights."""
         prior = check_prior(_or_default(self.prior))
+        prior._check_range(stats)
         try:
             posterior = Posterior(stats, prior, self._intercept)
             if stats._batch is not None and not (ok := posterior._solution.ok).all():
                 posterior[int(ok.argmin())]  # a batch only flags; one model raises
         except ImproperPosteriorError as error:
-            error.args = (f"{error} (n_samples={np.max(stats.n):g})",)
+            message = f"{error} (n_samples={given})"
+            if (counted := np.max(stats.n)) < given and "too few rows" in message:
+                message += (
+                    f". sample_weight counts rows, and sums to {counted:g}; if the weights are "
+                    "relative, pass sample_weight / sample_weight.mean()"
+                )
+            error.args = (message,)
             raise
         return posterior
 
     def _explain_why_improper(self) -> None:
         try:
-            self._solve(self._stats)
+            self._solve(self._stats, self._rows_given)
         except ImproperPosteriorError as error:
             raise NoPosteriorYetError(f"partial_fit needs more rows: {error}") from None
 
-    def _keep(self, stats: SufficientStats, posterior: Posterior | None) -> Self:
+    def _keep(self, stats: SufficientStats, given: int, posterior: Posterior | None) -> Self:
         self._stats: SufficientStats = stats
+        self._rows_given: int = given
         if posterior is None:
             for name in ("posterior_", "coef_", "intercept_"):
                 self.__dict__.pop(name, None)

@@ -56,9 +56,11 @@ def too_few_rows(
     n: float, dropped: float, flat: int, nu: float, known_noise: bool
 ) -> ImproperPosteriorError:
     """Return the error for a model with ``flat`` flat coefficients and only ``n`` rows."""
-    parts = [f"{flat} coefficient{'s' * (flat != 1)} with a flat prior"] * (flat > 0)
+    parts = [f"{flat:d} coefficient{'s' * (flat != 1)} with a flat prior"] * (flat > 0)
     parts += ["the unknown noise variance"] * (not known_noise)
-    needed = f"More than {flat - nu:g} are" if flat > nu and not known_noise else "At least one is"
+    needed = "At least one is"
+    if flat > nu and not known_noise:
+        needed = f"More than {flat - nu:g} {'is' if flat - nu == 1 else 'are'}"
     return ImproperPosteriorError(
         f"no proper posterior: too few rows. {needed} needed for "
         f"{' and '.join(parts) or 'a prior that takes its scale from X'}; got {n:g}"
