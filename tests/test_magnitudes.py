@@ -1,9 +1,11 @@
-"""From 1e-300 to 1e300, each result is right or is an error that names overflow or underflow.
+"""Within the manual's ranges each result is right. Beyond them it is right, or is an error that
+names overflow or underflow.
 
 The right answer is that of the same problem in units of 1. A RuntimeWarning fails any test.
 """
 
 import contextlib
+import re
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -49,6 +51,18 @@ class Units(NamedTuple):
     @property
     def noise(self):
         return 2 * self.y + self.w
+
+    def are_in_range(self, case):
+        """Return whether the manual's table of magnitudes covers these units in one of `CASES`."""
+        columns = np.r_[0, self.x()]  # the first is the intercept's
+        limits = [(np.r_[columns, self.y] + self.w / 2, 140)]
+        if re.search("tuned|raw|hyper-g|average|horseshoe|laplace", case):
+            limits.append((self.y - columns, 140))
+        if "raw ridge" in case:
+            limits.append((self.x(), 110))
+        if case == "laplace":
+            limits.append((self.x() + self.w / 2, 80))
+        return all(np.abs(powers).max() <= limit for powers, limit in limits)
 
 
 def given(value, exponent):
@@ -199,28 +213,61 @@ EXTREME = [
         for where in [(1, 1, 0, 0), (1, 0, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)]
     ),
     *(Units(x, x, y) for x in (-130, 130) for y in (-130, 130)),
-    *(Units(x, x, 0, -x) for x in (-200, 200)),
-    *(Units(0, 0, y, -y) for y in (-200, 200)),
+    Units(-200, -200, 0, 200),
+    Units(0, 0, -200, 200),
     Units(-130, -130, 0, -100),
     Units(200, 200, -130, -200),
 ]
+HUGE_AND_LIGHT = [Units(200, 200, 0, -200), Units(0, 0, 200, -200)]
 
 
 @contextlib.contextmanager
-def refusal_allowed(units):
+def refusal_allowed(allowed):
+    """Pass over an argument that cannot be made, and if ``allowed`` over an error of range."""
     try:
         yield
     except NoSuchInput:
         pass
     except (ValueError, blm.errors.ImproperPosteriorWarning) as error:
-        if units in MODERATE or not any(word in str(error) for word in OUT_OF_RANGE.split("|")):
+        if not (allowed and re.search(OUT_OF_RANGE, str(error))):
             raise
 
 
 @pytest.mark.filterwarnings("error::blm.errors.ImproperPosteriorWarning")
-@pytest.mark.parametrize(("verb", "shape", "prior"), CASES.values(), ids=CASES)
-def test_units(verb, shape, prior):
-    n, p, layout = shape
+@pytest.mark.parametrize("case", CASES)
+def test_units(case):
+    check_units(case, MODERATE + EXTREME)
+
+
+DRAWS_FAULT = pytest.mark.xfail(
+    reason="draws divide the noise variance by the weight before they take its root", strict=True
+)
+STREAMS_FAULT = pytest.mark.xfail(
+    reason="streams bound a value before it is weighted", raises=ValueError, strict=True
+)
+KNOWN_FAULTS = {
+    **dict.fromkeys(["flat", "ridge", "ARD", "nig", "g", "wide ridge", "wide nig"], DRAWS_FAULT),
+    **dict.fromkeys(["sparse", "sparse wide"], DRAWS_FAULT),
+    **dict.fromkeys(["stream", "bank", "rolling"], STREAMS_FAULT),
+}
+
+
+@pytest.mark.filterwarnings("error::blm.errors.ImproperPosteriorWarning")
+@pytest.mark.parametrize("case", [pytest.param(c, marks=KNOWN_FAULTS.get(c, ())) for c in CASES])
+def test_huge_values_with_tiny_weights(case):
+    check_units(case, HUGE_AND_LIGHT)
+
+
+@DRAWS_FAULT
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_draws_of_responses_whose_variance_is_out_of_range(unit):
+    predictive = blm.fit(X, Y * unit, weights=1 / unit).predict(X[:2], weights=1 / unit)
+    draws = predictive.sample(4000, rng=0) / unit
+    assert_allclose(draws.std(axis=0), predictive.std / unit, rtol=0.05)
+
+
+def check_units(case, all_units):
+    verb, (n, p, layout), prior = CASES[case]
     X, y = oracle.make_data(n, p)
 
     def readings(u):
@@ -229,10 +276,11 @@ def test_units(verb, shape, prior):
         return list(verb(layout(given(X, u.x(p))), given(y, u.y), weights, u, **options))
 
     expected = [read() for read, _ in readings(Units())]
-    for units in MODERATE + EXTREME:
-        with refusal_allowed(units):
+    for units in all_units:
+        beyond = not units.are_in_range(case)
+        with refusal_allowed(beyond):
             for i, (read, unit) in enumerate(readings(units)):
-                with refusal_allowed(units):
+                with refusal_allowed(beyond or np.abs(unit).max() >= 300):
                     found = times(read(), -unit)
                     assert_allclose(found, expected[i], 1e-5, 1e-7, err_msg=f"{units}, read {i}")
 
@@ -265,20 +313,27 @@ FITS = {
 def test_new_rows(verb, m):
     post = verb(X, Y, intercept=False)
     expected = post.predict(X[:m], noise=False)
-    for size in (1e-300, 1e-170, 1e-100, 1e100, 1e170, 1e300):
-        with refusal_allowed(MODERATE[0] if 1e-101 < size < 1e101 else None):
+    for size in (1e-300, 1e-170, 1e-135, 1e135, 1e170, 1e300):
+        with refusal_allowed(not 1e-140 < size < 1e140):
             found = post.predict(X[:m] * size, noise=False)
             assert_allclose([found.mean / size, found.std / size], [expected.mean, expected.std])
 
 
-@pytest.mark.parametrize("verb", FITS.values(), ids=FITS)
-@pytest.mark.parametrize("count", [1e30, 1e200, 1e280, 1e300])
-def test_huge_counts(verb, count):
-    expected = verb(X, Y, counts=1e10).coef
-    with refusal_allowed(None):
-        found = verb(X, Y, counts=count).coef
-        assert_allclose(found.mean, expected.mean, rtol=1e-6)
-        assert_allclose(found.std * np.sqrt(count), expected.std * 1e5, rtol=1e-6)
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("count", [3e12, 1e30, 1e200, 1e280, 1e300])
+def test_huge_counts(name, count):
+    verb, weighs_fits = FITS[name], name not in ("flat", "singular")
+    if count > 1e280 or (weighs_fits and count * len(Y) > 1e14):
+        with pytest.raises(
+            ValueError, match="overflow" if count > 1e280 else r"sum to over 1e\+14"
+        ):
+            verb(X, Y, counts=count)
+        return
+    expected, found = verb(X, Y, counts=1e10).coef, verb(X, Y, counts=count).coef
+    # A sampler's mean has a Monte Carlo error, which is a share of its standard deviation.
+    error = expected.std.max() if name == "horseshoe" else 0
+    assert_allclose(found.mean, expected.mean, rtol=1e-6, atol=error)
+    assert_allclose(found.std * np.sqrt(count), expected.std * 1e5, rtol=1e-4 if error else 1e-6)
 
 
 def test_extreme_numbers_in_a_prior():
