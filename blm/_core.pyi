@@ -367,6 +367,9 @@ class Evidence:
     ) -> None: ...
     def __call__(self, sizes: NDArray[Any], ratios: Array) -> Array: ...
 
+class ModelPrior:
+    def __init__(self, table: Array, terms: int, links: list[tuple[int, int]]) -> None: ...
+
 class Enumeration:
     subtrees: int
     subtree_models: int
@@ -375,7 +378,7 @@ class Enumeration:
         root: Array,
         terms: Indices,
         branching: int,
-        log_prior: Array,
+        prior: ModelPrior,
         evidence: Evidence,
         added: float,
         least: float,
@@ -395,7 +398,7 @@ class ModelChain:
         members: Indices,
         bounds: Indices,
         partners: Indices,
-        log_prior: Array,
+        prior: ModelPrior,
         evidence: Evidence,
         added: float,
         least: float,

@@ -63,5 +63,6 @@ include "sampling/chain.pxi"
 include "sampling/ranks.pxi"
 
 include "averaging/evidence.pxi"
+include "averaging/prior.pxi"
 include "averaging/enumeration.pxi"
 include "averaging/chain.pxi"

@@ -104,7 +104,12 @@ def _terms():
 
 
 def _models():
-    return [np.zeros(P + 1), core.Evidence(11.0, P, 12.0, False), 0.0, 1e-20]
+    return [
+        core.ModelPrior(np.zeros((4, P + 1)), P, [(1, 0)]),
+        core.Evidence(11.0, P, 12.0, False),
+        0.0,
+        1e-20,
+    ]
 
 
 #: For each name, a function that makes fresh arguments, and then what to do with the result:
@@ -260,6 +265,7 @@ CALLS = {
     ),
     "score_ranks": lambda: ([X, np.ones(2 * P - 1)], {}),
     "Evidence": lambda: ([11.0, P, HYPERPRIOR, True], {"__call__": [np.ones(2), np.full(2, 0.5)]}),
+    "ModelPrior": lambda: ([np.zeros((4, P + 1)), P, np.array([[1, 0]])], {}),
     "Enumeration": lambda: (
         [_triangle_of_unit(), np.arange(P), 1, *_models(), 1.0],
         {"run": [0, 1, 0.0, 0.0]},

@@ -15,21 +15,31 @@ import blm
 G_OPTIONS = [7.0, "n", "eb", "hyper-g", "hyper-g/n", "zellner-siow"]
 
 
+def discount(size, free, rows):
+    """The manual's factor for a model with ``size`` of the ``free`` columns."""
+    if size > max(rows / 2, rows - 3):
+        return 0
+    return (1 - size / rows) ** (3 * np.clip(2 * free / rows - 1, 0, 1))
+
+
 class Brute:
-    """The average by `blm.fit` on each subset in turn, under a uniform prior."""
+    """The average by `blm.fit` on each subset in turn, under a uniform prior and its discounts."""
 
     def __init__(self, X, y, prior, keep=(), **options):
         p, self.lead = X.shape[1], int(options.get("intercept", True))
-        self.masks, self.fits = [], []
+        self.masks, self.fits, discounts = [], [], []
+        rows = len(y) * options.get("counts", 1) - self.lead - len(keep)
         for mask in map(np.array, itertools.product([False, True], repeat=p)):
             try:
-                if mask[list(keep)].all():
+                share = discount(mask.sum() - len(keep), p - len(keep), rows)
+                if mask[list(keep)].all() and share:
                     self.fits.append(blm.fit(X[:, mask], y, prior, **options))
                     self.masks.append(mask)
+                    discounts.append(share)
             except blm.ImproperPosteriorError:
                 pass
         self.logs = np.array([fit.log_evidence for fit in self.fits])
-        self.weights = special.softmax(self.logs)
+        self.weights = special.softmax(self.logs + np.log(discounts))
         self.inclusion = self.weights @ self.masks
 
     def parts(self, L):
@@ -292,3 +302,139 @@ def test_three_rows_give_infinite_covariances(method):
     average = blm.average_models(X, y, method=method, rng=0)
     assert np.isinf(average.coef.cov).all()
     assert np.isinf(average.predict(X).cov).all()
+
+
+def noisy(n, p, slopes, seed):
+    """Return n rows with a noise of 1, and 60 more to predict."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n + 60, p))
+    y = X[:, : len(slopes)] @ slopes + rng.normal(size=n + 60)
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+@pytest.mark.parametrize(("g", "method"), [("n", "enumeration"), *((g, "mcmc") for g in G_OPTIONS)])
+def test_more_columns_than_rows_leave_noise_as_noise(g, method):
+    sigmas, widths = [], []
+    for seed in range(4):
+        X, y, new, _ = noisy(15, 24 if method == "mcmc" else 20, [], seed)
+        average = blm.average_models(
+            X, y, blm.GPrior(g), method=method, steps=8000, chains=1, rng=0
+        )
+        sigmas.append(np.sqrt(average.noise_var.mean) / y.std(ddof=1))
+        widths.append(average.predict(new).std / blm.fit(X, y, blm.Ridge()).predict(new).std)
+    assert np.mean(sigmas) > 0.8
+    assert 0.8 < np.mean(widths) < 1.25
+
+
+@pytest.mark.parametrize("slopes", [[], [2, -1.5]], ids=["noise", "sparse"])
+def test_predictions_hold_from_wide_to_tall(slopes):
+    for n in (5, 8, 9, 10, 12, 16, 18, 160):
+        covered, squares, widths = [], [], []
+        for seed in range(25):
+            X, y, new, actual = noisy(n, 8, slopes, seed)
+            predictive = blm.average_models(X, y).predict(new)
+            covered.append(np.abs(predictive.cdf(actual) - 0.5) < 0.475)
+            squares.append((actual - predictive.mean) ** 2)
+            widths.append(predictive.std)
+        error = np.sqrt(np.mean(squares))
+        assert np.mean(covered) > 0.88, n
+        assert error < 1.3 * np.sqrt(1 + np.dot(slopes, slopes)), n
+        assert np.mean(widths) < 2 * error, n
+
+
+@pytest.mark.parametrize("g", G_OPTIONS)
+@pytest.mark.parametrize("p", [7, 10])
+def test_repeats_of_too_few_rows_are_not_taken_for_an_exact_fit(g, p, intercept):
+    X, y, new, _ = noisy(7 + intercept, p, [1.0], 0)
+
+    def average(rows, **options):
+        return blm.average_models(X[rows], y[rows], blm.GPrior(g), intercept=intercept, **options)
+
+    each = np.arange(len(y))
+    once = average(each)
+    for same in average(each, counts=1.1), average(each, counts=4), average(each.repeat(2)):
+        assert_allclose(same.predict(new).std, once.predict(new).std, rtol=1e-7)
+        assert_allclose(same.log_evidence, once.log_evidence, rtol=1e-7)
+    assert_allclose(average(np.r_[each, 0]).predict(new).std, once.predict(new).std, rtol=0.3)
+
+
+@pytest.mark.parametrize(("n", "slopes"), [(10, [2, 3, 0]), (20, [2, 3, 4])])
+def test_an_exact_fit_that_repeats_cannot_explain_is_believed(n, slopes):
+    X = noisy(n, 3, [], 0)[0]
+    average = blm.average_models(X, 1 + X @ slopes, blm.GPrior("hyper-g"))
+    assert_allclose(average.coef.mean, [1, *slopes], atol=1e-8)
+
+
+def factorial(copies, seed=0):
+    rng = np.random.default_rng(seed)
+    cells = list(itertools.product("AB", "LMH", "uv")) * copies
+    frame = pd.DataFrame(cells, columns=list("abc")).assign(x=rng.normal(size=len(cells)))
+    signal = 1.2 * (frame.a == "A") * (frame.b == "L") + 0.4 * frame.x * (frame.c == "u")
+    return frame.assign(y=signal + rng.normal(size=len(frame)))
+
+
+@pytest.mark.parametrize(
+    "text", ["a * b * c", "b * x", "b + b:x", "b / a", "0 + a * b", "a:b + b:c", "x:a + x:b"]
+)
+def test_baseline_levels_change_nothing(text):
+    frame, readings = factorial(4), []
+    for orders in [("AB", "LMH", "uv"), ("BA", "MHL", "uv"), ("AB", "HLM", "vu")]:
+        kinds = {k: pd.CategoricalDtype(list(v)) for k, v in zip("abc", orders, strict=True)}
+        average = blm.average_models(f"y ~ {text}", frame.astype(kinds))
+        predictive = average.predict(frame.astype(kinds)[:12])
+        readings.append(
+            [*average.inclusion, average.log_evidence, *predictive.mean, *predictive.std]
+        )
+    assert_allclose(readings[1:], [readings[0]] * 2, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+@pytest.mark.parametrize("keep", [(), ("b",), ("a:b",)])
+@pytest.mark.parametrize("model_prior", [0.3, (2, 1)])
+def test_interactions_match_a_fit_of_each_model_with_its_main_effects(model_prior, keep, copies):
+    frame, prior = factorial(copies), blm.GPrior()
+    widths = {"a": 1, "b": 2, "c": 1, "a:b": 2, "a:c": 1, "b:c": 2, "a:b:c": 2}
+    within = {t: {s for s in widths if {*s.split(":")} < {*t.split(":")}} for t in widths}
+    kept = {*keep}.union(*(within[term] for term in keep))
+    free = [term for term in widths if term not in kept]
+    rows = len(frame) - 1 - sum(map(widths.get, kept))
+    members, priors, logs = [], [], []
+    for mask in itertools.product([False, True], repeat=len(free)):
+        chosen = list(itertools.compress(free, mask))
+        model = kept.union(chosen)
+        if all(within[term] <= model for term in model):
+            k, out = len(chosen), sum(within[t] <= model for t in free if t not in model)
+            chance = 0.3**k * 0.7**out if model_prior == 0.3 else special.beta(2 + k, 1 + out)
+            sizes = (sum(map(widths.get, terms)) for terms in (chosen, free))
+            priors.append(chance * discount(*sizes, rows))
+            text = " + ".join(["y ~ 1", *sorted(model)])
+            logs.append(blm.fit(text, frame, prior).log_evidence)
+            members.append([term in model for term in widths])
+    masses = np.array(priors) / sum(priors) * np.exp(logs)
+    expected = np.repeat(masses @ members / masses.sum(), list(widths.values()))
+
+    options = {"model_prior": model_prior, "keep": keep, "rng": 0, "steps": 60_000}
+    exact = blm.average_models("y ~ a * b * c", frame, **options)
+    assert_allclose(exact.inclusion, expected, rtol=1e-9)
+    assert_allclose(exact.log_evidence, np.log(masses.sum()), rtol=1e-10)
+    assert len(exact.top(128)) == np.count_nonzero(masses)
+    chain = blm.average_models("y ~ a * b * c", frame, method="mcmc", **options)
+    assert_allclose(chain.inclusion, expected, atol=0.03)
+    assert_allclose(chain.log_evidence, exact.log_evidence, atol=0.02)
+
+
+@pytest.mark.parametrize("model_prior", ["beta-binomial", "uniform"])
+@pytest.mark.parametrize(("text", "error"), [(".", 1e-10), ("(s + t + u + v + w + x) ** 2", 0.02)])
+def test_the_prior_over_models_sums_to_one(text, error, model_prior, rng):
+    frame = pd.DataFrame(rng.normal(size=(9, 13)), columns=list("mnopqrstuvwxy"))
+    average = blm.average_models(f"y ~ {text}", frame, blm.GPrior(0), model_prior=model_prior)
+    empty = blm.fit("y ~ 1", frame, blm.GPrior(0))
+    assert_allclose(average.log_evidence, empty.log_evidence, atol=error)
+
+
+def test_a_chain_finds_an_interaction_whose_main_effects_are_nil(rng):
+    frame = pd.DataFrame(rng.normal(size=(2000, 9)), columns=list("abcdefghi"))
+    text = f"y ~ ({' + '.join(frame)}) ** 3"
+    frame["y"] = frame.a * frame.b * frame.c + rng.normal(size=2000)
+    average = blm.average_models(text, frame, chains=1, rng=0)
+    assert average.top(1)[0].names == ["a", "b", "c", "a:b", "a:c", "b:c", "a:b:c"]

@@ -10,8 +10,9 @@ from blm._threads import check_workers
 from blm._typing import Array, Seed
 from blm.averaging.chains import default_steps, sample_models
 from blm.averaging.enumeration import MOST_COLUMNS, MOST_TERMS, enumerate_models
-from blm.averaging.problem import Problem, Terms, model_log_prior
+from blm.averaging.problem import Problem
 from blm.averaging.solution import AveragedSolution
+from blm.averaging.terms import Terms
 from blm.errors import ImproperPosteriorError
 from blm.inputs.formulas import formula_of
 from blm.inputs.names import settle_intercept
@@ -64,10 +65,12 @@ def average_models(
         no such prior, and so probability zero.
     model_prior : {"beta-binomial", "uniform"}, pair (a, b) or float
         The prior over subsets of the columns outside ``keep``. Each is in with one probability,
-        which is given (1/2 for ``"uniform"``) or is Beta(a, b) (uniform by default).
+        which is given (1/2 for ``"uniform"``) or is Beta(a, b) (uniform by default). An
+        interaction comes only with its main effects. If the columns are more than half the rows,
+        larger subsets are discounted.
     keep : sequence of str or int
         The columns, or terms of a formula, that are in every subset. The columns of one term
-        always come and go together.
+        always come and go together, and a kept interaction keeps its main effects.
     rng : Generator or seed, optional
         For the chains.
     method : {"auto", "enumeration", "mcmc"}
@@ -100,9 +103,9 @@ def average_models(
     check_range_for_averages(stats)
     check_memory(3 * stats.p**2, f"averaging over {stats.p:,} columns", "use fewer columns")
     intercept, formula = settle_intercept(stats._names, intercept), formula_of(stats._names)
-    terms = Terms.of(stats.columns, keep, formula.positions() if formula else {})
+    terms = Terms.of(stats.columns, keep, formula)
     count = len(terms.free)
-    problem = Problem(stats, prior, intercept, terms, model_log_prior(model_prior, count))
+    problem = Problem(stats, prior, intercept, terms, model_prior)
     _check_kept(problem, stats)
     enumerable = count <= MOST_TERMS and stats.p <= MOST_COLUMNS
     if not enumerable and (method == "enumeration" or count == 0):
@@ -175,6 +178,8 @@ class ModelAverage(Posterior):
         columns = coefficient_columns(self.coef, level)
         columns["inclusion"] = np.r_[np.ones(int(self._intercept)), search.inclusion]
         models = f"Models: all {2**free:,}, by enumeration"
+        if any(self._solution.problem.terms.needs):
+            models = "Models: all in which interactions have their main effects, by enumeration"
         if search.method == "mcmc":
             models = f"Models: sampled by MCMC; errors of inclusion up to {search.error.max():.2g}"
         heading = [f"Prior: {self._prior._describe()}", describe_rows(self._stats), models]

@@ -6,14 +6,15 @@ import numpy as np
 import scipy.linalg
 from scipy import special
 
-from blm._core import ModelChain
+from blm._core import Evidence, ModelChain
 from blm._memory import check_memory
 from blm._progress import progress_bar
 from blm._threads import blas_lock, run_tasks
 from blm._typing import Array, Indices
-from blm.averaging.models import ModelList, thin
+from blm.averaging.models import ModelList
 from blm.averaging.problem import Problem
 from blm.averaging.search import Ranked, Search
+from blm.averaging.thinning import thin
 from blm.errors import ConvergenceWarning
 
 #: A chain is cut into batches, whose means give the Monte Carlo error. The first few are dropped.
@@ -40,7 +41,7 @@ def sample_models(
     progress: bool | None,
 ) -> Search:
     """Return the posterior over models, as ``chains`` chains of ``steps`` steps estimate it."""
-    p, (kept, free) = problem.p, problem.terms
+    p, (kept, free, _) = problem.p, problem.terms
     largest = min(p, len(problem.factor))
     check_memory(
         3 * p * p + 3 * chains * largest**2, f"chains on {p:,} columns", "use fewer columns"
@@ -56,7 +57,7 @@ def sample_models(
         members,
         bounds,
         _partners(gram, members[bounds[:-1]]),
-        problem.log_prior,
+        problem.model_prior(list(range(len(free)))),
         evidence,
         problem.added,
         problem.least,
@@ -102,7 +103,7 @@ def sample_models(
     inclusion, errors, widths = np.ones(p), np.zeros(p), np.diff(bounds)
     inclusion[members[len(kept) :]] = by_chain.mean(axis=0).repeat(widths)
     errors[members[len(kept) :]] = error.repeat(widths)
-    return Search("mcmc", inclusion, errors, *_from_visits(problem, visits, states), None)
+    return Search("mcmc", inclusion, errors, *_from_visits(problem, evidence, visits, states), None)
 
 
 def _partners(gram: Array, leaders: Indices) -> Indices:
@@ -125,21 +126,22 @@ def _needed_terms(problem: Problem, gram: Array) -> list[int]:
     partial = inverse[p, :p] ** 2 / (inverse[p, p] * inverse.diagonal()[:p])
     # The squared t statistic must pay what a column costs in evidence and in prior probability.
     needed = (problem.df - p) * partial > (1 - partial) * np.log(problem.df * p * p)
-    return [term for term, columns in enumerate(problem.terms.free) if needed[columns].any()]
+    terms = {term for term, columns in enumerate(problem.terms.free) if needed[columns].any()}
+    return sorted(terms.union(*(problem.terms.needs[term] for term in terms)))
 
 
 def _from_visits(
-    problem: Problem, visits: dict[bytes, int], states: dict[bytes, Array]
+    problem: Problem, evidence: Evidence, visits: dict[bytes, int], states: dict[bytes, Array]
 ) -> tuple[float, list[Ranked], ModelList]:
     """Return the overall log Bayes factor, the visited models in order, and a list of them."""
-    kept, free = problem.terms
+    kept, free, _ = problem.terms
     subsets = [np.frombuffer(key, np.intc) for key in visits]
     models = [np.sort(np.concatenate([kept, *(free[term] for term in terms)])) for terms in subsets]
     counts = np.fromiter(visits.values(), float)
     log_masses, sizes, ratios = np.array(list(states.values())).T
 
     log_total = _log_total(log_masses, counts)
-    factors = log_masses - problem.log_prior[list(map(len, subsets))]
+    factors = evidence(sizes, ratios)[0]
     best = [
         Ranked(models[i], float(min(np.exp(log_masses[i] - log_total), 1)), float(factors[i]))
         for i in np.argsort(-log_masses, kind="stable")

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.linalg
 
-from blm._core import Enumeration
+from blm._core import Enumeration, Evidence
 from blm._progress import progress_bar
 from blm._threads import MOST_TASKS, blas_lock, run_tasks
 from blm._typing import Array, Indices
@@ -81,9 +81,11 @@ def enumerate_models(
     problem: Problem, best: int, workers: int | None, progress: bool | None
 ) -> Search:
     """Return the exact posterior over all the models, and the ``best`` most probable of them."""
-    free = _hardest_first(problem)
+    terms = _hardest_first(problem)
+    free = [problem.terms.free[term] for term in terms]
     order = np.concatenate([problem.terms.kept, *free])
-    tree = _tree(problem, free, order)
+    evidence = problem.evidence(problem.p, many=len(free) > 9)
+    tree = _tree(problem, terms, order, evidence)
     reservoir, total = _Reservoir(best), _Total(problem.p)
     step = max(1, _MODELS_PER_TASK // tree.subtree_models)
 
@@ -104,7 +106,7 @@ def enumerate_models(
 
     log_total = total.log_scale + np.log(total.mass)
     rows = reservoir.rows[np.lexsort((reservoir.rows[:, 0], -reservoir.rows[:, 1]))]
-    subsets, log_masses, keys, _, ratios = rows.T
+    subsets, log_masses, keys, sizes, ratios = rows.T
     chosen = subsets.astype(np.int64)[:, None] >> np.arange(len(free)) & 1
     members = np.ones((len(rows), problem.p), bool)
     for term, columns in zip(chosen.T, free, strict=True):
@@ -113,7 +115,7 @@ def enumerate_models(
     models = [listed[start:end] for start, end in pairwise([0, *ends])]  # np.split is far slower
 
     top = slice(best)
-    factors = log_masses[top] - problem.log_prior[chosen[top].sum(axis=1)]
+    factors = evidence(sizes[top], ratios[top])[0]
     ranked = map(
         Ranked, models[top], np.exp(log_masses[top] - log_total).tolist(), factors.tolist()
     )
@@ -133,25 +135,26 @@ def enumerate_models(
     return Search("enumeration", inclusion, 0 * inclusion, log_total, list(ranked), sample, moments)
 
 
-def _hardest_first(problem: Problem) -> list[Indices]:
-    """Return the free terms, starting with those that the others nearly explain.
+def _hardest_first(problem: Problem) -> list[int]:
+    """Return the free terms' numbers, starting with those that the others nearly explain.
 
     A coefficient's moments come from those of later ones, whose variances should not be huge.
     """
     X = problem.factor[:, :-1]
     with blas_lock:
         inflation = np.diag(np.linalg.inv(X.T @ X + 1e-12 * np.eye(problem.p)))
-    return sorted(problem.terms.free, key=lambda term: (len(term) == 1, -inflation[term].max()))
+    ease = [(len(term) == 1, -inflation[term].max()) for term in problem.terms.free]
+    return sorted(range(len(ease)), key=ease.__getitem__)
 
 
-def _tree(problem: Problem, free: list[Indices], order: Indices) -> Enumeration:
+def _tree(problem: Problem, free: list[int], order: Indices, evidence: Evidence) -> Enumeration:
     p = problem.p
     with blas_lock:
         padded = np.vstack([problem.factor[:, [*order, p]], np.zeros((p + 1, p + 1))])
         triangle = scipy.linalg.qr(padded, mode="r")[0][: p + 1]
     triangle[p, p] **= 2
     root = np.r_[problem.floors[order], triangle[np.triu_indices(p + 1)]]
-    widths = [len(term) for term in free]
+    widths = [len(problem.terms.free[term]) for term in free]
     terms = np.repeat(np.arange(-1, len(free)), [len(problem.terms.kept), *widths])
 
     branching = values = columns = 0
@@ -161,8 +164,7 @@ def _tree(problem: Problem, free: list[Indices], order: Indices) -> Enumeration:
         if values > 2 * _SUBTREE_VALUES:
             break
         branching += 1
-    evidence = problem.evidence(p, many=len(free) > 9)
     shares = problem.added, problem.least
     return Enumeration(
-        root, terms, branching, problem.log_prior, evidence, *shares, problem.inflation
+        root, terms, branching, problem.model_prior(free), evidence, *shares, problem.inflation
     )

@@ -1,70 +1,24 @@
 """What the searches over models work on: columns of unit norm, their terms, and the priors."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy.linalg
 
-from blm._arguments import position_in, positive_number, real_number
-from blm._core import Evidence
+from blm._core import Evidence, ModelPrior
 from blm._linalg import EPSILON, ROUNDING_SHARE, rounding_floor
-from blm._typing import Array, Indices
-from blm.inputs.names import Names
+from blm._threads import blas_lock
+from blm._typing import Array
+from blm.averaging.prior import LogPrior
+from blm.averaging.terms import Terms
 from blm.priors import GPrior
 from blm.solvers.base import log_evidence
 from blm.solvers.improper import too_few_rows
 from blm.stats import SufficientStats
 from blm.stats.least_squares import dense_problem
 
-
-class Terms(NamedTuple):
-    """The columns that are in every model, and the sets of the others that come and go together."""
-
-    kept: Indices
-    free: list[Indices]
-
-    @classmethod
-    def of(cls, columns: Names, keep: Any, together: Mapping[str, Iterable[int]]) -> "Terms":
-        """Return the terms. ``together`` names sets of columns; any other stands alone."""
-        term_of = np.arange(len(columns))
-        place = {name: j for j, name in enumerate(columns)}
-        for name, members in together.items():
-            if members := list(members):
-                term_of[members] = place[name] = members[0]
-        kept = []
-        for column in [keep] if isinstance(keep, str) or np.ndim(keep) == 0 else keep:
-            if not isinstance(column, str):
-                kept.append(position_in(column, len(columns), "columns, in keep"))
-            elif column in place:
-                kept.append(place[column])
-            elif column != "Intercept":
-                raise ValueError(f"keep names {column!r}, which is not among {list(place)[:20]}")
-        is_kept = np.isin(term_of, term_of[kept])
-        free = np.flatnonzero(~is_kept)
-        free = free[np.argsort(term_of[free], kind="stable")]
-        starts = np.flatnonzero(np.diff(term_of[free], prepend=-1))
-        return cls(np.flatnonzero(is_kept), np.split(free, starts)[1:])
-
-
-def model_log_prior(model_prior: Any, count: int) -> Array:
-    """Return the log prior probability of one model with 0 to ``count`` of the free terms."""
-    sizes = np.arange(count + 1)
-    if isinstance(model_prior, str):
-        known = {"uniform": 0.5, "beta-binomial": (1, 1)}
-        if model_prior not in known:
-            raise ValueError(
-                'model_prior must be "uniform", "beta-binomial", a pair (a, b) or a probability; '
-                f"got {model_prior!r}"
-            )
-        model_prior = known[model_prior]
-    if np.shape(model_prior) == (2,):
-        a, b = (positive_number(value, "each of model_prior's (a, b)") for value in model_prior)
-        return special.betaln(a + sizes, b + count - sizes) - special.betaln(a, b)
-    chance = real_number(model_prior, "model_prior, unless it is a name or a pair (a, b),")
-    if not 0 < chance < 1:
-        raise ValueError(f"model_prior must be a probability between 0 and 1; got {chance}")
-    return sizes * np.log(chance) + (count - sizes) * np.log1p(-chance)
+#: An exact fit shows that there is no noise once the rows are this many times their rank.
+_ROWS_PER_RANK = 5
 
 
 class Problem:
@@ -80,7 +34,8 @@ class Problem:
     added, least : float
         The prior's share of the squares of y, and the least share that is not rounding.
     weight, n, df : float
-        The rows' total weight, their count, and the degrees of freedom.
+        The rows' total weight, their count, and the degrees of freedom. Rows that may be repeats
+        count for less, so that ``n`` is their rank.
     inflation : float
         The noise variance's mean over its squared scale. Where that is infinite this is 1, and
         variances are corrected when they are read.
@@ -89,21 +44,27 @@ class Problem:
     """
 
     def __init__(
-        self, stats: SufficientStats, prior: GPrior, intercept: bool, terms: Terms, log_prior: Array
+        self, stats: SufficientStats, prior: GPrior, intercept: bool, terms: Terms, model_prior: Any
     ) -> None:
-        self.prior, self.terms, self.log_prior, self.n = prior, terms, log_prior, float(stats.n)
-        self.intercept, self.p, self.df = intercept, stats.p, prior.nu + self.n - intercept
-        if not (self.df > 1e-12 and self.n > 0):
-            raise too_few_rows(self.n, stats.dropped, intercept, prior.nu, False)
-        self.inflation = self.df / (self.df - 2) if self.df > 2 else 1.0
+        self.prior, self.terms, self.intercept, self.p = prior, terms, intercept, stats.p
+        n = float(stats.n)
+        if not (prior.nu + n - intercept > 1e-12 and n > 0):
+            raise too_few_rows(n, stats.dropped, intercept, prior.nu, False)
         plain = dense_problem(stats, intercept)
-        factor, self.weight = np.c_[plain.X, plain.y], plain.weight
-        self.mean = stats.mean * intercept
-
+        factor, self.mean = np.c_[plain.X, plain.y], stats.mean * intercept
         squares = np.einsum("ij,ij->j", factor, factor)
-        rounding = rounding_floor(squares, self.weight, self.mean)
-        rounding += 16 * EPSILON**2 * min(self.n, 1e10) * squares
-        volume = stats._log_weight - intercept * np.log(self.weight)
+        rounding = rounding_floor(squares, plain.weight, self.mean)
+        rounding += 16 * EPSILON**2 * min(n, 1e10) * squares
+
+        self.n = _rows_to_count(factor, rounding, n, intercept)
+        share = self.n / n
+        factor *= np.sqrt(share)
+        self.weight, squares, rounding = share * plain.weight, share * squares, share * rounding
+        self.df = prior.nu + self.n - intercept
+        self.inflation = self.df / (self.df - 2) if self.df > 2 else 1.0
+        self.log_prior = LogPrior.of(model_prior, terms, self.n - intercept)
+
+        volume = share * stats._log_weight - intercept * np.log(self.weight)
         noise = {"noise_var": 0.0, "nu": prior.nu, "s": prior.s}
         self.null_evidence = log_evidence(self.n - intercept, squares[-1], volume, **noise)
         squares[-1] += prior.s
@@ -115,6 +76,10 @@ class Problem:
         self.floors, self.least = floors[:-1], float(max(floors[-1], ROUNDING_SHARE))
         self.added = prior.s / squares[-1]
 
+    def model_prior(self, order: list[int]) -> ModelPrior:
+        """Return the prior over subsets of the free terms, which are numbered as in ``order``."""
+        return ModelPrior(np.array(self.log_prior), len(order), self.terms.links(order))
+
     def evidence(self, largest: int, *, many: bool) -> Evidence:
         """Return what the prior makes of models of up to ``largest`` columns."""
         g: Any = self.prior.g
@@ -124,3 +89,28 @@ class Problem:
             hyperprior = self.prior._hyperprior(self.n)
             g = (*hyperprior, hyperprior.log_constant())
         return Evidence(self.df, largest, 1e200 if g == np.inf else g, many)
+
+
+def _rows_to_count(factor: Array, rounding: Array, n: float, intercept: bool) -> float:
+    """Return ``n``, or the rank of the rows if they may be only that many, repeated.
+
+    Repeats are fitted exactly whatever the noise, and statistics cannot tell them from rows that
+    have none. ``rounding`` has the squares that rounding can leave in each column of ``factor``.
+    """
+    p = factor.shape[1] - 1
+    if p == 0 or not rounding[-1] or n >= _ROWS_PER_RANK * (min(p, len(factor)) + intercept):
+        return n
+    scaled = factor / np.sqrt(np.where(rounding > 0, rounding, np.inf))
+    with blas_lock:
+        basis, triangle, _ = scipy.linalg.qr(scaled[:, :p], mode="economic", pivoting=True)
+        rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1)
+        if rank == 0 or not rank + intercept < n < _ROWS_PER_RANK * (rank + intercept):
+            return n
+        along = scaled[:, p] @ basis[:, :rank]
+        inverse = np.linalg.inv(triangle[:rank, :rank])
+        slopes, residual = inverse @ along, scaled[:, p] - basis[:, :rank] @ along
+    floor = 1 + slopes @ slopes  # y inherits the rounding of the columns that explain it
+    is_exact = residual @ residual <= floor
+    # Repeats of noisy rows would need every column for that.
+    spares_a_column = rank == p and (slopes**2 <= floor * np.vecdot(inverse, inverse)).any()
+    return float(rank + intercept) if is_exact and not spares_a_column else n

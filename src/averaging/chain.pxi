@@ -1,5 +1,6 @@
 # A Metropolis chain over subsets of the terms. It adds, drops or swaps one, or flips a term and
-# its partner together: near twins may matter only through their difference.
+# its partner together: near twins may matter only through their difference. An interaction
+# may likewise be all that matters, so it is also flipped with some of the terms that it needs.
 #
 # A move updates the Cholesky factor of the model's cross products, in O(k²). Cross products lose
 # the digits of a model that is nearly collinear or fits almost exactly. Such a model is judged by
@@ -34,13 +35,14 @@ cdef class ModelChain:
         Term t has the columns ``members[bounds[t]:bounds[t + 1]]``; those before are kept.
     partners : array
         The term that each is flipped with.
-    log_prior, evidence, added, least
+    prior, evidence, added, least
         As for `Enumeration`.
     """
 
     cdef const double[:, ::1] columns, gram
-    cdef const double[::1] floors, log_prior
+    cdef const double[::1] floors
     cdef const Py_ssize_t[::1] members, bounds, partners
+    cdef ModelPrior prior
     cdef Evidence evidence
     cdef object source
     cdef bitgen_t* bits
@@ -49,6 +51,10 @@ cdef class ModelChain:
     cdef Py_ssize_t p, terms, chosen, moves, largest
     cdef Py_ssize_t[::1] order  # the terms, the chosen ones first
     cdef Py_ssize_t[::1] places  # of each term in that order
+    cdef Py_ssize_t[::1] lacking  # how many of the terms that each needs are out
+    cdef Py_ssize_t eligible, orphans  # the terms that lack none, and the chosen that lack some
+    cdef Py_ssize_t[::1] flips
+    cdef unsigned char[::1] marked  # the chosen terms, as a move that is being tried leaves them
     cdef Subset current, trial
     cdef Buffer memory, triangle
     cdef cnp.ndarray indices
@@ -58,24 +64,28 @@ cdef class ModelChain:
         self, const double[:, ::1] columns not None, const double[:, ::1] gram not None,
         const double[::1] floors not None, const Py_ssize_t[::1] members not None,
         const Py_ssize_t[::1] bounds not None, const Py_ssize_t[::1] partners not None,
-        const double[::1] log_prior not None, Evidence evidence not None, double added,
+        ModelPrior prior not None, Evidence evidence not None, double added,
         double least, bit_generator
     ):
         self.p, self.terms, self.largest = floors.shape[0], bounds.shape[0] - 1, evidence.largest
         require(
             columns.shape[0] == gram.shape[0] == gram.shape[1] == self.p + 1
             and np.array_equal(np.sort(members), np.arange(self.p))
-            and log_prior.shape[0] == self.terms + 1 > 1 and (np.diff(bounds) > 0).all()
+            and prior.terms == self.terms > 0 and prior.p == self.p
+            and (np.diff(bounds) > 0).all()
             and 0 <= bounds[0] <= self.largest and bounds[self.terms] == self.p
             and partners.shape[0] == self.terms
             and 0 <= np.min(partners) <= np.max(partners) < self.terms,
             "a factor, its cross products, and terms that cover its columns",
         )
-        self.columns, self.gram, self.floors, self.log_prior = columns, gram, floors, log_prior
+        self.columns, self.gram, self.floors, self.prior = columns, gram, floors, prior
         self.members, self.bounds, self.evidence = members, bounds, evidence
         self.partners, self.added, self.least = partners, added, least
         self.source, self.bits = bit_generator, bits_of(bit_generator)
         self.order, self.places = np.arange(self.terms), np.arange(self.terms)
+        self.lacking, self.flips = np.diff(prior.parent_bounds), np.empty(self.terms + 1, np.intp)
+        self.eligible = self.terms - np.count_nonzero(self.lacking)
+        self.marked = np.zeros(self.terms, np.uint8)
 
         cdef Py_ssize_t k = self.largest, each = k * (k + 3) // 2, ld = leading_dimension(k + 2)
         self.memory = new_buffer(2 * each + 2 * k + 1)
@@ -89,7 +99,8 @@ cdef class ModelChain:
             self.current.columns[k] = members[k]
         self.current.size = bounds[0]
         self.refactor(&self.current)
-        self.log_mass = self.judge(&self.current, 0, &self.ratio)
+        self.log_mass = self.judge(&self.current, &self.ratio)
+        self.log_mass += prior.of_counts(0, self.eligible, self.current.size)
 
     def flip(self, Py_ssize_t term):
         """Add or drop a term, unless that leaves a model of probability zero."""
@@ -107,7 +118,7 @@ cdef class ModelChain:
         cdef double[:, ::1] states = np.empty((snapshots, 3))
         cdef int[:, ::1] subsets = np.full((snapshots, min(self.largest, self.terms)), -1, np.intc)
         cdef Py_ssize_t step, taken = 0, i
-        cdef Py_ssize_t[2] flips
+        cdef Py_ssize_t* flips = &self.flips[0]
         with nogil:
             for i in range(self.chosen):
                 shares[self.order[i]] = steps
@@ -136,8 +147,8 @@ cdef class ModelChain:
         cdef double odds = 1  # of proposing the way back
         if kind == 3:
             flips[0] = self.below(self.terms)
-            flips[1] = self.partners[flips[0]]
-            if flips[0] == flips[1]:
+            count = self.choose_companions(flips)
+            if count == 0:
                 return 0
         elif (adds and outside == 0) or (drops and inside == 0):
             return 0
@@ -152,15 +163,47 @@ cdef class ModelChain:
         cdef double bar = self.log_mass + log(self.bits.next_double(self.bits.state) / odds)
         return count if self.move(flips, count, bar) else 0
 
+    cdef Py_ssize_t choose_companions(self, Py_ssize_t* flips) noexcept nogil:
+        """Add to the first flip, whatever the model is; return how many there are, or 0."""
+        cdef Py_ssize_t term = flips[0], count = 1, i
+        cdef Py_ssize_t first = self.prior.parent_bounds[term]
+        cdef Py_ssize_t last = self.prior.parent_bounds[term + 1]
+        if first == last or self.below(4) == 0:
+            flips[1] = self.partners[term]
+            return 0 if flips[1] == term else 2
+        cdef double share = self.bits.next_double(self.bits.state)  # so that all are often taken
+        for i in range(first, last):
+            if self.bits.next_double(self.bits.state) < share:
+                flips[count] = self.prior.parents[i]
+                count += 1
+        return count
+
+    cdef void mark(self, const Py_ssize_t* flips, Py_ssize_t count) noexcept nogil:
+        """Flip some terms in the counts of eligible terms. A second call undoes the first."""
+        cdef Py_ssize_t term, child, change, i
+        for term in flips[:count]:
+            change = -1 if self.marked[term] else 1
+            self.marked[term] ^= 1
+            self.orphans += change * (self.lacking[term] > 0)
+            for i in range(self.prior.child_bounds[term], self.prior.child_bounds[term + 1]):
+                child = self.prior.children[i]
+                self.lacking[child] -= change
+                if self.lacking[child] == (change < 0):  # it has crossed between 0 and 1
+                    self.eligible += change
+                    self.orphans -= change * self.marked[child]
+
     cdef bint move(self, const Py_ssize_t* flips, Py_ssize_t count, double bar) noexcept nogil:
         """Flip some terms, if the log posterior is then over ``bar``; return whether it is."""
         cdef Py_ssize_t chosen = self.chosen, i, here, there
-        if not self.propose(flips, count):
-            return False
-        for i in range(count):
-            chosen += -1 if self.holds(flips[i]) else 1
-        cdef double ratio, log_mass = self.judge(&self.trial, chosen, &ratio)
+        cdef double ratio = 1, log_mass = -INFINITY
+        self.mark(flips, count)
+        if self.orphans == 0 and self.propose(flips, count):
+            for i in range(count):
+                chosen += -1 if self.holds(flips[i]) else 1
+            log_mass = self.judge(&self.trial, &ratio)
+            log_mass += self.prior.of_counts(chosen, self.eligible, self.trial.size)
         if not log_mass > bar:
+            self.mark(flips, count)
             return False
 
         self.current, self.trial = self.trial, self.current
@@ -231,13 +274,13 @@ cdef class ModelChain:
         for i in range(size):
             self.add_column(subset, subset.columns[i])
 
-    cdef double judge(self, const Subset* subset, Py_ssize_t terms, double* ratio) noexcept nogil:
-        """The log posterior of a model, up to a constant."""
+    cdef double judge(self, const Subset* subset, double* ratio) noexcept nogil:
+        """The log Bayes factor of a model."""
         cdef double residual = subset.residual if subset.exact else self.rotated_residual(subset)
         if residual != residual:
             return -INFINITY
         ratio[0] = min(max(residual + self.added, self.least), 1)
-        return self.evidence.log_factor(subset.size, ratio[0]) + self.log_prior[terms]
+        return self.evidence.log_factor(subset.size, ratio[0])
 
     cdef double rotated_residual(self, const Subset* subset) noexcept nogil:
         """The residual squares, from the columns themselves; NaN if they are dependent."""

@@ -25,8 +25,8 @@ cdef class Enumeration:
         Each column's term, rising from 0 after any that are -1, for kept.
     branching : int
         How many of the last terms make up a subtree.
-    log_prior : array
-        The log prior probability of a model, by its number of terms.
+    prior : ModelPrior
+    evidence : Evidence
     added, least : float
         What the prior adds to the residual squares, and the least that is not rounding.
     inflation : float
@@ -34,7 +34,8 @@ cdef class Enumeration:
     """
 
     cdef Evidence evidence
-    cdef const double[::1] root, log_prior
+    cdef ModelPrior prior
+    cdef const double[::1] root
     cdef const Py_ssize_t[::1] terms
     cdef Py_ssize_t p, prefix_terms, leaves
     cdef readonly Py_ssize_t subtrees, subtree_models
@@ -42,17 +43,17 @@ cdef class Enumeration:
 
     def __cinit__(
         self, const double[::1] root not None, const Py_ssize_t[::1] terms not None,
-        Py_ssize_t branching, const double[::1] log_prior not None, Evidence evidence not None,
+        Py_ssize_t branching, ModelPrior prior not None, Evidence evidence not None,
         double added, double least, double inflation
     ):
-        self.root, self.terms, self.log_prior, self.evidence = root, terms, log_prior, evidence
+        self.root, self.terms, self.prior, self.evidence = root, terms, prior, evidence
         self.added, self.least, self.inflation = added, least, inflation
-        self.p, self.prefix_terms = terms.shape[0], log_prior.shape[0] - 1 - branching
+        self.p, self.prefix_terms = terms.shape[0], prior.terms - branching
         steps = np.diff(terms, prepend=<int>KEPT)
         require(
             root.shape[0] == descent_entries(self.p) - FLOORS and evidence.largest >= self.p
-            and ((steps == 0) | (steps == 1)).all() and steps.sum() == log_prior.shape[0] - 1 <= 40
-            and 0 <= branching <= 16 and self.prefix_terms >= 0,
+            and ((steps == 0) | (steps == 1)).all() and steps.sum() == prior.terms <= 40
+            and 0 <= branching <= 16 and self.prefix_terms >= 0 and prior.p == self.p,
             "a triangle, and terms in order",
         )
         self.subtree_models = self.leaves = PADDING << branching
@@ -174,7 +175,6 @@ cdef class Walk:
         """Turn the leaves into nodes for the ascent; false if none has any probability."""
         cdef Py_ssize_t n = self.tree.leaves, step = descent_entries(0) * PADDING, i, lane
         cdef Py_ssize_t lanes = min(PADDING, (1LL << self.tree.prefix_terms) - subtree * PADDING)
-        cdef const double* log_prior = &self.tree.log_prior[0]
         cdef const double* leaves = self.level(self.tree.p)
         cdef const double* leaf
         cdef double* logs = self.table
@@ -195,11 +195,15 @@ cdef class Walk:
             lane = <size_t>i % PADDING
             leaf = leaves + <size_t>i // PADDING * step + lane
             if leaf[SIZE * PADDING] < DEFICIENT and lane < lanes:
-                logs[i] += log_prior[<Py_ssize_t>leaf[TERMS * PADDING]]
-                top = max(top, logs[i])
-                self.consider(leaf[SUBSET * PADDING], logs[i], sizes[i], ratios[i])
+                logs[i] += self.tree.prior.of_subset(
+                    <long long>leaf[SUBSET * PADDING], <Py_ssize_t>leaf[TERMS * PADDING],
+                    <Py_ssize_t>sizes[i],
+                )
             else:
                 logs[i] = -INFINITY
+            if logs[i] > -INFINITY:
+                top = max(top, logs[i])
+                self.consider(leaf[SUBSET * PADDING], logs[i], sizes[i], ratios[i])
         if not top > self.log_scale - 700:
             return False
         self.rescale(max(top, self.log_scale))
