@@ -358,6 +358,21 @@ def test_repeats_of_too_few_rows_are_not_taken_for_an_exact_fit(g, p, intercept)
     assert_allclose(average(np.r_[each, 0]).predict(new).std, once.predict(new).std, rtol=0.3)
 
 
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("counts", [5, 1000])
+def test_many_repeats_of_fewer_rows_than_columns_count_once(counts, binary):
+    X, y, _, _ = noisy(10, 16, [1.0], 0)
+    X = X > 0 if binary else X
+    once, repeated = blm.average_models(X, y), blm.average_models(X, y, counts=counts)
+    assert_allclose(repeated.coef.std, once.coef.std, rtol=1e-7)
+
+
+def test_copied_columns_are_not_taken_for_repeated_rows():
+    X = noisy(60, 6, [], 0)[0]
+    y, X = X.sum(axis=1), np.c_[X, X[:, :3], X[:, 0] + X[:, 1]]
+    assert_allclose(blm.average_models(X, y, blm.GPrior("hyper-g")).predict(X).mean, y, atol=1e-8)
+
+
 @pytest.mark.parametrize(("n", "slopes"), [(10, [2, 3, 0]), (20, [2, 3, 4])])
 def test_an_exact_fit_that_repeats_cannot_explain_is_believed(n, slopes):
     X = noisy(n, 3, [], 0)[0]

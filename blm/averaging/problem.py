@@ -3,22 +3,17 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from blm._core import Evidence, ModelPrior
 from blm._linalg import EPSILON, ROUNDING_SHARE, rounding_floor
-from blm._threads import blas_lock
-from blm._typing import Array
 from blm.averaging.prior import LogPrior
+from blm.averaging.repeats import rows_to_count
 from blm.averaging.terms import Terms
 from blm.priors import GPrior
 from blm.solvers.base import log_evidence
 from blm.solvers.improper import too_few_rows
 from blm.stats import SufficientStats
 from blm.stats.least_squares import dense_problem
-
-#: An exact fit shows that there is no noise once the rows are this many times their rank.
-_ROWS_PER_RANK = 5
 
 
 class Problem:
@@ -56,7 +51,7 @@ class Problem:
         rounding = rounding_floor(squares, plain.weight, self.mean)
         rounding += 16 * EPSILON**2 * min(n, 1e10) * squares
 
-        self.n = _rows_to_count(factor, rounding, n, intercept)
+        self.n = rows_to_count(factor, rounding, n, intercept)
         share = self.n / n
         factor *= np.sqrt(share)
         self.weight, squares, rounding = share * plain.weight, share * squares, share * rounding
@@ -89,28 +84,3 @@ class Problem:
             hyperprior = self.prior._hyperprior(self.n)
             g = (*hyperprior, hyperprior.log_constant())
         return Evidence(self.df, largest, 1e200 if g == np.inf else g, many)
-
-
-def _rows_to_count(factor: Array, rounding: Array, n: float, intercept: bool) -> float:
-    """Return ``n``, or the rank of the rows if they may be only that many, repeated.
-
-    Repeats are fitted exactly whatever the noise, and statistics cannot tell them from rows that
-    have none. ``rounding`` has the squares that rounding can leave in each column of ``factor``.
-    """
-    p = factor.shape[1] - 1
-    if p == 0 or not rounding[-1] or n >= _ROWS_PER_RANK * (min(p, len(factor)) + intercept):
-        return n
-    scaled = factor / np.sqrt(np.where(rounding > 0, rounding, np.inf))
-    with blas_lock:
-        basis, triangle, _ = scipy.linalg.qr(scaled[:, :p], mode="economic", pivoting=True)
-        rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1)
-        if rank == 0 or not rank + intercept < n < _ROWS_PER_RANK * (rank + intercept):
-            return n
-        along = scaled[:, p] @ basis[:, :rank]
-        inverse = np.linalg.inv(triangle[:rank, :rank])
-        slopes, residual = inverse @ along, scaled[:, p] - basis[:, :rank] @ along
-    floor = 1 + slopes @ slopes  # y inherits the rounding of the columns that explain it
-    is_exact = residual @ residual <= floor
-    # Repeats of noisy rows would need every column for that.
-    spares_a_column = rank == p and (slopes**2 <= floor * np.vecdot(inverse, inverse)).any()
-    return float(rank + intercept) if is_exact and not spares_a_column else n
