@@ -38,12 +38,16 @@ def dense_evidence(X, y, variances, intercept=True):
     return value - np.linalg.slogdet(C)[1] / 2, df * (X.T @ r) ** 2 / (y @ r) / S - 1, S
 
 
-def assert_stationary(X, y, post, *, pruned_too=True):
+def assert_stationary(X, y, post):
+    """Kept slopes are at their peaks, and no pruned one could add its price to the evidence."""
     value, slope, _ = dense_evidence(X, y, 1 / post.prior.precision, post.intercept)
     pruned = post.prior.pruned
     assert_allclose(post.log_evidence, value, rtol=1e-9)
     assert_allclose(slope[~pruned], 0, atol=1e-7)
-    assert not pruned_too or (slope[pruned] < 1e-7).all()
+    df, rows_left = len(y) - post.intercept, len(y) - post.intercept - (~pruned).sum() - 1
+    explained = (1 + slope[pruned & (slope > 0)]) / df  # the squared partial correlations
+    gains = -((df - 1) * np.log((1 - explained) / (1 - 1 / df)) + np.log(df * explained)) / 2
+    assert (gains * rows_left <= df * np.log(X.shape[1]) + 1e-6).all()
 
 
 def assert_same(post, expected, X, rtol=1e-6):
@@ -72,15 +76,17 @@ def test_the_precisions_are_stationary(n, p, shared, intercept):
 @pytest.mark.parametrize("seed", range(5))
 def test_direct_maximisation_finds_the_same_peak(seed):
     X, y = problem(40, 6, seed)
+    post = blm.fit(X, y, blm.ARD())
+    kept = ~post.prior.pruned
+    assert kept[:3].all()
 
     def loss(roots):
-        value, slope, S = dense_evidence(X, y, roots**2)
+        value, slope, S = dense_evidence(X[:, kept], y, roots**2)
         return -value, -slope * S * roots
 
-    best = scipy.optimize.minimize(loss, np.ones(6), jac=True, tol=1e-9)
-    post = blm.fit(X, y, blm.ARD())
+    best = scipy.optimize.minimize(loss, np.ones(kept.sum()), jac=True, tol=1e-9)
     assert_allclose(post.log_evidence, -best.fun, rtol=1e-9)
-    assert_allclose(1 / post.prior.precision, best.x**2, rtol=1e-4, atol=1e-8)
+    assert_allclose(1 / post.prior.precision[kept], best.x**2, rtol=1e-4, atol=1e-8)
 
 
 @pytest.mark.parametrize("shape", [(50, 12), (40, 60), (40, 400)])
@@ -190,7 +196,7 @@ def test_wide_data_finds_effects_that_pay_only_together():
     X, y = problem(100, 2000, shared=0, effects=[3.0, -3.0] * 4)
     post = blm.fit(X, y, blm.ARD())
     assert_array_equal(np.flatnonzero(~post.prior.pruned), np.arange(8))
-    assert_stationary(X, y, post, pruned_too=False)
+    assert_stationary(X, y, post)
 
 
 def test_wide_rows_sparse_rows_and_their_triangle_agree():

@@ -109,9 +109,10 @@ def test_simulation_based_calibration(prior, n, p):
         if isinstance(prior, blm.Laplace):
             sigma, slopes = prior.noise_var**0.5, rng.laplace(size=p) / prior.rate
         elif isinstance(prior, blm.Horseshoe):
+            scale /= p
             slopes = scale * rng.standard_cauchy(p) * rng.standard_normal(p) / X.std(axis=0)
         else:
-            scale = prior.rate or scale  # 1 / rate is half-Cauchy if and only if rate is
+            scale = prior.rate or scale * p**0.5  # the reciprocal of a half-Cauchy is half-Cauchy
             slopes = rng.laplace(size=p) / scale / X.std(axis=0)
         y = X @ slopes + sigma * rng.standard_normal(n)
         post = blm.sample(X, y, prior, draws=39, thin=15, warmup=200, chains=1, rng=rng)

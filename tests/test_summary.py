@@ -45,3 +45,21 @@ def test_a_heading_rounds_the_prior_and_its_repr_does_not():
     post = blm.fit([1, 2, 3, 4], [2, 1, 5, 4], blm.Ridge(1 / 3))
     assert str(post.summary()).splitlines()[0] == "Prior: Ridge(penalty=0.333333)"
     assert repr(post.prior) == f"Ridge(penalty={1 / 3})"
+
+
+@pytest.mark.parametrize("p", [4, 300])
+@pytest.mark.parametrize("responses", [1, 2])
+def test_a_pruned_slope_is_shown_as_pruned(p, responses, intercept):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, p))
+    Y = 5 * X[:, :responses] + rng.standard_normal((40, responses))
+    post = blm.fit(X, Y.squeeze(), blm.ARD(), intercept=intercept)
+    table = post.summary().to_pandas()
+    pruned = post.coef.mean.ravel() == 0
+    assert 0 < pruned.sum() < len(pruned)
+    assert table["pruned"].tolist() == pruned.tolist()
+    for column in ["std", "lower", "upper"]:
+        assert table[column].isna().tolist() == pruned.tolist()
+    rows = [line.split() for line in str(post.summary()).splitlines()]
+    assert next(row for row in rows if "x3" in row[:2])[-4:] == ["0", "pruned", "pruned", "pruned"]
+    assert "pruned" not in next(row for row in rows if "x0" in row[:2])

@@ -22,8 +22,8 @@ class ARD(Prior):
     """βⱼ | σ² ~ N(0, σ² / (precisionⱼ · sdⱼ²)) and p(σ²) ∝ 1/σ², with a precision for each slope.
 
     The precisions are a local maximum of the evidence, and the intervals take them as known. A
-    slope whose precision is infinite is pruned: it is exactly zero. If the columns are enough to
-    fit any y exactly, each kept slope is also charged for the search that found it.
+    slope whose precision is infinite is pruned: it is exactly zero. Each kept slope is charged for
+    the search that found it, so it must explain more than the best useless column would by chance.
 
     Parameters
     ----------

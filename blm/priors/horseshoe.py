@@ -8,10 +8,10 @@ from blm.priors.mixing import Mixing, ScaleMixture
 
 
 class Horseshoe(ScaleMixture):
-    """βⱼ ~ N(0, σ²τ²λⱼ² / sdⱼ²), with standard half-Cauchy τ and λⱼ, and p(σ²) ∝ 1/σ².
+    """βⱼ ~ N(0, σ²τ²λⱼ² / sdⱼ²), with standard half-Cauchy pτ and λⱼ, and p(σ²) ∝ 1/σ².
 
     It shrinks small slopes hard and leaves large ones nearly alone. Use it with `blm.sample`,
-    whose ``hyper`` is then τ.
+    whose ``hyper`` is then τ. Here p is the number of slopes.
 
     Parameters
     ----------
@@ -27,3 +27,8 @@ class Horseshoe(ScaleMixture):
 
     def _mixing(self) -> Mixing:
         return Mixing(Tails.CAUCHY, None, self.standardize)
+
+    def _median_scale(self, p: int) -> float:
+        # A few slopes are then large, however many there are. If a fixed share of them were, wide
+        # data would be fitted exactly, and leave nothing for the noise.
+        return 1 / max(p, 1)

@@ -48,7 +48,7 @@ class BayesianLasso(ScaleMixture):
     Parameters
     ----------
     rate : float, optional
-        By default the data decide, under a standard half-Cauchy prior on 1 / rate.
+        By default the data decide, under a standard half-Cauchy prior on √p / rate, for p slopes.
     standardize : bool
         Whether sdⱼ is the standard deviation of column j, or 1.
     """
@@ -65,6 +65,10 @@ class BayesianLasso(ScaleMixture):
     def _mixing(self) -> Mixing:
         scale = None if self.rate is None else 1 / self.rate
         return Mixing(Tails.EXPONENTIAL, scale, self.standardize)
+
+    def _median_scale(self, p: int) -> float:
+        # The expected ratio of signal to noise then does not grow with the number of columns.
+        return 1 / math.sqrt(max(p, 1))
 
     def _hyper(self, scale: Array) -> Array:
         with np.errstate(divide="ignore"):

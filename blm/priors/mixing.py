@@ -15,7 +15,7 @@ class Mixing(NamedTuple):
     ----------
     tails : Tails
         The distribution of the vⱼ.
-    scale : float, or None for a standard half-Cauchy
+    scale : float, or None for a half-Cauchy whose median is `ScaleMixture._median_scale`
     standardize : bool
         Whether sdⱼ is the standard deviation of column j, or 1.
     noise_var : float, or None for p(σ²) ∝ 1/σ²
@@ -31,6 +31,10 @@ class ScaleMixture(Prior, saved=False):
     """The base of the priors that have no posterior in closed form."""
 
     def _mixing(self) -> Mixing:
+        raise NotImplementedError
+
+    def _median_scale(self, p: int) -> float:
+        """Return the prior median of a `Mixing.scale` that is learnt, for ``p`` slopes."""
         raise NotImplementedError
 
     def _hyper(self, scale: Array) -> Array:

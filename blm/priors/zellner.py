@@ -104,4 +104,4 @@ class GPrior(Prior):
         if isinstance(stats, WideStats):  # too few rows, at which one model raises
             solve_wide(ends[1], stats, workers)
             return UndeterminedG(ends[1], stats, averaged=self.g != "eb")
-        return ZellnerSolution(stats, ends, self._hyperprior(stats._triangles.tally[:, 0]), workers)
+        return ZellnerSolution(stats, ends, self._hyperprior, workers)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._extras import require
 from blm._typing import Array
 from blm.distributions import Distribution
+from blm.priors import ARD
 from blm.stats import SufficientStats
 
 #: A longer table shows only its two ends; `Summary.to_pandas` has it all.
@@ -28,6 +30,8 @@ class Summary:
         The values, with an axis for each level.
     rounded : str, optional
         A level of numbers whose labels are shown to six digits.
+    pruned : array of bool, optional
+        The rows whose slopes were left out of the model. They have a mean and nothing else.
     """
 
     def __init__(
@@ -36,17 +40,33 @@ class Summary:
         index: dict[str, Sequence[Any]],
         columns: dict[str, Array],
         rounded: str | None = None,
+        pruned: NDArray[np.bool_] | None = None,
     ) -> None:
         self._heading, self._index, self._rounded = heading, index, rounded
         self._columns = {name: np.ravel(values) for name, values in columns.items()}
+        self._pruned = None if pruned is None else np.ravel(pruned)
 
     def to_pandas(self) -> Any:
         """Return the table as a `pandas.DataFrame`."""
         pd = require("pandas", "pandas")
         index = pd.MultiIndex.from_product(list(self._index.values()), names=list(self._index))
-        return pd.DataFrame(
-            self._columns, index if index.nlevels > 1 else index.get_level_values(0)
-        )
+        columns: dict[str, NDArray[Any]] = self._columns
+        if self._pruned is not None:
+            unknown = {
+                name: np.where(self._pruned, np.nan, values)
+                for name, values in columns.items()
+                if name != "mean"
+            }
+            columns = columns | unknown | {"pruned": self._pruned}
+        return pd.DataFrame(columns, index if index.nlevels > 1 else index.get_level_values(0))
+
+    def _values(self, i: int) -> list[str]:
+        """Return the cells of a row, after its labels."""
+        if self._pruned is not None and self._pruned[i]:
+            return ["0" if name == "mean" else "pruned" for name in self._columns]
+        row = {name: values[i] for name, values in self._columns.items()}
+        digits = _digits(row["mean"], row["std"]) if "std" in row else 6
+        return [f"{v:#.{4 if name == 'std' else digits}g}".rstrip(".") for name, v in row.items()]
 
     def _cells(self) -> list[list[str]]:
         """Return the header and the rows that are shown."""
@@ -56,17 +76,12 @@ class Summary:
         cells = [[*self._index, *self._columns]]
         for i in shown:
             at = zip(self._index.items(), np.unravel_index(i, shape), strict=True)
-            row = {name: values[i] for name, values in self._columns.items()}
-            digits = _digits(row["mean"], row["std"]) if "std" in row else 6
             cells.append(
                 [
                     f"{level[j]:g}" if name == self._rounded else printable(level[j])
                     for (name, level), j in at
                 ]
-                + [
-                    f"{v:#.{4 if name == 'std' else digits}g}".rstrip(".")
-                    for name, v in row.items()
-                ]
+                + self._values(i)
             )
         if count > _MOST_ROWS:
             cells.insert(
@@ -136,7 +151,12 @@ def summarize_posterior(
         heading += [
             f"Models: {stats._count:,}" + f" ({failed:,} with no posterior)" * int(failed > 0)
         ]
-    return Summary([*heading, f"Intervals: {100 * level:g}%"], index, columns)
+    pruned = None
+    if isinstance(prior, ARD):
+        pruned = np.zeros(np.shape(coef.mean), bool)
+        pruned[..., len(names) - stats.p :] = prior.pruned
+        pruned &= ~np.isnan(coef.mean)
+    return Summary([*heading, f"Intervals: {100 * level:g}%"], index, columns, pruned=pruned)
 
 
 def describe_rows(stats: SufficientStats) -> str:

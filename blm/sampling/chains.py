@@ -81,7 +81,7 @@ def _fill(
     elif mixing.scale is not None:
         overall = mixing.scale * mixing.scale
         run(design.residual, overall=overall, df=0 if mixing.noise_var else df)
-    elif design.residual or df < rank + 1 - 1e-9:
+    elif design.residual or df <= rank + 1e-9:
         run(residual, overall=df / squares if squares else 1.0, df=df)
     else:  # an exact fit with rows to spare, where σ goes to zero and the scale to infinity
         if rank < p:  # their product still spreads the slopes over the directions left open

@@ -42,6 +42,15 @@ class Design(NamedTuple):
     mean: Array | None
     weight: float
 
+    def with_scale(self, scale: float) -> "Design":
+        """Return the design in which a slope of 1 stands for one of ``scale`` in this."""
+        return self._replace(X=self.X * scale, scales=self.scales / scale)
+
+    def with_share(self, share: float) -> "Design":
+        """Return the design of the same rows, each with this share of its count."""
+        root = np.sqrt(share)
+        return self._replace(X=self.X * root, unit=self.unit * root, weight=self.weight * share)
+
 
 def reduce_design(
     stats: SufficientStats, intercept: bool, standardize: bool, noise_var: float | None

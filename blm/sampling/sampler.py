@@ -19,6 +19,7 @@ from blm.sampling.design import reduce_design
 from blm.sampling.result import SampledPosterior
 from blm.sampling.solution import SampledSolution
 from blm.solvers.improper import too_few_rows
+from blm.solvers.tuned.repeats import credit_rows
 from blm.stats import SufficientStats, collect
 from blm.stats.ranges import check_range_for_averages
 
@@ -125,8 +126,13 @@ def _draw(
     if mixing.noise_var is None and not stats.n > intercept * (1 + 1e-12):
         raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)
     design = reduce_design(stats, intercept, mixing.standardize, mixing.noise_var)
-    table = draw_chains(design, mixing, stats.n - intercept, schedule, rng)
+    df = stats.n - intercept
     if mixing.scale is not None:
-        return table[:-1]
-    table[-1] = prior._hyper(table[-1])
+        return draw_chains(design, mixing, df, schedule, rng)[:-1]
+
+    if credit := credit_rows(df, len(design.y), design.residual, np.sum(design.y**2), intercept):
+        design, df = design.with_share(float(credit.share))._replace(residual=0.0), float(credit.df)
+    median = prior._median_scale(stats.p)
+    table = draw_chains(design.with_scale(median), mixing, df, schedule, rng)
+    table[-1] = prior._hyper(table[-1] * median)
     return table

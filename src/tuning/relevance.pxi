@@ -4,6 +4,7 @@
 # Given the other slopes' priors, let s be the precision of a slope's least-squares estimate, and
 # let that estimate explain some squares and leave the rest. The evidence peaks where the slope's
 # variance times s is ratio = (df - 1) * explained / rest - 1, or at zero if that is negative.
+# The best of many useless columns always adds some evidence, so a slope stays only if it adds more.
 
 from cpython.exc cimport PyErr_CheckSignals
 
@@ -79,8 +80,7 @@ cdef class Ascent:
         if varying == 0:
             clear(self.variances, self.tableau.p)
             return 0
-        varying = max(varying, self.candidates)
-        self.price = log(varying) if varying >= self.df * (1 - 1e-12) else 0
+        self.price = log(max(varying, self.candidates))  # so one column, with no search, is free
         self.refresh()
         for rounds in range(self.most_rounds):
             if self.best_step(False).size > self.tolerance:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,11 @@ class TunedSolution(MixedSolution):
         """Return the nodes of some models."""
         return Nodes(*self.profiles.nodes(models))
 
+    def element_blocks(self, query: Query) -> Iterator[Indices]:
+        """Yield the positions in the query's flattened results, `block_length` at a time."""
+        size, step = math.prod(query.lines) * query.m, self.block_length(query)
+        return (np.arange(start, min(start + step, size)) for start in range(0, size, step))
+
     def distribution(self, query: Query) -> Distribution:
         if self.is_mixture:
             return super().distribution(query)
@@ -117,7 +123,7 @@ class TunedSolution(MixedSolution):
         """Return the means and the squared scales where t has one value, (2, lines, m)."""
         query.reject_infinite()
         results, read = np.empty((2, math.prod(query.lines) * query.m)), self.parts(query)
-        for elements in query.element_blocks():
+        for elements in self.element_blocks(query):
             _, means, squares, _ = read(elements)
             results[:, elements] = means[:, 0], squares[:, 0]
         return results.reshape(2, math.prod(query.lines), query.m)

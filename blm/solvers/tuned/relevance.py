@@ -16,7 +16,10 @@ from blm.inputs.sparse import dense
 from blm.solvers.query import Query
 from blm.solvers.triangular.basis import BasisSolution
 from blm.solvers.triangular.solution import TriangularSolution, condition
+from blm.solvers.tuned.directions import TallDirections
+from blm.solvers.tuned.repeats import credit_rows
 from blm.stats import SufficientStats, WideStats
+from blm.stats.batch import MODELS
 from blm.stats.centring import centre_rows, column_variances
 from blm.stats.triangles import separate
 
@@ -79,14 +82,17 @@ def solve_relevance(
 ) -> RelevanceSolution | SubsetSolution:
     """Return the posteriors at the precisions that maximise each model's evidence."""
     if isinstance(stats, WideStats):
-        columns, variances, left = _tune_wide(stats, flat)
+        credited, shares = _credit_wide(stats, flat)
+        columns, variances, left = _tune_wide(credited, flat)
         triangles = _subset(stats, columns, slice(None))
         names = tuple(np.take(stats._names, columns).tolist()) if stats._names else None
     else:
         triangles, names = separate(stats._triangles), stats._names
         variances = np.zeros((triangles.count, stats.p))
-        left = _ascend(triangles, flat, variances, workers)
+        recounted, shares = _credit_tall(triangles, flat, workers)
+        left = _ascend(recounted, flat, variances, workers)
     _warn_of_misses(left)
+    variances *= shares[:, None]  # a smaller count made the columns' variances larger
 
     with np.errstate(divide="ignore"):
         weights = np.c_[np.full(len(variances), flat.weights[0]), 1 / variances]
@@ -95,6 +101,46 @@ def solve_relevance(
     kept = SufficientStats(triangles, names, stats._batch)
     solution = RelevanceSolution(condition(prior, kept, workers, weights).conditioned, workers)
     return SubsetSolution(solution, columns, stats.p) if isinstance(stats, WideStats) else solution
+
+
+def _credit_tall(
+    triangles: Triangles, flat: PriorRows, workers: int | None
+) -> tuple[Triangles, Array]:
+    """Return the triangles with the counts that they are credited with, and those shares.
+
+    Independent columns keep their full count. At the few rows credited, noise-free data could not
+    pay for its slopes, and the price already holds back a fit to repeats of just p + 1 rows.
+    """
+    n, shares = triangles.tally[:, 0], np.ones(triangles.count)
+    if len(suspects := np.flatnonzero(triangles.exact_fits())):
+        # Clear pivots bound the rank from below, which spares most models a decomposition.
+        squares = triangles.variances(True)[suspects] * n[suspects, None]
+        clear = np.count_nonzero(triangles.pivots[suspects, 1:-1] > 1e-12 * squares, axis=1)
+        suspects = suspects[clear < np.minimum(n[suspects] - 1, triangles.p)]
+    if len(suspects):
+        part = SufficientStats(triangles.take(suspects), None, MODELS)
+        if credit := TallDirections(part, flat, True, workers).credit(flat.intercept):
+            triangles, shares[suspects] = triangles.take(np.arange(len(n))), credit.share
+            triangles.tally[:, 0] *= shares
+    return triangles, shares
+
+
+def _credit_wide(stats: WideStats, flat: PriorRows) -> tuple[WideStats, Array]:
+    """Do as `_credit_tall` does. Wide rows are at hand, so the distinct ones can be counted."""
+    rows = stats._rows
+    if not len(rows.Y):
+        return stats, np.ones(1)
+    copies = np.unique(rows.Y, axis=0, return_inverse=True)[1].ravel()
+    distinct = int(copies.max()) + 1
+    if distinct < len(copies):  # rows with the same y may still differ in X
+        pairs = zip(copies, rows.X, strict=True)
+        distinct = len({(y, hash((dense(x) + 0.0).tobytes())) for y, x in pairs})
+    df, rank = rows.tally[:1] - flat.intercept, distinct - flat.intercept
+    credit = credit_rows(df, rank, 0.0, 1.0, flat.intercept)  # so many columns fit any y exactly
+    if credit is None:
+        return stats, np.ones(1)
+    tally = np.r_[rows.tally[:1] * credit.share, rows.tally[1:]]
+    return WideStats(rows._replace(tally=tally), None, stats._batch), credit.share
 
 
 def _ascend(

@@ -5,6 +5,9 @@ data's directions, and a part that they miss. Given t, its mean is Σ f z gain, 
 response's coordinates and gain = 1 / (value + 1 / t). Its variance is σ² Σ f² gain / value from
 the directions, and t σ² times the squares of the missed part. The code carries f / value, since f²
 has the fourth power of the columns' units.
+
+Where a model is credited with only a share of its rows (see `repeats`), the weights shrink by that
+share and the scaled columns grow by its inverse root, which leaves B and the meaning of t alone.
 """
 
 from functools import partial
@@ -28,6 +31,8 @@ from blm.stats.batch import MODELS
 #: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
 #: this many new rows for each column to repay it, and at most this many columns for each direction.
 _FEW_COLUMNS, _ROWS_PER_COLUMN, _NEARLY_TALL = 128, 16, 3
+#: The entries of a table of directions and nodes, over all the models that are read at a time.
+_TABLE_SIZE = 2**22
 
 
 class _Functions(NamedTuple):
@@ -66,10 +71,13 @@ class RidgeSolution(TunedSolution):
     ) -> None:
         self.directions, self.intercept, self.workers = directions, intercept, workers
         self._sharing = len(directions.residual) // max(len(directions.values), 1) or 1
-        values, responses = directions.values, directions.responses
-        profiles = profile(
-            values, responses, directions.residual, directions.df, hyperprior, workers
-        )
+        responses, residual, df = directions.responses, directions.residual, directions.df
+        self._shares: Array | None = None
+        if credit := directions.credit(intercept):
+            self._shares, df, residual = credit
+            responses = responses * np.sqrt(credit.share)[:, None]
+            hyperprior = hyperprior._replace(scale=hyperprior.scale * credit.share)
+        profiles = profile(directions.values, responses, residual, df, hyperprior, workers)
         super().__init__(profiles, hyperprior)
         self.coef = self._coef(
             profiles.gains * responses, directions.level, np.arange(len(responses))
@@ -88,7 +96,19 @@ class RidgeSolution(TunedSolution):
         if missed is not None:
             slopes += missed
         units = directions.scales, directions.origin, directions.offset
-        return restore_units(slopes, level, designs, *units, self.intercept)
+        return restore_units(
+            self._stretched(slopes, models), level, designs, *units, self.intercept
+        )
+
+    def _stretched(self, rows: Array, models: Indices) -> Array:
+        """Return rows that are linear in the scaled columns, grown as those are for each model."""
+        return rows if self._shares is None else rows / np.sqrt(self._shares[models])[:, None]
+
+    @lazy
+    def _weight(self) -> Array:
+        """The total weight of the rows that each model is credited with."""
+        weight = self.directions.weight.repeat(self._sharing)[: len(self.coef)]
+        return weight if self._shares is None else weight * self._shares
 
     @lazy
     def _reciprocals(self) -> Array:
@@ -130,15 +150,18 @@ class RidgeSolution(TunedSolution):
 
         seen, along = along, along * self._reciprocals[own]
         if not self._misses[own].any():
-            return _Functions(ones, along, np.zeros((len(ones), 0)), models)
-        if joint:
-            return _Functions(ones, along, self._missed(slopes, designs), models)
-        squares = squares - np.vecdot(seen, along)
-        cancelling, step = np.flatnonzero(squares < 1e-3 * size), 2**20 // query.q + 1
-        for which in np.split(cancelling, range(step, len(cancelling), step)):
-            missed = self._missed(dense(slopes[which]) - ones[which, None] * mean, designs[which])
-            squares[which] = np.vecdot(missed, missed)
-        return _Functions(ones, along, np.sqrt(squares)[:, None], models)
+            missed = np.zeros((len(ones), 0))
+        elif joint:
+            missed = self._missed(slopes, designs)
+        else:
+            squares = squares - np.vecdot(seen, along)
+            cancelling, step = np.flatnonzero(squares < 1e-3 * size), 2**20 // query.q + 1
+            for which in np.split(cancelling, range(step, len(cancelling), step)):
+                part = self._missed(dense(slopes[which]) - ones[which, None] * mean, designs[which])
+                squares[which] = np.vecdot(part, part)
+            missed = np.sqrt(squares)[:, None]
+        along, missed = self._stretched(along, models), self._stretched(missed, models)
+        return _Functions(ones, along, missed, models)
 
     def _tables(self, models: Indices) -> tuple[_Tables, Indices]:
         """Return the tables of the distinct models, and each model's index into those."""
@@ -149,7 +172,7 @@ class RidgeSolution(TunedSolution):
 
     def _make_tables(self, models: Indices) -> _Tables:
         values = self.directions.values[models // self._sharing]
-        return _Tables(self.nodes(models), values, self.directions.responses[models])
+        return _Tables(self.nodes(models), values, self.profiles.responses[models])
 
     @lazy
     def _first_tables(self) -> _Tables:
@@ -159,8 +182,19 @@ class RidgeSolution(TunedSolution):
         """Return the mean that comes from the intercept, and the root of its variance over σ²."""
         ones, models = functions.ones, functions.models
         with np.errstate(divide="ignore", invalid="ignore"):
-            root = ones / np.sqrt(self.directions.weight[models // self._sharing])
+            root = ones / np.sqrt(self._weight[models])
         return ones * self.directions.level[models], root
+
+    def block_length(self, query: Query) -> int:
+        models = _TABLE_SIZE // max(self.directions.values.shape[1] * self._most_nodes, 1) + 1
+        if models >= len(self.coef):
+            return query.block_length()
+        in_a_row = max(query.m, 1) if query.index is None else 1  # functions that share a model
+        return min(query.block_length(), models * in_a_row)
+
+    @lazy
+    def _most_nodes(self) -> int:
+        return int(self.profiles.grids[:, 2].max(initial=1))
 
     def parts(self, query: Query) -> PartsReader:
         return partial(self._parts, query)
@@ -197,7 +231,7 @@ class RidgeSolution(TunedSolution):
             return self._matched.moments(query)
         query.reject_infinite()
         mean, variance = np.empty((2, int(np.prod(query.lines)), query.m))
-        for elements in query.element_blocks():
+        for elements in self.element_blocks(query):
             functions = self._functions(query, elements)
             mean.flat[elements], within, between = self._roots(functions)
             spread = noise_mean(np.vecdot(within, within), self.df[functions.models])
@@ -214,15 +248,20 @@ class RidgeSolution(TunedSolution):
     @lazy
     def _unbounded(self) -> Values:
         """Whether a model has too few directions to give the unseen ones a finite variance."""
-        rank = (self.directions.values > 0).sum(axis=1)
-        return (rank < 2) & (self.directions.residual > 0) & self.is_mixture
+        rank, residual = (self.directions.values > 0).sum(axis=1), self.profiles.table[:, 0]
+        return (rank < 2) & (residual > 0) & self.is_mixture
 
     def covariance(self, query: Query) -> Array:
         shape = (int(np.prod(query.lines)), query.m)
         functions = self._functions(query, np.arange(shape[0] * query.m), joint=True)
-        within, between = (
-            root.reshape(*shape, root.shape[1]) for root in self._roots(functions)[1:]
-        )
+        size, directions = len(functions.ones), functions.along.shape[1]
+        within: Array = np.empty((size, 1 + directions + functions.missed.shape[1]))
+        between: Array = np.zeros((size, self._most_nodes))
+        for elements in self.element_blocks(query):
+            block = slice(elements[0], elements[-1] + 1)
+            _, within[block], part = self._roots(functions._make(a[block] for a in functions))
+            between[block, : part.shape[1]] = part
+        within, between = (root.reshape(*shape, root.shape[1]) for root in (within, between))
         cov = noise_mean(within @ within.mT, query.by_line(self.df)[..., None])
         if self._unbounded.any():
             missed = functions.missed.reshape(*shape, functions.missed.shape[1])
@@ -251,7 +290,7 @@ class RidgeSolution(TunedSolution):
         rows[..., -1] = np.vecdot(rows[..., 1:-1], self.coef[:, None, self.intercept :])
         triangles = Triangles(models, p, 1)
         triangles.absorb(rows, 1 / values)
-        triangles.pivots[:, 0] = directions.weight[designs] / noise
+        triangles.pivots[:, 0] = self._weight / noise
         triangles.origin[:, 1:] = np.c_[directions.origin[designs], directions.level]
         triangles.upper[:, 0, 1:-1] = directions.offset[designs]
         weights = np.r_[0 if self.intercept else np.inf, np.zeros(p)]
@@ -267,11 +306,11 @@ class RidgeSolution(TunedSolution):
             (a.ravel() for a in (t, noise, signal)),
         )
         gains = _gains(t[:, None], directions.values[designs])
-        amounts = gains * directions.responses[models]
+        amounts = gains * self.profiles.responses[models]
         spread = np.sqrt(gains * noise[:, None]) * np.sqrt(self._reciprocals[designs])
         amounts += spread * draw_normal(rng, spread.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
-            spread = np.sqrt(noise / directions.weight[designs])
+            spread = np.sqrt(noise / self._weight[models])
         level = directions.level[models] + spread * draw_normal(rng, len(models))
         missed = None
         if self._misses.any():
@@ -286,8 +325,9 @@ class RidgeSolution(TunedSolution):
         return {"penalty": np.where(penalty == 0, 1e-12 * least.repeat(self._sharing), penalty)}
 
     def log_evidence(self) -> Array:
+        log_weights = self.directions.log_weights() * (1 if self._shares is None else self._shares)
         with np.errstate(divide="ignore", invalid="ignore"):
-            volume = self.directions.log_weights() - self.intercept * np.log(self.directions.weight)
+            volume = log_weights - self.intercept * np.log(self._weight)
         constant = special.gammaln(self.df / 2) + (volume - self.df * np.log(np.pi)) / 2
         return self.profiles.log_mass + self.hyperprior.log_constant() + constant
 

@@ -4,18 +4,19 @@ Given g, the posterior lies a share s = g / (1 + g) of the way from that at g = 
 are their prior mean, to that at g = ∞, which is least squares: in its mean and in its covariance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from blm._core import PriorRows, draw_normal, noise_mean
 from blm._lazy import lazy
 from blm._range import beyond_range
-from blm._typing import Array, Indices
+from blm._typing import Array, Indices, Values
 from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import condition
 from blm.solvers.tuned.base import Hyperprior, TunedSolution, profile
+from blm.solvers.tuned.repeats import credit_rows
 from blm.stats import SufficientStats
 from blm.stats.moments import moments
 
@@ -24,7 +25,10 @@ _BLOCK = 4096
 
 
 class ZellnerSolution(TunedSolution):
-    """The posteriors of `GPrior` with no given g. ``ends`` are its rows at g = 0 and g = ∞."""
+    """The posteriors of `GPrior` with no given g.
+
+    ``ends`` are its rows at g = 0 and g = ∞, and ``hyperprior_for`` takes the number of rows.
+    """
 
     field, power = "g", 1
 
@@ -32,15 +36,22 @@ class ZellnerSolution(TunedSolution):
         self,
         stats: SufficientStats,
         ends: Sequence[PriorRows],
-        hyperprior: Hyperprior,
+        hyperprior_for: Callable[[Values], Hyperprior],
         workers: int | None,
     ) -> None:
         self.full = condition(ends[1], stats, workers)
         self.null = condition(ends[0], stats, workers)
         surprise, residual = self.full.conditioned.surprise()
         _check_reach(stats, surprise[:, 0], residual, ends[0].targets)
-        values = np.ones((stats._triangles.count, 1))
-        profiles = profile(values, surprise, residual, self.full.df, hyperprior, workers, stats.p)
+        n, df = stats._triangles.tally[:, 0], self.full.df
+        self._credited: Array = np.ones(len(residual))  # the share of the rows; see `repeats`
+        intercept = ends[0].intercept
+        if credit := credit_rows(n - intercept, stats.p, residual, surprise[:, 0] ** 2, intercept):
+            self._credited, residual = credit.share, credit.residual
+            n, df = n * credit.share, credit.df + (df - (n - intercept))  # the prior's nu stays
+            surprise = surprise * np.sqrt(credit.share)[:, None]
+        values, hyperprior = np.ones((stats._triangles.count, 1)), hyperprior_for(n)
+        profiles = profile(values, surprise, residual, df, hyperprior, workers, stats.p)
         super().__init__(profiles, hyperprior)
         self.coef = self.null.coef + profiles.gains * (self.full.coef - self.null.coef)
         self.coef.flags.writeable = False
@@ -55,6 +66,7 @@ class ZellnerSolution(TunedSolution):
             share, left = _shares(t)
             spread = (left - np.vecdot(weight, left)[:, None]) ** 2
             averages[:, models] = np.vecdot(weight, [noise * left, noise * share, spread])
+        averages[:2] /= self._credited
         return averages
 
     def moments(self, query: Query) -> tuple[Array, Array]:
@@ -80,24 +92,24 @@ class ZellnerSolution(TunedSolution):
             models, which = np.unique(query.models_of(elements), return_inverse=True)
             weight, t, noise, _ = self.profiles.nodes(models)[:, which if len(models) > 1 else [0]]
             share, left = _shares(t)
-            return Parts(
-                weight, start + share * (end - start), noise * (left * fixed + share * free), noise
-            )
+            squares = noise / self._credited[models[which], None] * (left * fixed + share * free)
+            return Parts(weight, start + share * (end - start), squares, noise)
 
         return read
 
     def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            spread = draw_normal(rng, draws.shape, noise * share[..., 0])
+            spread = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
             draws += end.perturb(spread) - (1 - share) * end.coef
         return draws
 
     def log_evidence(self) -> Array:
         # The evidence at g = 0 has all the constants, and the profile gives the ratio to it.
-        df = self.df
+        assert self.null.df is not None
+        squares = self.null.variance * self.null.df * self._credited
         with np.errstate(divide="ignore", invalid="ignore"):
-            at_zero = -df / 2 * np.log(self.null.variance * df)
+            at_zero = -self.df / 2 * np.log(squares)
             gain = self.profiles.log_mass - at_zero + self.hyperprior.log_constant()
         return self.null.log_evidence() + np.where(np.isposinf(at_zero), 0, gain)
 
