@@ -11,7 +11,7 @@ from blm._range import check_underflow, out_of_range
 from blm._threads import default_workers, run_ranges
 from blm._typing import Array, Indices, Matrix
 from blm.solvers.tuned.eigenvectors import Eigenvectors
-from blm.solvers.tuned.repeats import Credit, credit_rows
+from blm.solvers.tuned.repeats import Credit, are_plenty, credit_rows
 from blm.solvers.wide.design import Design
 from blm.solvers.wide.spectrum import Spectrum
 from blm.stats import SufficientStats, WideStats
@@ -57,6 +57,8 @@ class Directions(ABC):
 
     def credit(self, intercept: bool) -> Credit | None:
         """Return the rows that each model is credited with, or None if all count in full."""
+        if are_plenty(self.df, self.values.shape[1]):
+            return None
         df, rank = self.df, (self.values > 0).sum(axis=1)  # one for all the responses of a design
         explained = np.vecdot(self.responses, self.responses)
         return credit_rows(df, rank, self.residual, explained, intercept)

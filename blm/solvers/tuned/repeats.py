@@ -27,6 +27,11 @@ class Credit(NamedTuple):
     residual: Values
 
 
+def are_plenty(df: Values, p: int) -> bool:
+    """Return whether every model has so many rows that they count in full, whatever its rank."""
+    return not np.count_nonzero(df < _ROWS_TO_PROVE * p)
+
+
 def credit_rows(
     df: Values, rank: Values, residual: Values, explained: Values, intercept: bool
 ) -> Credit | None:

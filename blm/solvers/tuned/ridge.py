@@ -43,6 +43,11 @@ class _Functions(NamedTuple):
     missed: Array  # the part itself, or just its norm in one column
     models: Indices
 
+    def part(self, block: slice) -> "_Functions":
+        return _Functions(
+            self.ones[block], self.along[block], self.missed[block], self.models[block]
+        )
+
 
 class _Tables:
     """Some models' nodes, and the directions' means and squared scales at them, (models, r, K)."""
@@ -259,7 +264,7 @@ class RidgeSolution(TunedSolution):
         between: Array = np.zeros((size, self._most_nodes))
         for elements in self.element_blocks(query):
             block = slice(elements[0], elements[-1] + 1)
-            _, within[block], part = self._roots(functions._make(a[block] for a in functions))
+            _, within[block], part = self._roots(functions.part(block))
             between[block, : part.shape[1]] = part
         within, between = (root.reshape(*shape, root.shape[1]) for root in (within, between))
         cov = noise_mean(within @ within.mT, query.by_line(self.df)[..., None])

@@ -16,7 +16,7 @@ from blm.solvers.mixed import Parts, PartsReader
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import condition
 from blm.solvers.tuned.base import Hyperprior, TunedSolution, profile
-from blm.solvers.tuned.repeats import credit_rows
+from blm.solvers.tuned.repeats import are_plenty, credit_rows
 from blm.stats import SufficientStats
 from blm.stats.moments import moments
 
@@ -43,12 +43,15 @@ class ZellnerSolution(TunedSolution):
         self.null = condition(ends[0], stats, workers)
         surprise, residual = self.full.conditioned.surprise()
         _check_reach(stats, surprise[:, 0], residual, ends[0].targets)
-        n, df = stats._triangles.tally[:, 0], self.full.df
-        self._credited: Array = np.ones(len(residual))  # the share of the rows; see `repeats`
-        intercept = ends[0].intercept
-        if credit := credit_rows(n - intercept, stats.p, residual, surprise[:, 0] ** 2, intercept):
+        n, df, intercept = stats._triangles.tally[:, 0], self.full.df, ends[0].intercept
+        assert df is not None
+        counted = n - intercept
+        self._credited: Values = 1.0  # each model's share of its rows; see `repeats`
+        if not are_plenty(counted, stats.p) and (
+            credit := credit_rows(counted, stats.p, residual, surprise[:, 0] ** 2, intercept)
+        ):
             self._credited, residual = credit.share, credit.residual
-            n, df = n * credit.share, credit.df + (df - (n - intercept))  # the prior's nu stays
+            n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
             surprise = surprise * np.sqrt(credit.share)[:, None]
         values, hyperprior = np.ones((stats._triangles.count, 1)), hyperprior_for(n)
         profiles = profile(values, surprise, residual, df, hyperprior, workers, stats.p)
@@ -86,13 +89,14 @@ class ZellnerSolution(TunedSolution):
 
     def parts(self, query: Query) -> PartsReader:
         ends = (*self.null.moments(query), *self.full.moments(query))
+        credited = np.broadcast_to(self._credited, len(self.coef))
 
         def read(elements: Indices) -> Parts:
             start, fixed, end, free = (values.flat[elements][:, None] for values in ends)
             models, which = np.unique(query.models_of(elements), return_inverse=True)
             weight, t, noise, _ = self.profiles.nodes(models)[:, which if len(models) > 1 else [0]]
             share, left = _shares(t)
-            squares = noise / self._credited[models[which], None] * (left * fixed + share * free)
+            squares = noise / credited[models[which], None] * (left * fixed + share * free)
             return Parts(weight, start + share * (end - start), squares, noise)
 
         return read
