@@ -12,6 +12,7 @@ from blm._core import PriorRows, Spectra, each_times
 from blm._lazy import lazy
 from blm._typing import Array, Indices, Matrix
 from blm.solvers.tuned.eigenvectors import Eigenvectors
+from blm.solvers.tuned.repeats import Credit, are_plenty, credit_rows
 from blm.solvers.wide.design import Design
 from blm.solvers.wide.spectrum import Spectrum
 from blm.stats import SufficientStats, WideStats
@@ -54,6 +55,14 @@ class Directions(ABC):
     level: Array
     weight: Array
     df: Array
+
+    def credit(self, intercept: bool) -> Credit | None:
+        """Return the rows that each model is credited with, or None if all count in full."""
+        if are_plenty(self.df, self.values.shape[1]):
+            return None
+        df, rank = self.df, (self.values > 0).sum(axis=1)  # one for all the responses of a design
+        explained = vecdot(self.responses, self.responses)
+        return credit_rows(df, rank, self.residual, explained, intercept)
 
     @abstractmethod
     def log_weights(self) -> Array:
