@@ -1,6 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -185,6 +185,7 @@ def project_sparse(
 def number_labels(labels: NDArray[Any]) -> tuple[Indices, Indices]: ...
 def sort_by_code(codes: Indices, groups: int) -> tuple[Indices, Indices]: ...
 
+_T = TypeVar("_T")
 _State = tuple[Triangles, Array, Array | None]
 
 def new_state(count: int, p: int, window: int | None, rows: Triangles | None = None) -> _State: ...
@@ -196,12 +197,19 @@ class Trace:
     spread: Array
     before: Triangles
     after: Triangles
+    due: NDArray[np.bool_]
+    pinned: NDArray[np.bool_]
     def __init__(
         self, n: int, k: int, p: int, intercept: bool, wanted: Sequence[str], min_rows: int = 0
     ) -> None: ...
-    def run(
-        self, stream: Learners, rows: Rows, series: int = 0, stretches: Indices | None = None
-    ) -> bool: ...
+    def carry_on(self, stream: Learners, rows: Rows, finish: Callable[[], _T]) -> _T | None: ...
+    def run(self, stream: Learners, rows: Rows, series: int, stretches: Indices) -> bool: ...
+    def cancel(self) -> None: ...
+
+class Pinned:
+    posteriors: Conditioned
+    def __init__(self, prior: PriorRows, data: Triangles) -> None: ...
+    def departures(self, X: Array) -> Indices: ...
 
 class StreamCore(Learners):
     def update(self, x: Any, y: Any = None, weight: Any = 1.0, count: Any = 1.0) -> None: ...

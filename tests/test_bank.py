@@ -81,6 +81,15 @@ def test_only_active_streams_are_drawn_or_need_be_proper(active, rows):
             read(X[rows])
 
 
+@pytest.mark.parametrize("active", [[], np.zeros(3, bool)], ids=["indices", "mask"])
+@pytest.mark.parametrize("rows", [0, slice(5)], ids=["row", "rows"])
+def test_a_draw_needs_an_arm_on_offer(active, rows):
+    with pytest.raises(ValueError, match="at least one stream"):
+        trained().thompson(X[rows], active=active)
+    with pytest.raises(ValueError, match=r"add\(\)"):
+        blm.StreamBank(0, 4, blm.Gaussian(**KNOWN)).thompson(X[rows])
+
+
 @pytest.mark.parametrize("prior", [blm.NormalInverseGamma(cov=1.0), blm.Ridge(1.0)], ids=repr)
 def test_an_arm_with_no_reward_does_not_become_certain(prior):
     bank = blm.StreamBank(3, 4, prior)

@@ -150,6 +150,50 @@ def test_rows_can_be_removed_until_none_is_left(seed, one_hot):
     assert_posterior(stream.posterior, oracle.conjugate(X, y, **ALL_TERMS))
 
 
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.Ridge(1.0), blm.Gaussian(**ALL_TERMS)], ids=repr)
+@pytest.mark.parametrize("from_fit", [False, True], ids=["updated", "fitted"])
+@pytest.mark.parametrize(("rest", "value"), [(0, 0.9), (0, -37.25), (0.3, 0.9), (1e4 + 0.1, 0)])
+def test_the_one_row_in_which_a_column_moves_can_be_removed(prior, from_fit, rest, value):
+    X, y = oracle.make_data(1000, 4)
+    X[:, 1], X[500, 1] = rest, value
+    stream = blm.fit(X, y, prior).stream() if from_fit else blm.Stream(4, prior)
+    if not from_fit:
+        stream.update(X, y)
+    stream.remove(X[500], y[500])
+    X, y = np.delete(X, 500, axis=0), np.delete(y, 500)
+    kept = [0, 2, 3] if prior == blm.Flat() else [0, 1, 2, 3]
+    expected = blm.fit(X[:, kept], y, prior).predict(X[:5, kept])
+    assert_allclose(stream.predict(X[:5]).interval(), expected.interval(), rtol=1e-8)
+    if prior == blm.Flat():
+        with pytest.raises(blm.ImproperPosteriorError, match="x1"):
+            _ = stream.posterior
+
+
+@pytest.mark.parametrize("value", [1e-9, 0.9, 1e12])
+def test_a_column_of_zeros_is_known_to_be_one_in_any_units(data, value):
+    X, y = data
+    X[:, 1:3] = 0
+    X[7, 1:3] = value, -3 * value
+    stream = blm.Stream(4)
+    stream.update(X, y)
+    stream.remove(X[7], y[7])
+    exact = oracle.conjugate(np.delete(X, 7, axis=0)[:, [0, 3]], np.delete(y, 7))
+    assert_distribution(stream.predict(X[:5]), exact.predict(X[:5, [0, 3]]))
+
+
+@pytest.mark.parametrize("from_fit", [False, True], ids=["updated", "fitted"])
+@pytest.mark.parametrize(("rest", "value"), [(1e-6, 0.9), (1e-11, 0.9), (1, 1e30)])
+def test_a_swamped_column_is_not_taken_for_an_empty_one(data, from_fit, rest, value):
+    X, y = data
+    X[:, 1] *= rest
+    X[7, 1] = value
+    stream = blm.fit(X, y).stream() if from_fit else blm.Stream(4)
+    if not from_fit:
+        stream.update(X, y)
+    with pytest.raises(ValueError, match="cannot remove"):
+        stream.remove(X[7], y[7])
+
+
 def test_a_weighted_block_can_be_removed(data, model, intercept, rng):
     X, y = data
     w, c = rng.uniform(0.2, 3, (2, 40))

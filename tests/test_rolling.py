@@ -78,11 +78,12 @@ def test_a_proper_prior_forecasts_the_first_row(data):
 def test_improper_rows_are_flagged_and_recover(data):
     X, y = data
     X[12:28, 1] = 0.3
-    r, row = blm.rolling(X, y, window=10), np.arange(40)
+    with pytest.warns(RuntimeWarning, match=r"first at row 21.*'x1'"):
+        r, row = blm.rolling(X, y, window=10), np.arange(40)
     assert_array_equal(r.ok, (row >= 5) & ((row < 21) | (row >= 28)))
     assert_array_equal(np.isfinite(r.coef.scale).all(axis=1), r.ok)
     assert np.isnan(r.coef.mean[~r.ok]).all()
-    assert_array_equal(np.isfinite(r.forecast.mean), [False, *r.ok[:-1]])
+    assert_array_equal(np.isfinite(r.forecast.mean), (row > 5) & (row != 28))
     assert_allclose(r.coef.mean[28], oracle.conjugate(X[19:29], y[19:29]).mean, rtol=1e-9)
 
 

@@ -91,7 +91,9 @@ def test_a_quiet_column_is_improper_until_it_moves(data):
     stream = blm.Stream(4)
     stream.update(X[:20], y[:20])
     with pytest.raises(blm.ImproperPosteriorError, match="x1"):
-        stream.predict(X[0])
+        stream.predict(X[20])
+    with pytest.raises(blm.ImproperPosteriorError, match="x1"):
+        stream.sample()
     stream.update(X[20:], y[20:])
     assert_distribution(stream.predict(X), oracle.conjugate(X, y).predict(X))
 

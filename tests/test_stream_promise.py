@@ -1,5 +1,8 @@
 """After any sequence of calls, a stream equals `fit` on the rows that it holds."""
 
+import dataclasses
+import warnings
+
 import numpy as np
 import pytest
 from conftest import MODELS
@@ -7,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from numpy.testing import assert_allclose
-from oracle import assert_within
+from oracle import assert_within, design
 
 import blm
 
@@ -21,6 +24,8 @@ PRIORS = {
     "all-terms": blm.Gaussian(cov=2.0, noise_var=0.5, include_intercept=True),
     "all-terms-nig": blm.NormalInverseGamma(cov=2.0, nu=1.0, s=1.0, include_intercept=True),
 }
+FLAT_SLOPES = {"flat": [0, 1, 2, 3], "g-n": [0, 1, 2, 3], "g-given": [0, 1, 2, 3]}
+FLAT_SLOPES["nig-partly-flat"] = [1]
 COLUMNS = {
     "plain": lambda Z: Z,
     "badly-scaled": lambda Z: Z * [1e-7, 1, 1e5, 1e-2],
@@ -46,6 +51,27 @@ def assert_close(actual, desired):
     assert_within(width(actual), width(desired), size, TOL)
 
 
+def assert_forecast(forecast, i, expected):
+    """Compare one element with the (mean, width) that `StreamAndItsRows.expect` gives."""
+    actual = np.array([np.ravel(forecast.mean)[i], np.ravel(width(forecast))[i]])
+    size = np.abs(expected).sum()
+    assert_within(actual, np.array(expected), size if size > 1e-9 else 1.0, TOL)
+
+
+def rank(A):
+    norms = np.linalg.norm(A, axis=0)
+    return np.linalg.matrix_rank(A / np.where(norms > 0, norms, 1), 1e-12) if A.size else 0
+
+
+def pivots(held):
+    """Return the weighted squares that the earlier columns of [1 X y] leave of each."""
+    A = design(held[:, :5]) * np.sqrt(held[:, 5:6] * held[:, 6:])
+    kept = np.diff([rank(A[:, :j]) for j in range(7)]) > 0
+    squares = np.zeros(6)
+    squares[kept] = np.diag(np.linalg.qr(A[:, kept], "r")) ** 2
+    return squares
+
+
 class StreamAndItsRows(RuleBasedStateMachine):
     """A stream beside a table of the rows that it should hold: X, y, weight and count."""
 
@@ -59,9 +85,11 @@ class StreamAndItsRows(RuleBasedStateMachine):
     def start(self, prior, columns, intercept, memory, seed):
         forget, window = memory
         self.prior, self.columns = PRIORS[prior], COLUMNS[columns]
+        self.flat = FLAT_SLOPES.get(prior, [])
         self.intercept = intercept or prior.startswith("all-terms")
         self.forget, self.window, self.removable = forget, window, forget == 1 and not window
         self.rng, self.held = np.random.default_rng(seed), np.empty((0, 7))
+        self.peaks = np.zeros(6)
         self.stream = blm.Stream(
             NAMES, self.prior, intercept=self.intercept, forget=forget, window=window
         )
@@ -85,6 +113,36 @@ class StreamAndItsRows(RuleBasedStateMachine):
             )
         except blm.ImproperPosteriorError:
             return None
+
+    def expect(self, x, noise=True):
+        """Return the mean and width of the prediction at x, or None if the rows give none."""
+        if (post := self.refit()) is not None:
+            predictive = post.predict(x, noise=noise)
+            return predictive.mean, width(predictive)
+        held = self.held[self.held[:, 5] * self.held[:, 6] > 0]
+        X, (y, weights, counts) = held[:, :4], held[:, 4:].T
+
+        def rank_of(rows, columns):
+            return rank(design(rows[:, columns], self.intercept))
+
+        if not len(y) or rank_of(np.vstack([X, x]), self.flat) > rank_of(X, self.flat):
+            return None
+        ranks = [rank_of(X, self.flat[:i]) for i in range(len(self.flat) + 1)]
+        kept = np.setdiff1d(range(4), np.compress(np.diff(ranks) == 0, self.flat))
+        if len(kept) == 4:
+            return None
+        prior, mean = self.prior, np.broadcast_to(getattr(self.prior, "mean", 0.0), 4)
+        if hasattr(prior, "cov"):
+            prior = dataclasses.replace(prior, mean=0.0, cov=prior.cov[kept])
+        elif hasattr(prior, "mean"):
+            prior = dataclasses.replace(prior, mean=0.0)
+        options = {"intercept": self.intercept, "weights": weights, "counts": counts}
+        try:
+            post = blm.fit(X[:, kept], y - X @ mean, prior, **options)
+        except blm.ImproperPosteriorError:
+            return None
+        predictive = post.predict(x[None, kept], noise=noise)
+        return predictive.mean[0] + x @ mean, width(predictive)[0]
 
     @rule(weight=weights, count=counts, by_name=st.booleans())
     def learn_row(self, weight, count, by_name):
@@ -114,13 +172,11 @@ class StreamAndItsRows(RuleBasedStateMachine):
     @rule(n=st.integers(1, 4))
     def run(self, n):
         X, y = self.draw(n)
-        forecast = self.stream.run(X, y)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            forecast = self.stream.run(X, y)
         for i in range(n):
-            if (post := self.refit()) is not None:
-                expected = post.predict(X[i])
-                size = abs(expected.mean) + width(expected)
-                actual = np.array([forecast.mean[i], width(forecast)[i]])
-                assert_within(actual, np.array([expected.mean, width(expected)]), size, TOL)
+            if (expected := self.expect(X[i])) is not None:
+                assert_forecast(forecast, i, expected)
             else:
                 assert np.isnan([forecast.mean[i], forecast.std[i]]).all()
             self.hold(X[i], y[i])
@@ -132,13 +188,23 @@ class StreamAndItsRows(RuleBasedStateMachine):
         self.held[:, 6] *= factor
         self.removable &= factor == 1
 
+    def would_lose_digits(self, i):
+        """Whether, without row i, some pivot that is not emptied is far below its peak."""
+        left = pivots(np.delete(self.held, i, axis=0))
+        return ((left > 0) & (left < 1e-5 * self.peaks)).any()
+
     @precondition(lambda self: self.removable and len(self.held))
     @rule(n=st.integers(1, 30))
     def remove(self, n):
         for _ in range(min(n, len(self.held))):
             i = self.rng.integers(len(self.held))
             *x, y, weight, count = self.held[i]
-            self.stream.remove(x, y, weight=weight, count=count)
+            self.peaks = np.maximum(self.peaks, pivots(self.held))
+            try:
+                self.stream.remove(x, y, weight=weight, count=count)
+            except ValueError:  # and then the invariant checks that nothing changed
+                assert self.would_lose_digits(i)
+                return
             self.held = np.delete(self.held, i, axis=0)
 
     @rule(method=st.sampled_from(["update", "run", "remove"]), bad=st.integers(0, 2))
@@ -152,9 +218,13 @@ class StreamAndItsRows(RuleBasedStateMachine):
     def read(self, noise):
         X, post = self.draw(3)[0], self.refit()
         if post is None:
-            for read in (lambda: self.stream.predict(X[0]), self.stream.sample):
+            with pytest.raises(blm.ImproperPosteriorError):
+                self.stream.sample()
+            if (expected := self.expect(X[0], noise)) is not None:
+                assert_forecast(self.stream.predict(X[0], noise=noise), 0, expected)
+            else:
                 with pytest.raises(blm.ImproperPosteriorError):
-                    read()
+                    self.stream.predict(X[0])
             return
         for rows in (X[0], X):
             assert_close(self.stream.predict(rows, noise=noise), post.predict(rows, noise=noise))

@@ -16,6 +16,7 @@ from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
 from blm.inputs.new_rows import new_rows
 from blm.online.base import Online, Settings, fading_factor
+from blm.online.determined import predictor
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -115,13 +116,15 @@ class StreamBank(BankCore, Online):
             data.reject("")
 
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Posterior, Indices]:
-        """Return the posteriors and the indices of some streams, which must be proper."""
+        """Return what predicts for some streams, each of which must be able to, and which."""
         if mask is None and (cached := self._conditioned()) is not None:
             return self._settings.cached(cached, MODELS), np.arange(cached.data.count)
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         data = data.take(streams)
         batch = self._settings.posterior(data, MODELS)
+        if self._settings.is_compiled and not batch.ok.all():
+            batch = predictor(self._settings, data, streams)
         for at in np.flatnonzero(~batch.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
         return batch, streams
@@ -140,6 +143,13 @@ class StreamBank(BankCore, Online):
     def _thompson_rows(
         self, x: Any, rng: np.random.Generator, mask: NDArray[np.bool_] | None
     ) -> Array:
+        if not len(self):
+            raise ValueError("the bank has no stream to draw from; give it one with add()")
+        if mask is not None and not mask.any():
+            raise ValueError(
+                "active must offer at least one stream; with none, every draw would be -inf and "
+                "argmax would choose a withdrawn one"
+            )
         batch, streams = self._batch(mask)
         if (exact := batch._solution.is_exact()).any():
             _refuse_certainty(streams[exact.argmax()])

@@ -1,21 +1,21 @@
 """One posterior that learns a row at a time."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
-from blm._core import StreamCore, Trace, Triangles, new_state
+import numpy as np
+
+from blm._core import StreamCore, Triangles, new_state
 from blm._typing import Seed, Size
 from blm.distributions import Distribution
-from blm.inputs.data import Data
 from blm.online.base import Online, Settings, fading_factor
+from blm.online.determined import predictor, warn_of_lost
 from blm.online.traces import forecasts, new_trace
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
 from blm.solvers.base import Draws
 from blm.stats import SufficientStats
-from blm.stats.batch import MODELS
 
 
 class Stream(StreamCore, Online):
@@ -75,18 +75,29 @@ class Stream(StreamCore, Online):
     def run(self, X: Any, y: Any = None, weight: Any = 1.0, count: Any = 1.0) -> Distribution:
         """Predict each row and then learn it; return those one-step-ahead predictives, (m,).
 
-        They are NaN while the posterior is improper. The arguments are those of `update`.
+        They are NaN where the earlier rows do not determine them, with a warning if the stream
+        had begun to let rows go. The arguments are those of `update`.
         """
         settings, data = self._settings, self._settings.data(X, y, weight, count)
-        if not settings.is_compiled:  # so that rows out of the prior's range change nothing
-            settings.stats(copy.copy(self)._trace(data).before, MODELS)
-        return forecasts(settings, self._trace(data), data, (data.n,))
-
-    def _trace(self, data: Data) -> Trace:
-        trace = new_trace(self._settings, data.n, 1, ["forecast"])
-        if not trace.run(self, data.rows()):
+        trace = new_trace(settings, data.n, 1, ["forecast"])
+        result = trace.carry_on(
+            self, data.rows(), lambda: forecasts(settings, trace, data, (data.n,))
+        )
+        if result is None:
             data.reject("")
-        return trace
+        if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
+            warn_of_lost(settings, trace, lost, "forecasts", stacklevel=2)
+        return result
+
+    def _predictor(self) -> Posterior:
+        """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
+        if (cached := self._conditioned()) is not None:
+            return self._settings.cached(cached)
+        if self._settings.is_compiled:
+            pinned = predictor(self._settings, self._data())
+            if pinned._solution.ok.all():
+                return pinned
+        return self._current()
 
     def _current(self) -> Posterior:
         """Return `posterior`, in O(p²) where the core has it cached."""

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from blm.inputs.groups import factorize
 from blm.inputs.labelled import bind, formula_frame
 from blm.inputs.names import coefficient_names
 from blm.online.base import Settings
+from blm.online.determined import warn_of_lost
 from blm.online.traces import conjugate, forecasts, new_trace
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -94,6 +96,8 @@ def rolling(
             "blm.fit on the same rows may name the cause"
         )
         warnings.warn(f"no row has a proper posterior{reason}", ImproperPosteriorWarning, 2)
+    else:
+        result._warn_of_lost()
     return result
 
 
@@ -115,6 +119,10 @@ class _Series:
         stretches = self._stretches(row_cost)
 
         def follow(first: int, last: int) -> bool:
+            with _cancelling(trace):  # the pool waits for its other threads before it raises
+                return follow_stretches(first, last)
+
+        def follow_stretches(first: int, last: int) -> bool:
             stream, valid = Learners(), True
             self.settings.start(stream, 1)
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
@@ -128,7 +136,9 @@ class _Series:
 
         if len(stretches) and k:
             cost = row_cost * data.n / len(stretches)
-            if not all(run_ranges(follow, k * len(stretches), cost, self.workers)):
+            with _cancelling(trace):
+                valid = all(run_ranges(follow, k * len(stretches), cost, self.workers))
+            if not valid:
                 data.reject()
         return trace
 
@@ -155,6 +165,16 @@ class _Series:
                 np.minimum(first + length, stops[group]),
             ]
         )
+
+
+@contextmanager
+def _cancelling(trace: Trace) -> Iterator[None]:
+    """Stop the threads that fill ``trace`` if this one raises, as it does at Ctrl-C."""
+    try:
+        yield
+    except BaseException:
+        trace.cancel()
+        raise
 
 
 class _StackedCoef:
@@ -225,6 +245,12 @@ class Rolling:
         if self._series.settings.is_compiled:
             return ~np.isnan(self._trace.noise[0].reshape(self._series.data.y.shape))
         return ~np.isnan(self.coef.mean).any(axis=-1)
+
+    def _warn_of_lost(self) -> None:
+        """Warn the caller of `rolling` of any fit that is improper after its series' start."""
+        due = self._trace.due[1]
+        if due.any() and (lost := due & ~self.ok.reshape(due.shape)).any():
+            warn_of_lost(self._series.settings, self._trace, lost, "coefficients", stacklevel=3)
 
     def to_pandas(self, statistic: str = "mean", level: float = 0.95) -> Any:
         """Return the coefficients as a frame, with the input's index if it had one.

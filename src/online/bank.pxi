@@ -25,7 +25,7 @@ cdef class BankCore(Learners):
     def predict(self, x, bint noise=True):
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
 
-        It raises if a stream has no proper posterior.
+        It raises if a stream's rows do not determine its prediction.
         """
         cdef int axes
         cdef cnp.ndarray table = self.forecast(x, &axes, noise, NULL)
@@ -49,7 +49,9 @@ cdef class BankCore(Learners):
         Raises
         ------
         ImproperPosteriorError
-            If an active stream has no proper posterior, or has seen no noise at all.
+            If an active stream's rows do not determine its mean at ``x``, or show no noise at all.
+        ValueError
+            If no stream is active.
         """
         cdef cnp.ndarray mask = None if active is None else self._mask(active), table = None
         cdef const unsigned char* on = NULL
@@ -91,7 +93,7 @@ cdef class BankCore(Learners):
 
         ``axes`` becomes what `take_row` returns.
         """
-        cdef Py_ssize_t k = self._count, i
+        cdef Py_ssize_t k = self._count, offered = 0, i
         cdef cnp.ndarray table = new_matrix(4, k)
         cdef double* out = values_of(table)
         cdef Triangle* post
@@ -101,14 +103,14 @@ cdef class BankCore(Learners):
             return None
         for i in range(k):
             if active == NULL or active[i]:
-                post = &self.learners[i].post
+                post, offered = &self.learners[i].post, offered + 1
                 if not self.refresh(self.learners + i) or (
                     drawing and self.prior.noise_var == self.prior.s == 0
                     and fits_exactly(post, 0)
                 ):
                     return None
                 out[2 * k + i], out[3 * k + i] = self.prior.variance(post, 0), self.prior.df(post)
-        return table if self.fill_moments(noise, active, out, out + k) else None
+        return table if offered and self.fill_moments(noise, active, out, out + k) else None
 
     cdef bint fill_moments(
         self, bint noise, const unsigned char* active, double* means, double* spreads
@@ -119,9 +121,8 @@ cdef class BankCore(Learners):
         cdef double[ABREAST] variances
         cdef Py_ssize_t ld = self.data.ld(), waiting = 0, i, j
         cdef double* solved = self.scratch + ld
+        new_row(&self.learners.post, self.x, self.scratch)
         for i in range(self._count):
-            if i == 0:
-                new_row(&self.learners.post, self.x, self.scratch)
             if active == NULL or active[i]:
                 posts[waiting], streams[waiting] = &self.learners[i].post, i
                 waiting += 1

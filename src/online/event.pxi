@@ -8,6 +8,11 @@ cdef struct Event:
     double y, weight, count
 
 
+cdef inline double value_in(const Triangle* t, const Event* event, Py_ssize_t j) noexcept nogil:
+    """A row's entry in column j of a triangle, after the intercept's."""
+    return event.y if j == t.size else event.x[j - 1]
+
+
 cdef inline bint take_number(value, double* out) noexcept:
     """Read a float or a small integer. No Python code runs."""
     cdef int overflow = 0
@@ -73,7 +78,7 @@ cdef inline double rotate_event(
     cdef Py_ssize_t j
     if before > t.pivots[0]:
         for j in range(1, t.width):
-            adopt_origin(t, j, event.y if j == t.size else event.x[j - 1])
+            adopt_origin(t, j, value_in(t, event, j))
     shift_event(t, event, row)
     kernels.rotate(t, row, &after, 1)
     recentre(t)
@@ -87,7 +92,7 @@ cdef inline void mark_tiny_values(const Triangle* t, const Event* event) noexcep
     cdef Py_ssize_t j
     for j in range(t.width):
         if t.pivots[j] < UNDERFLOWED:
-            value = 1 if j == 0 else event.y if j == t.size else event.x[j - 1]
+            value = 1 if j == 0 else value_in(t, event, j)
             change = value - t.origin[j]
             if value and change and event.weight * event.count * change * change < LEAST_SQUARES:
                 t.pivots[j] = UNDERFLOWED

@@ -18,7 +18,7 @@ os.register_at_fork(after_in_child=_count_fork)
 
 cdef struct Learner:  # one stream
     Triangle data, post
-    double* ledger
+    Ledger* ledger
     Py_ssize_t index
     Py_ssize_t live  # rows held that have weight; only `rolling` relies on it
     Py_ssize_t unread  # updates since the cache was last read
@@ -27,14 +27,10 @@ cdef struct Learner:  # one stream
 
 def new_state(Py_ssize_t count, Py_ssize_t p, window, Triangles rows=None):
     """Return the (data, ledgers, rings) of streams that hold nothing, or a copy of ``rows``."""
-    data = Triangles(count, p, 1) if rows is None else rows.take(slice(None))
+    cdef Triangles data = Triangles(count, p, 1) if rows is None else rows.take(slice(None))
     require(data.count == count and data.p == p, "a triangle for each stream")
-    ledgers = np.zeros((count, ledger_length(p + 2)))
-    ledgers[:, <int>SCALE] = 1
-    if rows is not None and rows.pivots.any():  # nothing is known of those rows one by one
-        ledgers[:, <int>SEEN], ledgers[:, <int>PEAKS + p + 2:] = 2.0**52, 1
     rings = None if window is None else np.zeros((count, window, p + 3))
-    return data, ledgers, rings
+    return data, new_ledgers(data), rings
 
 
 cdef class Learners:
@@ -77,7 +73,7 @@ cdef class Learners:
         self.normal, self.student_t = normal, student_t
         self.follows = prior is not None and not (prior.standardize or prior.zellner)
         self.fades = self.follows and np.isin(prior.weights, [0, np.inf]).all()
-        self.memory = new_buffer((1 + <int>REMOVAL_ROWS) * data.ld())
+        self.memory = new_buffer((1 + max(<int>REMOVAL_ROWS, <int>PINNING_ROWS)) * data.ld())
         self.x = self.memory.values
         self.scratch = self.x + data.ld()
         self.lock, self.forks = RLock(), forks
@@ -87,23 +83,15 @@ cdef class Learners:
         self, Triangles data, cnp.ndarray ledgers, cnp.ndarray rings, Py_ssize_t count
     ) except -1:
         """Hold these streams, of which the first ``count`` are in use."""
-        cdef Py_ssize_t entries = ledger_length(self.p + 2), i
-        require(
-            data.k == 1 and np.shape(ledgers) == (data.count, entries)
-            and ledgers.dtype == FLOAT64 and cnp.PyArray_ISCARRAY(ledgers)
-            and (ledgers >= 0).all() and (ledgers[:, <int>SEEN] <= 2.0**53).all()
-            and (ledgers[:, <int>SCALE] > 0).all() and (ledgers[:, <int>SCALE] <= 1).all(),
-            "a ledger for each stream",
-        )
+        cdef Py_ssize_t i
+        require(data.k == 1 and are_ledgers_of(ledgers, data), "a ledger for each stream")
         cdef Windows windows = None if rings is None else new_windows(rings, data)
         cdef bint separate = self.prior is not None and self.prior.changes_triangle()
         cdef Triangles cache = Triangles(data.count, data.p, 1) if separate else data
         self.learner_memory = new_vector(data.count * sizeof(Learner), cnp.NPY_UINT8)
         self.learners = <Learner*>cnp.PyArray_DATA(self.learner_memory)
         for i in range(data.count):
-            self.learners[i] = Learner(
-                data.at(i), cache.at(i), values_of(ledgers) + i * entries, i, 0, 0, 0
-            )
+            self.learners[i] = Learner(data.at(i), cache.at(i), ledger_at(ledgers, i), i, 0, 0, 0)
         self.cache, self.ledgers, self.windows, self._count = cache, ledgers, windows, count
         self.data = data
         return 0
@@ -158,18 +146,18 @@ cdef class Learners:
         elif learner.post.upper != learner.data.upper and learner.margin > 1:
             learner.margin *= fade(&learner.post, factor)
         if self.windows is None:
-            learner.ledger[<int>SCALE] = min(learner.ledger[<int>SCALE], FORGOTTEN)
+            learner.ledger.scale = min(learner.ledger.scale, FORGOTTEN)
             return
-        learner.ledger[<int>SCALE] *= factor
-        if learner.ledger[<int>SCALE] < 1e-50:
+        learner.ledger.scale *= factor
+        if learner.ledger.scale < 1e-50:
             self.rebuild(learner)
 
     cdef inline void slide(self, Learner* learner, const Event* event) noexcept nogil:
         """Put a row that was just learnt in the window, and unlearn the one that it displaces."""
-        cdef double* ledger = learner.ledger
-        cdef Py_ssize_t seen = <Py_ssize_t>ledger[<int>SEEN]
+        cdef Ledger* ledger = learner.ledger
+        cdef Py_ssize_t seen = <Py_ssize_t>ledger.seen
         cdef double* slot = self.windows.slot(learner.index, seen)
-        cdef Event oldest = self.windows.held(slot, ledger[<int>SCALE])
+        cdef Event oldest = self.windows.held(slot, ledger.scale)
         cdef bint sound = (seen + 1) % self.windows.length != 0
         cdef double ratio
         if seen >= self.windows.length and oldest.weight > 0:
@@ -182,8 +170,8 @@ cdef class Learners:
                 learner.post.pivots[self.p + 1] = max(learner.post.pivots[self.p + 1], 0)
             else:
                 learner.live -= 1
-        self.windows.hold(slot, event, ledger[<int>SCALE])
-        ledger[<int>SEEN] = seen + 1
+        self.windows.hold(slot, event, ledger.scale)
+        ledger.seen = seen + 1
         if not sound:
             self.rebuild(learner)
 
@@ -208,6 +196,17 @@ cdef class Learners:
             return True
         learner.margin = 0
         return False
+
+    cdef inline bint is_past_its_start(self, const Learner* learner) noexcept nogil:
+        """Whether a stream has more rows than coefficients, and has begun to let rows go."""
+        cdef double count = learner.data.tally[<int>COUNT]
+        if count <= self.p + 1:
+            return False
+        if self.windows is not None and learner.ledger.seen >= self.windows.length:
+            return True
+        if self.forget < 1:
+            return 2 * max(count, learner.live) * (1 - self.forget) > 1
+        return learner.ledger.scale < 1
 
     cdef inline int take_row(self, x) noexcept:
         """Copy ``x`` to ``self.x`` if it is plainly one row.
@@ -279,31 +278,53 @@ cdef class Learners:
         """Learn the rows [X, y] in order, or none if one is not valid; return which."""
         cdef Events events = new_events(rows, self.p)
         cdef Py_ssize_t i
-        cdef bint routed = streams is not None
+        cdef bint routed = streams is not None, valid
+        cdef Watch watch = new_watch(self.p)
         with self.alone():
             if routed:
                 require(streams.shape[0] == rows.length(), "a stream for each row")
                 for i in range(streams.shape[0]):
                     self.learner(streams[i])
-            with nogil:
-                if not events.all_valid():
-                    with gil:
-                        return False
-                for i in range(rows.length()):
-                    self.learn(self.learners + (streams[i] if routed else 0), events.at(i))
-        return True
+            backup = None
+            if rows.length() * (self.p + 16.0) ** 2 > BRIEF_WORK:
+                backup = self.back_up(np.flatnonzero(np.bincount(streams)) if routed else [0])
+            try:
+                with nogil:
+                    valid = events.all_valid()
+                    if valid:
+                        for i in range(rows.length()):
+                            self.learn(self.learners + (streams[i] if routed else 0), events.at(i))
+                            if backup is not None:
+                                heed_signals(&watch)
+            except BaseException:
+                self.restore(backup)
+                raise
+        return valid
+
+    cdef tuple back_up(self, streams):
+        """What `restore` needs to put some streams back as they are now."""
+        rings = None if self.windows is None else self.windows.rings[streams]
+        live = [self.learner(i).live for i in streams]
+        return streams, live, self.data.records()[streams], self.ledgers[streams], rings
+
+    cdef int restore(self, tuple backup) except -1:
+        streams, live, data, ledgers, rings = backup
+        self.data.records()[streams], self.ledgers[streams] = data, ledgers
+        if rings is not None:
+            self.windows.rings[streams] = rings
+        for i, rows in zip(streams, live):
+            self.learner(i).live, self.learner(i).margin = rows, 0
+        return 0
 
     def _decay(self, double factor, streams=None):
         """Multiply the counts in some streams, or in all, by ``factor``."""
         cdef Py_ssize_t i
         with self.alone():
+            if streams is None:
+                streams = range(self._count)
             if factor < 1:
-                for i in range(self._count) if streams is None else streams:
+                for i in streams:
                     self.age(self.learner(i), factor)
-
-
-# The SCALE of a stream with no window once it has faded at all, after which `remove` is refused.
-cdef double FORGOTTEN = 0.5
 
 
 @cython.final

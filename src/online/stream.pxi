@@ -26,7 +26,10 @@ cdef class StreamCore(Learners):
             self._update_rows(x, y, weight, count)
 
     def predict(self, x, bint noise=True):
-        """Return the distribution of the response at ``x``, as `Posterior.predict` does."""
+        """Return the distribution of the response at ``x``, as `Posterior.predict` does.
+
+        Where the posterior is improper, the rows that the data determine are still predicted.
+        """
         self.wait()
         cdef Learner* learner = self.learner(0)
         cdef int axes = self.take_row(x)
@@ -37,7 +40,7 @@ cdef class StreamCore(Learners):
             )
             if predictive is not None:
                 return predictive
-        return self._current().predict(x, noise=noise)
+        return self._predictor().predict(x, noise=noise)
 
     def remove(self, x, y=None, weight=1.0, count=1.0):
         """Unlearn rows that `update` was given, in O(p²) a row.
@@ -71,26 +74,28 @@ cdef class StreamCore(Learners):
     cdef Py_ssize_t unlearn(self, const Event* event, Events block) except -2:
         """Remove one row, or a block; return -1, or the index of the row that stopped it."""
         cdef Learner* learner = self.learner(0)
-        if not self.removable or learner.ledger[<int>SCALE] < 1:
+        if not self.removable or learner.ledger.scale < 1:
             raise ValueError(
                 "remove cannot be used with a window or after forgetting, since the weight that "
                 "a row still has is not known"
             )
         cdef Triangle trial = triangle_at(self.trial.values, self.p + 1, self.p + 2)
         cdef double* support = self.trial.values + extent(&trial)
-        cdef double* ledger = support + trial.ld
+        cdef Ledger* ledger = <Ledger*>(support + trial.ld)
         cdef Py_ssize_t entries = ledger_length(trial.width), i
         assign(&trial, &learner.data)
-        copy(ledger, learner.ledger, entries)
+        copy(<double*>ledger, <double*>learner.ledger, entries)
         self.find_support(support)
-        for i in range(1 if block is None else block.rows.length()):
-            if block is not None:
-                event = block.at(i)
-            if event.weight * event.count > 0:
-                if not withdraw(&trial, event, ledger, support, self.scratch):
+        if block is None:
+            if not withdraw(&trial, event, ledger, support, self.scratch):
+                return 0
+        else:
+            for i in range(block.rows.length()):
+                if not withdraw(&trial, block.at(i), ledger, support, self.scratch):
                     return i
+                PyErr_CheckSignals()
         assign(&learner.data, &trial)
-        copy(learner.ledger, ledger, entries)
+        copy(<double*>learner.ledger, <double*>ledger, entries)
         if block is not None or learner.post.upper == learner.data.upper:
             learner.margin = 0
         elif event.weight * event.count > 0:

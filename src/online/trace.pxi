@@ -3,6 +3,27 @@
 cdef enum:
     SPREAD_ROWS = 32
 
+cdef enum:  # which of a row's two fits
+    BEFORE
+    AFTER
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Pass:
+    """What one thread needs to follow one series."""
+
+    cdef Events events
+    cdef Py_ssize_t series
+    cdef bint interruptible
+    cdef Watch watch
+    cdef Block block  # for the variances of the coefficients
+    cdef Triangle pinned  # this and `floors` are for `condition_pinned`
+    cdef double* floors
+    cdef Buffer block_memory, pinned_memory
+    cdef CacheLines padding
+
 
 @cython.final
 @cython.no_gc
@@ -13,15 +34,22 @@ cdef class Trace:
     ``noise`` is (2, n, k), the variance and df after it; ``coef`` and ``spread`` are (n, k, q).
     ``before`` and ``after`` hold the data's triangles, or no rows where there are too few.
     Only the parts named in ``wanted`` are kept.
+
+    ``due`` is (2, n, k), for the fits before and after each row. Where one of them is NaN, it says
+    whether the stream was past its start, so that a result was to be expected. ``pinned`` marks the
+    columns of [1 X] that were then undetermined.
     """
 
-    cdef readonly cnp.ndarray forecast, noise, coef, spread
+    cdef readonly cnp.ndarray forecast, noise, coef, spread, due, pinned
     cdef readonly Triangles before, after
     cdef Py_ssize_t n, k, p, q, min_rows
     cdef double* forecasts
     cdef double* noises
     cdef double* coefs
     cdef double* spreads
+    cdef unsigned char* dues
+    cdef unsigned char* pins
+    cdef bint cancelled
 
     def __cinit__(
         self, Py_ssize_t n, Py_ssize_t k, Py_ssize_t p, bint intercept, wanted,
@@ -29,6 +57,9 @@ cdef class Trace:
     ):
         require(min(n, k, p) >= 0 and (n + 1.0) * (k + 1.0) * (p + 1.0) < 1e17, "a valid shape")
         self.n, self.k, self.p, self.q, self.min_rows = n, k, p, p + intercept, min_rows
+        self.due, self.pinned = np.zeros((2, n, k), bool), np.zeros(1 + p, bool)
+        self.dues = <unsigned char*>cnp.PyArray_DATA(self.due)
+        self.pins = <unsigned char*>cnp.PyArray_DATA(self.pinned)
         if "forecast" in wanted:
             self.forecast = frozen(np.empty((4, n, k)))
             self.forecasts = values_of(self.forecast)
@@ -43,58 +74,94 @@ cdef class Trace:
         if "after" in wanted:
             self.after = Triangles(n * k, p, 1)
 
-    def run(
-        self, Learners stream not None, Rows rows not None, Py_ssize_t series=0,
-        const Py_ssize_t[:, ::1] stretches=None
-    ):
-        """Record a stream as it learns the rows [X, y]; false at a row that is not valid.
+    def carry_on(self, Learners stream not None, Rows rows not None, finish):
+        """Record a stream as it learns the rows [X, y], and return ``finish()``.
 
-        With ``stretches``, the stream starts afresh for each (first, first recorded, last).
-        Without, it carries on through all the rows, and learns none unless all are valid.
+        If a row is not valid, none is learnt and the result is None. A call that takes long enough
+        to be interrupted, or whose prior is left to ``finish``, is undone if it raises.
         """
-        cdef Events events = new_events(rows, self.p)
-        cdef Block block
-        cdef Py_ssize_t ld = leading_dimension(self.p + 2)
-        cdef Buffer memory = new_block(&block, min(self.p + 1, <Py_ssize_t>SPREAD_ROWS), ld, 0)
-        cdef Py_ssize_t i, count = -1 if stretches is None else stretches.shape[0]
-        cdef bint valid = True
-        require(stream.p == self.p and rows.n == self.n and 0 <= series < self.k, "equal shapes")
-        require(stretches is None or stretches.shape[1] == 3, "triples")
-        for i in range(count):
-            require(0 <= stretches[i, 0] and stretches[i, 2] <= rows.length(), "rows in range")
+        cdef Pass work = self.new_pass(stream, rows, 0)
+        cdef Py_ssize_t n = rows.length()
+        cdef double row_cost = (self.p + 16.0) ** 2
+        cdef bint valid
+        if not stream.fades:
+            row_cost *= 1 + self.p / 3.0
         with stream.alone():
-            stream.learner(0)
-            with nogil:
-                if count < 0:
-                    valid = events.all_valid() and self.follow(
-                        stream, events, series, 0, 0, rows.length(), &block
-                    )
-                for i in range(count):
-                    stream.restart(stream.learners)
-                    valid = valid and self.follow(
-                        stream, events, series, stretches[i, 0], stretches[i, 1], stretches[i, 2],
-                        &block,
-                    )
-        del memory
+            backup = None
+            if stream.prior is None or n * row_cost > BRIEF_WORK:
+                backup = stream.back_up([0])
+            work.interruptible = backup is not None
+            try:
+                with nogil:
+                    valid = work.events.all_valid() and self.follow(stream, work, 0, 0, n)
+                return finish() if valid else None
+            except BaseException:
+                if backup is not None:
+                    stream.restore(backup)
+                raise
+
+    def run(
+        self, Learners stream not None, Rows rows not None, Py_ssize_t series,
+        const Py_ssize_t[:, ::1] stretches not None
+    ):
+        """Record stretches (first, first recorded, last) of the rows [X, y], each from scratch.
+
+        Returns false at a row that is not valid, or after `cancel`.
+        """
+        cdef Pass work = self.new_pass(stream, rows, series)
+        cdef Py_ssize_t i
+        cdef bint valid = True
+        require(stretches.shape[1] == 3, "triples")
+        for i in range(stretches.shape[0]):
+            require(0 <= stretches[i, 0] and stretches[i, 2] <= rows.length(), "rows in range")
+        work.interruptible = True
+        with stream.alone(), nogil:
+            for i in range(stretches.shape[0]):
+                stream.restart(stream.learners)
+                valid = self.follow(stream, work, stretches[i, 0], stretches[i, 1], stretches[i, 2])
+                if not valid:
+                    break
         return valid
 
+    def cancel(self):
+        """Stop every thread's `run` at its next row, since only the main thread sees Ctrl-C."""
+        self.cancelled = True
+
+    cdef Pass new_pass(self, Learners stream, Rows rows, Py_ssize_t series):
+        require(stream.p == self.p and rows.n == self.n and 0 <= series < self.k, "equal shapes")
+        stream.learner(0)
+        cdef Pass work = Pass.__new__(Pass)
+        cdef Py_ssize_t ld = leading_dimension(self.p + 2)
+        cdef Py_ssize_t height = min(self.p + 1, <Py_ssize_t>SPREAD_ROWS)
+        work.events, work.series, work.watch = new_events(rows, self.p), series, new_watch(self.p)
+        work.block_memory = new_block(&work.block, height, ld, 0)
+        work.pinned_memory = new_buffer(stream.data.step + ld)
+        work.pinned = triangle_at(work.pinned_memory.values, self.p + 1, self.p + 2)
+        work.floors = work.pinned_memory.values + stream.data.step
+        return work
+
     cdef bint follow(
-        self, Learners stream, Events events, Py_ssize_t series,
-        Py_ssize_t first, Py_ssize_t first_recorded, Py_ssize_t last, Block* block
-    ) noexcept nogil:
+        self, Learners stream, Pass work, Py_ssize_t first, Py_ssize_t first_recorded,
+        Py_ssize_t last
+    ) except -1 nogil:
         cdef Learner* learner = stream.learners
         cdef Event* event
         cdef Py_ssize_t i, at
         for i in range(first, last):
-            event = events.at(i)
-            at = events.rows.position(i) * self.k + series
+            if work.interruptible:
+                heed_signals(&work.watch)
+            if self.cancelled:
+                return False
+            event = work.events.at(i)
+            at = work.events.rows.position(i) * self.k + work.series
             if i >= first_recorded:
                 if self.forecasts != NULL:
-                    self.record_forecast(stream, event.x, at)
+                    self.record_forecast(stream, work, event.x, at)
                 if self.before is not None:
                     self.record_triangle(self.before, learner, at)
+                    self.note_due(stream, BEFORE, at)
             if not is_valid(event, self.p):
-                if not (events.rows.drop_missing and is_missing(event, self.p)):
+                if not (work.events.rows.drop_missing and is_missing(event, self.p)):
                     return False
                 event.weight = 0
             stream.learn(learner, event)
@@ -102,10 +169,18 @@ cdef class Trace:
                 if self.coefs != NULL:
                     self.record_coef(stream, at)
                 if self.spreads != NULL:
-                    self.record_spread(stream, at, block)
+                    self.record_spread(stream, at, &work.block)
                 if self.after is not None:
                     self.record_triangle(self.after, learner, at)
+                    self.note_due(stream, AFTER, at)
         return True
+
+    cdef inline bint note_due(self, Learners stream, int side, Py_ssize_t at) noexcept nogil:
+        cdef bint due = (
+            self.has_enough(stream.learners) and stream.is_past_its_start(stream.learners)
+        )
+        self.dues[side * self.n * self.k + at] = due
+        return due
 
     cdef inline bint has_enough(self, const Learner* learner) noexcept nogil:
         return self.min_rows == 0 or learner.live >= self.min_rows
@@ -121,7 +196,7 @@ cdef class Trace:
             assign(&to, &learner.data)
 
     cdef inline void record_forecast(
-        self, Learners stream, const double* x, Py_ssize_t at
+        self, Learners stream, Pass work, const double* x, Py_ssize_t at
     ) noexcept nogil:
         cdef const Triangle* post = &stream.learners.post
         cdef double* out = self.forecasts + at
@@ -129,10 +204,31 @@ cdef class Trace:
         cdef Moments moments
         if self.is_ready(stream):
             moments = predict_row(post, x, stream.scratch)
-            out[0], out[step] = moments.mean, moments.variance
-            out[2 * step], out[3 * step] = stream.prior.variance(post, 0), stream.prior.df(post)
+        elif self.predict_pinned(stream, work, x, at, &moments):
+            post = &work.pinned
         else:
             out[0] = out[step] = out[2 * step] = out[3 * step] = NAN
+            return
+        out[0], out[step] = moments.mean, moments.variance
+        out[2 * step], out[3 * step] = stream.prior.variance(post, 0), stream.prior.df(post)
+
+    cdef bint predict_pinned(
+        self, Learners stream, Pass work, const double* x, Py_ssize_t at, Moments* moments
+    ) noexcept nogil:
+        """Predict a row from an improper posterior; false unless the data determine it."""
+        cdef bint due = self.note_due(stream, BEFORE, at)
+        cdef Py_ssize_t j
+        if stream.prior is None or not self.has_enough(stream.learners) or not condition_pinned(
+            stream.prior, &stream.learners.data, &work.pinned, work.floors, stream.scratch
+        ):
+            return False
+        for j in range(work.pinned.size):
+            if due and work.floors[j] >= 0 and not self.pins[j]:
+                self.pins[j] = True
+        moments[0] = predict_row(&work.pinned, x, stream.scratch)
+        return not isnan(moments.mean) and not find_departure(
+            &work.pinned, work.floors, moments[0], stream.scratch + work.pinned.ld
+        )
 
     cdef inline void record_coef(self, Learners stream, Py_ssize_t at) noexcept nogil:
         cdef const Triangle* post = &stream.learners.post
@@ -145,6 +241,7 @@ cdef class Trace:
         else:
             fill_nan(self.coefs + at * self.q, self.q)
             noise[0] = noise[self.n * self.k] = NAN
+            self.note_due(stream, AFTER, at)
 
     cdef void record_spread(self, Learners stream, Py_ssize_t at, Block* block) noexcept nogil:
         """The variances of the coefficients: predictions at the rows of the identity."""

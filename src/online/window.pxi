@@ -5,44 +5,18 @@
 
 cdef double MOST_FALL = 1e4
 
-# A stream's ledger, which `remove` uses too. Counts and peaks are stored over SCALE, the fading
-# since the last rebuild, so that fading does not have to visit them.
-cdef enum:
-    SEEN  # rows that the stream has been given, less any removed
-    SCALE
-    RESIDUAL_FLOOR  # a residual sum under this is rounding, whose falls mean nothing
-    COUNT_PEAK
-    PEAKS  # one for each pivot, and then as many for `fractions_of`
 
-
-cdef inline Py_ssize_t ledger_length(Py_ssize_t width) noexcept nogil:
-    return PEAKS + 2 * width
-
-
-cdef inline void reset_ledger(const Triangle* t, double* ledger) noexcept nogil:
-    clear(ledger, ledger_length(t.width))
-    ledger[<int>SCALE] = 1
-
-
-cdef inline void note_peaks(const Triangle* t, double* ledger) noexcept nogil:
-    cdef double unscale = 1 / ledger[<int>SCALE]
-    cdef double* peaks = ledger + <int>PEAKS
-    cdef Py_ssize_t j
-    ledger[<int>COUNT_PEAK] = max(ledger[<int>COUNT_PEAK], t.tally[<int>COUNT] * unscale)
-    for j in range(t.width):
-        peaks[j] = max(peaks[j], t.pivots[j] * unscale)
-
-
-cdef inline bint has_fallen(const Triangle* t, const double* ledger) noexcept nogil:
-    cdef double least = ledger[<int>SCALE] / MOST_FALL
-    cdef const double* peaks = ledger + <int>PEAKS
-    cdef bint fallen = not t.tally[<int>COUNT] >= ledger[<int>COUNT_PEAK] * least
+cdef inline bint has_fallen(const Triangle* t, Ledger* ledger) noexcept nogil:
+    cdef double least = ledger.scale / MOST_FALL
+    cdef const double* peaks = peaks_of(ledger)
+    cdef bint fallen = not t.tally[<int>COUNT] >= ledger.count_peak * least
     cdef Py_ssize_t j
     for j in range(t.size):
         fallen |= not t.pivots[j] >= peaks[j] * least
-    if peaks[t.size] > ledger[<int>RESIDUAL_FLOOR]:
+    if peaks[t.size] > ledger.residual_floor:
         fallen |= not t.pivots[t.size] >= peaks[t.size] * least
-    return fallen
+    # A pivot that is only rounding can hold the residuals, and then the last one overdraws.
+    return fallen or t.pivots[t.size] < -ledger.residual_floor * ledger.scale
 
 
 @cython.final
@@ -71,19 +45,19 @@ cdef class Windows:
             clear(slot, self.p + 3)
 
     cdef void rebuild(
-        self, Py_ssize_t stream, const Triangle* t, double* ledger, double* scratch
+        self, Py_ssize_t stream, const Triangle* t, Ledger* ledger, double* scratch
     ) noexcept nogil:
-        cdef Py_ssize_t rows = min(<Py_ssize_t>ledger[<int>SEEN], self.length), i
+        cdef Py_ssize_t rows = min(<Py_ssize_t>ledger.seen, self.length), i
         cdef double* counts = self.slot(stream, 0) + self.p + 2
-        if ledger[<int>SCALE] != 1:
+        if ledger.scale != 1:
             for i in range(rows):
-                counts[i * (self.p + 3)] *= ledger[<int>SCALE]
+                counts[i * (self.p + 3)] *= ledger.scale
         self.reducer.segment = Segment(stream, 0, rows)
         self.reducer.reduce(t)
-        clear(ledger + <int>SCALE, PEAKS - SCALE + t.width)
-        ledger[<int>SCALE] = 1
+        clear(peaks_of(ledger), t.width)
+        ledger.scale, ledger.count_peak = 1, 0
         kernels.column_squares(t, scratch)
-        ledger[<int>RESIDUAL_FLOOR] = 1e-3 * rounding_floor(t, t.size, scratch[t.size])
+        ledger.residual_floor = 1e-3 * rounding_floor(t, t.size, scratch[t.size])
 
 
 cdef Windows new_windows(cnp.ndarray rings, Triangles like):

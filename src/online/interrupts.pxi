@@ -1,0 +1,37 @@
+# Letting Ctrl-C into a loop over rows that runs without the GIL.
+
+from cpython.exc cimport PyErr_CheckSignals
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+# Seconds between looks for a signal. Each takes the GIL, and may have to wait for it.
+cdef double LOOK_EVERY = 0.1
+# Multiply-adds, roughly, of a call that ends soon enough with no look at all.
+cdef double BRIEF_WORK = 2e8
+
+
+cdef struct Watch:
+    Py_ssize_t stride, countdown  # rows between readings of the clock, and until the next
+    double last_look
+
+
+cdef inline double seconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef inline Watch new_watch(Py_ssize_t p) noexcept nogil:
+    cdef Py_ssize_t stride = 1 + <Py_ssize_t>(1e7 / (p + 16.0) ** 3)
+    return Watch(stride, stride, seconds())
+
+
+cdef inline int heed_signals(Watch* watch) except -1 nogil:
+    """Call this at each row. Now and then it runs Python's signal handlers, which may raise."""
+    watch.countdown -= 1
+    if watch.countdown == 0:
+        watch.countdown = watch.stride
+        if seconds() - watch.last_look > LOOK_EVERY:
+            with gil:
+                PyErr_CheckSignals()
+            watch.last_look = seconds()
+    return 0
