@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from blm.inputs.data import Data
 from blm.inputs.names import coefficient_names
 from blm.inputs.schema import Schema
 from blm.online.base import Settings
+from blm.online.determined import warn_of_lost
 from blm.online.traces import conjugate, forecasts, new_trace
 from blm.priors.base import Prior, y_and_prior
 from blm.priors.flat import FLAT
@@ -100,6 +102,8 @@ def rolling(
             "blm.fit on the same rows may name the cause"
         )
         warnings.warn(f"no row has a proper posterior{reason}", ImproperPosteriorWarning, 2)
+    else:
+        result._warn_of_lost()
     return result
 
 
@@ -121,6 +125,10 @@ class _Series:
         stretches = self._stretches(row_cost)
 
         def follow(first: int, last: int) -> bool:
+            with _cancelling(trace):  # the pool waits for its other threads before it raises
+                return follow_stretches(first, last)
+
+        def follow_stretches(first: int, last: int) -> bool:
             stream, valid = Learners(), True
             self.settings.start(stream, 1)
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
@@ -134,7 +142,9 @@ class _Series:
 
         if len(stretches) and k:
             cost = row_cost * data.n / len(stretches)
-            if not all(run_ranges(follow, k * len(stretches), cost, self.workers)):
+            with _cancelling(trace):
+                valid = all(run_ranges(follow, k * len(stretches), cost, self.workers))
+            if not valid:
                 data.reject()
         return trace
 
@@ -166,6 +176,16 @@ class _Series:
                 np.minimum(first + length, stops[group]),
             ]
         )
+
+
+@contextmanager
+def _cancelling(trace: Trace) -> Iterator[None]:
+    """Stop the threads that fill ``trace`` if this one raises, as it does at Ctrl-C."""
+    try:
+        yield
+    except BaseException:
+        trace.cancel()
+        raise
 
 
 class _StackedCoef:
@@ -238,6 +258,12 @@ class Rolling:
         if self._series.settings.is_compiled:
             return ~np.isnan(self._trace.noise[0].reshape(self._series.data.y.shape))
         return ~np.isnan(self.coef.mean).any(axis=-1)
+
+    def _warn_of_lost(self) -> None:
+        """Warn the caller of `rolling` of any fit that is improper after its series' start."""
+        due = self._trace.due[1]
+        if due.any() and (lost := due & ~self.ok.reshape(due.shape)).any():
+            warn_of_lost(self._series.settings, self._trace, lost, "coefficients", stacklevel=3)
 
     def to_pandas(self, statistic: str = "mean", level: float = 0.95) -> Any:
         """Return the coefficients as a frame, with the input's index if it had one.
