@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from blm._core import is_readable
 from blm._typing import Array
+from blm.inputs.cells import stray_cell
 
 
 def real_array(value: Any, name: str) -> NDArray[Any]:
@@ -37,8 +38,16 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
     kind = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "M": "dates"}
     raise TypeError(
         f"{name} must hold real numbers; got {kind.get(array.dtype.kind, 'values')} "
-        f"of dtype {array.dtype}"
+        f"of dtype {array.dtype}{_show_text(array)}"
     )
+
+
+def _show_text(array: NDArray[Any]) -> str:
+    """Return words that point to the text that keeps an array from being numbers, if any does."""
+    if array.dtype.kind not in "OUT" or not (stray := stray_cell(array.ravel().tolist())):
+        return ""
+    where = f" at {position(np.unravel_index(stray[0], array.shape))}" if array.ndim else ""
+    return f", such as {stray[1]!r:.60}{where}"
 
 
 def _is_masked(kind: type) -> bool:
@@ -47,7 +56,10 @@ def _is_masked(kind: type) -> bool:
 
 def _from_objects(array: NDArray[Any], name: str) -> Array:
     # NumPy alone would parse text and drop imaginary parts.
-    for kind in set(map(type, array.flat)):
+    kinds = set(map(type, array.flat))
+    if any(issubclass(kind, str) for kind in kinds):
+        raise TypeError(f"{name} must hold real numbers; got text{_show_text(array)}")
+    for kind in kinds:
         real = issubclass(kind, numbers.Real) or not issubclass(kind, numbers.Complex)
         if not (issubclass(kind, (numbers.Number, np.bool_, type(None))) and real):
             at = next(i for i, value in enumerate(array.flat) if type(value) is kind)

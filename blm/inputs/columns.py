@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from blm._typing import Indices
 from blm.inputs.arrays import real_array
+from blm.inputs.cells import CLEAN, is_plain_number, mostly_numbers, stray_cell
 
 _SERIES = {
     ("pandas", "Series"),
@@ -74,7 +75,33 @@ def _from_objects(values: NDArray[Any], name: str) -> NDArray[Any]:
     try:
         return real_array(values, name)
     except TypeError as error:
-        raise TypeError(f"{error}; {_ENCODE}") from None
+        stray = stray_cell(cells := values.tolist())
+        if stray and is_plain_number(stray[1]):
+            raise TypeError(
+                f"{name} must hold real numbers; got text; encode it as numbers with "
+                f"astype(float), or cast in Polars, since {stray[1]!r} at row {stray[0]} is text"
+            ) from None
+        remedy = CLEAN if stray and mostly_numbers(cells) else _ENCODE
+        raise TypeError(f"{error}; {remedy}") from None
+
+
+def _cells(column: Any) -> list[Any]:
+    return np.asarray(column).ravel().tolist() if not is_series(column) else _wrap(column).to_list()
+
+
+def refuse_numbers_as_text(column: Any, name: str, otherwise: str) -> None:
+    """Raise if a column is text that reads as numbers. A categorical type is taken at its word."""
+    import narwhals as nw
+
+    if not is_text(column):
+        return
+    if is_series(column) and isinstance(_wrap(column).dtype, (nw.Categorical, nw.Enum)):
+        return
+    if mostly_numbers(cells := _cells(column)) and (stray := stray_cell(cells)):
+        raise TypeError(
+            f"{name} looks like numbers but is text, such as {stray[1]!r:.60} at row {stray[0]}; "
+            f"{CLEAN}. {otherwise}"
+        )
 
 
 def _through_narwhals(series: Any, name: str) -> NDArray[Any]:
@@ -89,11 +116,9 @@ def _through_narwhals(series: Any, name: str) -> NDArray[Any]:
         return real_array(series.to_numpy(), name)
     if series.null_count() == len(series):  # whose type was a guess
         return np.full(len(series), np.nan)
-    if isinstance(dtype, (nw.Object, nw.Unknown)):
+    if isinstance(dtype, (nw.Object, nw.Unknown, nw.String)):
         return _from_objects(np.fromiter(series.to_list(), object, len(series)), name)
-    if isinstance(dtype, nw.String):
-        found, remedy = "text", _ENCODE
-    elif isinstance(dtype, (nw.Categorical, nw.Enum)):
+    if isinstance(dtype, (nw.Categorical, nw.Enum)):
         found, remedy = "categorical values", _ENCODE
     elif dtype.is_temporal():
         found, remedy = f"dates or times ({type(dtype).__name__})", _CONVERT
