@@ -350,7 +350,8 @@ def test_a_file_of_version_2_stays_readable(df):
 
 
 def test_only_formulas_raise_the_version(df, tmp_path):
-    for version, post in [(1, blm.fit(df.x, df.y)), (2, blm.fit("y ~ x", df))]:
+    posts = [blm.fit(df.x, df.y), blm.fit("y ~ x", df), blm.fit("y ~ exp10(x)", df)]
+    for version, post in enumerate(posts, 1):
         blm.save(post, tmp_path / "model")
         with zipfile.ZipFile(tmp_path / "model") as archive:
             assert json.loads(archive.read("header.json"))["version"] == version

@@ -15,9 +15,7 @@ from numpy.typing import NDArray
 from blm.inputs.formulas import Formula
 
 #: Raised whenever an older release would misread a new file.
-VERSION = 2
-#: Only a formula needs the latest version, so earlier releases can read the other files.
-_VERSION_WITHOUT_FORMULA = 1
+VERSION = 3
 
 _HEADER = "header.json"
 _ZIP_SIGNATURE = b"PK\x03\x04"
@@ -46,7 +44,7 @@ class FormatError(Exception):
 def write_archive(file: BinaryIO, kind: str, state: dict[str, Any]) -> None:
     """Write ``state``, which describes an object of class ``kind``."""
     arrays: dict[str, NDArray[Any]] = {}
-    version = VERSION if _holds_formula(state) else _VERSION_WITHOUT_FORMULA
+    version = _version_needed(state)
     header = {"format": "blm", "version": version, "kind": kind, "state": _encode(state, arrays)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_new_member(_HEADER), json.dumps(header, allow_nan=False))
@@ -55,10 +53,13 @@ def write_archive(file: BinaryIO, kind: str, state: dict[str, Any]) -> None:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def _holds_formula(value: Any) -> bool:
+def _version_needed(value: Any) -> int:
+    """Return the oldest version that holds a value, so that earlier releases read what they can."""
     if isinstance(value, dict):
-        return any(map(_holds_formula, value.values()))
-    return isinstance(value, Formula)
+        return max(map(_version_needed, value.values()), default=1)
+    if isinstance(value, Formula):
+        return 3 if value.has_code and not value.legacy else 2
+    return 1
 
 
 def _new_member(name: str) -> zipfile.ZipInfo:

@@ -1,6 +1,7 @@
 """The value of one factor of a formula: numbers, or labels and their coding."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,14 @@ from numpy.typing import NDArray
 
 from blm._memory import check_memory
 from blm._typing import Indices
-from blm.inputs.columns import declared_levels, is_series, is_text, read_numbers
+from blm.inputs.cells import looks_numeric
+from blm.inputs.columns import (
+    declared_levels,
+    is_series,
+    is_text,
+    read_numbers,
+    refuse_numbers_as_text,
+)
 from blm.inputs.frames import Columns, numbers
 from blm.inputs.groups import factorize
 
@@ -42,6 +50,24 @@ class Numbers:
     def blank(self, rows: Mask) -> None:
         self.columns = {name: np.where(rows, np.nan, c) for name, c in self.columns.items()}
 
+    def extremes(self) -> list[int]:
+        """Return the rows with the least and greatest values of the first and last columns."""
+        columns = list(self.columns.values())
+        return [row for column in columns[:1] + columns[1:][-1:] for row in extreme_rows(column)]
+
+    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+        """Return whether ``part`` has, up to rounding, the values of these rows."""
+        if not isinstance(part, Numbers):
+            return False
+        for name in self.columns.keys() & part.columns.keys():  # other names are refused anyway
+            ours, theirs = self.columns[name][rows], part.columns[name]
+            rounding = np.finfo(ours.dtype if ours.dtype.kind == "f" else float).eps ** 0.75
+            sample = self.columns[name][:: len(self.columns[name]) // 16 + 1]
+            size = np.abs(sample[np.isfinite(sample)], dtype=float).max(initial=0)
+            if not np.allclose(theirs, ours, rounding, rounding * size, equal_nan=True):
+                return False
+        return True
+
     def coded(self, reduced: bool) -> Columns:
         names = tuple(name for name in self.columns if not (reduced and name == self.spare))
         return Columns(tuple(self.columns[name] for name in names), names)
@@ -66,6 +92,17 @@ class Labels:
     def blank(self, rows: Mask) -> None:
         self._codes = np.where(rows, -1, self._codes)
 
+    def extremes(self) -> list[int]:
+        """Return a row with the first level and a row with the last."""
+        return extreme_rows(np.where(self._codes < 0, np.nan, self._codes))
+
+    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+        """Return whether ``part`` has the labels of these rows."""
+        return isinstance(part, Labels) and self._at(rows) == part._at(slice(None))
+
+    def _at(self, rows: Indices | slice) -> list[Any]:
+        return [None if code < 0 else self.levels[code] for code in self._codes[rows]]
+
     def _used(self, dropped: Mask | None) -> Indices:
         codes = self._codes if dropped is None else self._codes[~dropped]
         return np.flatnonzero(np.bincount(codes + 1)[1:])
@@ -81,6 +118,7 @@ class Labels:
     def recode(self, levels: list[Any], dropped: Mask | None) -> None:
         """Index the rows into other levels. Only a dropped row may have none of them."""
         if levels == self.levels:
+            self.levels = levels  # 6 equals 6.0, but they would name their columns differently
             return
         place = {level: i for i, level in enumerate(levels)}
         places = np.array([*(place.get(level, -1) for level in self.levels), -1])
@@ -109,6 +147,49 @@ class Labels:
         fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
         names = tuple(label(name=self._text, field=field) for field in fields)
         return Columns(tuple(table.take(self._codes, axis=1)), names)
+
+
+def extreme_rows(values: NDArray[Any]) -> list[int]:
+    """Return where a vector of numbers or times is least and greatest, unless it is all missing."""
+    present = np.flatnonzero(~np.isnan(values))
+    if not len(present):
+        return []
+    values = values[present]
+    return [int(present[values.argmin()]), int(present[values.argmax()])]
+
+
+def refuse_misread_numbers(name: str, column: Any) -> None:
+    """Raise if a column is text only because some of its numbers could not be read."""
+    quoted = name if name.isidentifier() else f"`{name}`"
+    refuse_numbers_as_text(column, f"column {name!r}", f"If it holds categories, write C({quoted})")
+
+
+def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Numbers | Labels:
+    """Return a column as a factor. A fit checks that its text is meant as categories."""
+    if categorical is not None or not is_text(column):
+        return read_factor(name, column, n, bool(categorical))
+    try:
+        labels = Labels(name, Categories(column), n)
+    except TypeError:  # numbers and text cannot be sorted together
+        refuse_misread_numbers(name, column)
+        raise
+    if any(map(looks_numeric, labels.levels)):
+        refuse_misread_numbers(name, column)
+    _refuse_two_spellings(name, labels.levels)
+    return labels
+
+
+def _refuse_two_spellings(name: str, levels: list[Any]) -> None:
+    spellings: dict[str, Any] = {}
+    for level in levels:
+        word = " ".join(unicodedata.normalize("NFKC", str(level)).split())
+        if len(word) > 2:  # in a shorter one, such as the genotype Aa, case has a meaning
+            word = word.casefold().removesuffix(".")
+        if (first := spellings.setdefault(word, level)) != level:
+            raise ValueError(
+                f"column {name!r} has the levels {first!r} and {level!r}, which look like two "
+                "spellings of one; make them agree, or put the column in C(...) to keep them apart"
+            )
 
 
 def _plain(labels: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """The functions and values that a formula takes from outside its frame, and how they are kept."""
 
-import builtins
+import datetime
 import importlib
 import pickle
 import pkgutil
@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blm.inputs.formulas.factors import Categories
-
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
@@ -23,14 +21,6 @@ def callers_scope() -> Mapping[str, Any]:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "blm":
         frame = frame.f_back
     return ChainMap(frame.f_locals, frame.f_globals)
-
-
-def built_in(name: str) -> Any:
-    """Return what formulaic or Python means by a name, which may end in "()"; or None."""
-    from formulaic.transforms import TRANSFORMS
-
-    name = name.removesuffix("()")
-    return Categories if name == "C" else TRANSFORMS.get(name, getattr(builtins, name, None))
 
 
 class Module(NamedTuple):
@@ -53,6 +43,8 @@ def same(first: Any, second: Any) -> bool:
 
 def to_plain(value: Any, name: str) -> Any:
     """Return a value as a file can hold it. All but numbers, text and arrays are [kind, value]."""
+    if (time := _time_to_plain(value)) is not None:
+        return time
     if isinstance(value, (np.number, np.bool_, np.str_)):
         return value.item()
     if value is None or isinstance(value, (str, int, float, np.ndarray)):
@@ -70,8 +62,44 @@ def to_plain(value: Any, name: str) -> Any:
             return ["import", f"{module}:{own_name}"]
     raise TypeError(
         f"the formula uses {name!r}, which cannot be saved: {value!r:.80}. A file holds numbers, "
-        "text, arrays, lists and dicts, and the names of modules and of their top-level functions"
+        "text, times, arrays, lists and dicts, and the names of modules and top-level functions"
     )
+
+
+def _time_to_plain(value: Any) -> list[Any] | None:
+    import pandas as pd
+
+    match value:
+        case np.datetime64() | np.timedelta64():
+            return ["scalar", np.array([value])]
+        case datetime.datetime(tzinfo=zone):
+            name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo or pytz
+            return ["time", [value.isoformat(), name]]
+        case datetime.date():
+            return ["date", value.isoformat()]
+        case datetime.timedelta():
+            return ["duration", np.array([pd.Timedelta(value).to_timedelta64()])]
+        case pd.Period():
+            return ["period", [value.start_time.isoformat(), value.freqstr]]
+    return None
+
+
+def _time_from_plain(kind: str, content: Any) -> Any:
+    import pandas as pd
+
+    match kind:
+        case "scalar":
+            return content[0]
+        case "time":
+            time, zone = pd.Timestamp(content[0]), content[1]
+            return time.tz_convert(zone) if zone else time
+        case "date":
+            return datetime.date.fromisoformat(content)
+        case "duration":
+            return pd.Timedelta(content[0])
+        case "period":
+            return pd.Period(*content)
+    raise ValueError(f"the formula holds a value of the unknown kind {kind!r:.80}")
 
 
 def from_plain(value: Any) -> Any:
@@ -81,8 +109,10 @@ def from_plain(value: Any) -> Any:
     kind, content = value
     if kind == "dict":
         return {from_plain(key): from_plain(item) for key, item in content}
-    if kind != "import":
+    if kind in _SEQUENCES:
         return _SEQUENCES[kind](map(from_plain, content))
+    if kind != "import":
+        return _time_from_plain(kind, content)
     try:
         return pkgutil.resolve_name(content)
     except (ImportError, AttributeError) as error:

@@ -1,38 +1,28 @@
 """What follows from a formula's text alone. It is slow to work out, so it is cached."""
 
-import ast
 import re
+import unicodedata
 from functools import lru_cache
-from types import CodeType
 from typing import Any, NamedTuple
 
 from blm._extras import require
+from blm.inputs.formulas.expressions import QUOTED, Expression, compile_expression
+from blm.inputs.formulas.operators import misread_arithmetic
 
-#: The name under which compiled code finds the function that makes its calls.
-CALL = "<call>"
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
-
-
-class Expression(NamedTuple):
-    """A factor of a formula: a column's name, or else Python code.
-
-    ``names`` are all that it looks up, with "()" after each that it calls. ``computed`` are those
-    that it uses other than as the first argument of ``C``.
-    """
-
-    text: str
-    code: CodeType | None
-    names: tuple[str, ...]
-    computed: frozenset[str] = frozenset()
+_NAMES = re.compile(rf"{QUOTED.pattern}|(?<![\w.])(\w+)(?![\w(])")
+_ALIAS = re.compile(r"_alias\d+_")
 
 
 class Side:
     """The terms on one side of the tilde, and their factors."""
 
-    def __init__(self, terms: Any) -> None:
+    def __init__(self, terms: Any, legacy: bool) -> None:
         self.terms = list(terms)
         factors = {f.expr: f for term in terms for f in term.factors if not _is_number(f)}
-        self.expressions = [_expression(factor) for factor in factors.values()]
+        self.expressions = [
+            Expression(text, None, (text,)) if _is_column(f) else compile_expression(text, legacy)
+            for text, f in factors.items()
+        ]
         self.has_intercept = any(term.degree == 0 for term in terms)
 
 
@@ -48,25 +38,38 @@ def _is_number(factor: Any) -> bool:
     return factor.eval_method.value == "literal"
 
 
+def _is_column(factor: Any) -> bool:
+    return factor.eval_method.value == "lookup"
+
+
 @lru_cache(256)
-def parse(text: str, available: tuple[str, ...]) -> tuple[Side, Side]:
+def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Side]:
     """Return the responses and the regressors. A dot stands for the ``available`` columns."""
     formulaic = require("formulaic", "formula")
+    aliases = _Aliases()
+    source = text if legacy else aliases.hide(text)
+    columns = available if legacy else tuple(map(aliases.of, available))
+    context = {"__formulaic_variables_available__": columns}
     try:
-        parsed = formulaic.Formula(text, _context={"__formulaic_variables_available__": available})
+        if not legacy and (mistake := misread_arithmetic(source, context)):
+            raise ValueError(f"cannot read the formula {text!r}: {aliases.restore(mistake)}")
+        parsed = formulaic.Formula(source, _context=context)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = aliases.restore(str(error).partition("\n")[0])
         if isinstance(error, SyntaxError):
             reason += '; inside a call, write a column such as class or 2nd as Q("class")'
         raise ValueError(f"cannot read the formula {text!r}: {reason}") from None
     sides = getattr(parsed, "lhs", formulaic.SimpleFormula()), getattr(parsed, "rhs", parsed)
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         raise ValueError(f"a formula must have one part on each side, with no '|'; got {text!r}")
-    responses = Side(sides[0])
+    factors = {id(f): f for side in sides for term in side for f in term.factors}
+    for factor in factors.values():
+        factor.expr = aliases.restore(factor.expr, "" if _is_column(factor) else "`")
+    responses = Side(sides[0], legacy)
     taken = {name for expression in responses.expressions for name in expression.names}
     if not taken.isdisjoint(available):  # formulaic misses some, such as the y of center(y)
-        return parse(text, tuple(name for name in available if name not in taken))
-    return responses, Side(sides[1])
+        return parse(text, tuple(name for name in available if name not in taken), legacy)
+    return responses, Side(sides[1], legacy)
 
 
 @lru_cache(256)
@@ -79,20 +82,25 @@ def products(side: Side, spanning: frozenset[str]) -> list[Product]:
     from formulaic import SimpleFormula, model_matrix
     from formulaic.parser.types import Factor, Term
 
+    names = {part.text: f"factor{i}" for i, part in enumerate(side.expressions)}
+    texts = {name: text for text, name in names.items()}
     stand_ins = {
-        text: pd.Categorical([0, 1]) if text in spanning else [0.0, 1.0]
-        for text, *_ in side.expressions
+        name: pd.Categorical([0, 1]) if text in spanning else [0.0, 1.0]
+        for text, name in names.items()
     }
     terms = [
-        Term(f if _is_number(f) else Factor(f.expr, eval_method="lookup") for f in term.factors)
+        Term(
+            f if _is_number(f) else Factor(names[f.expr], eval_method="lookup")
+            for f in term.factors
+        )
         for term in side.terms
     ]
     frame = pd.DataFrame(stand_ins, index=range(2))
     spec = model_matrix(SimpleFormula(terms), frame, context={}).model_spec
     return [
         Product(
-            ":".join(factor.expr for factor in term.factors),
-            tuple((part.factor.expr, part.reduced) for part in scoped.factors),
+            ":".join(texts.get(factor.expr, factor.expr) for factor in term.factors),
+            tuple((texts[part.factor.expr], part.reduced) for part in scoped.factors),
             scoped.scale,
         )
         for term, scoped_terms, _ in spec.structure
@@ -101,57 +109,33 @@ def products(side: Side, spanning: frozenset[str]) -> list[Product]:
     ]
 
 
-def _expression(factor: Any) -> Expression:
-    text = factor.expr
-    if factor.eval_method.value == "lookup":
-        return Expression(text, None, (text,))
-    source = _QUOTED.sub(lambda match: match[1] or f" Q({match[2]!r}) ", text)
-    tree = ast.parse(source.strip(), mode="eval")
-    rewriter = _Rewriter(tree)
-    code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    return Expression(text, code, tuple(rewriter.names), frozenset(rewriter.computed))
+class _Aliases:
+    """Stand-ins for the names that a parser would change.
 
-
-class _Rewriter(ast.NodeTransformer):
-    """Makes quoted columns plain names, and sends calls through `CALL` with their own text.
-
-    Functions get names of their own, so that a column may be called "C" or "scale".
+    formulaic takes a column called 1 for the intercept, and Python rewrites letters such as µ.
     """
 
-    def __init__(self, tree: ast.AST) -> None:
-        nodes = list(ast.walk(tree))
-        self._bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
-        }
-        self.names: dict[str, None] = {}
-        self.computed: set[str] = set()
+    def __init__(self) -> None:
+        self._aliases: dict[str, str] = {}
+        self._names: dict[str, str] = {}
 
-    def _look_up(self, name: str, *, computed: bool) -> ast.Name:
-        if name not in self._bound:
-            self.names[name] = None
-            self.computed.update([name] * computed)
-        return ast.Name(name, ast.Load())
-
-    def visit_Name(self, node: ast.Name) -> ast.Name:
-        return node if node.id in self._bound else self._look_up(node.id, computed=True)
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        if (column := _name_of(node)) is not None:
-            return self._look_up(column, computed=True)
-        text, called = ast.Constant(ast.unparse(node)), _name_of(node.func)
-        if called is None or called in self._bound:
-            function = self.visit(node.func)
-        else:
-            function = self._look_up(f"{called}()", computed=False)
-        labels = _name_of(node.args[0]) if called == "C" and node.args else None
-        arguments = [] if labels is None else [self._look_up(labels, computed=False)]
-        arguments += map(self.visit, node.args[len(arguments) :])
-        keywords = list(map(self.visit, node.keywords))
-        return ast.Call(ast.Name(CALL, ast.Load()), [text, function, *arguments], keywords)
-
-
-def _name_of(node: ast.expr) -> str | None:
-    match node:
-        case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+    def of(self, name: str) -> str:
+        if name.isidentifier() and unicodedata.is_normalized("NFKC", name):
             return name
-    return None
+        alias = self._aliases.setdefault(name, f"_alias{len(self._aliases)}_")
+        self._names[alias] = name
+        return alias
+
+    def hide(self, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            quoted, bare = match[2], match[3]
+            if quoted and (alias := self.of(quoted)) != quoted:
+                return f" {alias} "
+            is_changed = bare and not unicodedata.is_normalized("NFKC", bare)
+            return self.of(bare) if is_changed else match[0]
+
+        return _NAMES.sub(replace, text)
+
+    def restore(self, text: str, quote: str = "`") -> str:
+        names = self._names
+        return _ALIAS.sub(lambda m: quote + names[m[0]] + quote if m[0] in names else m[0], text)
