@@ -18,7 +18,7 @@ from blm.inputs.frames import (
     is_list_of_names,
     numbers,
 )
-from blm.inputs.groups import factorize
+from blm.inputs.groups import factorize, label_each
 
 #: Types that carry no labels.
 UNLABELLED = frozenset({np.ndarray, type(None), float, int})
@@ -118,11 +118,16 @@ def gaps_in(n: int, missing: Any, weights: Any, counts: Any, groups: Any) -> lis
     return [mask for mask in masks if mask.shape == (n,)]
 
 
+def group_codes(groups: Any, n: int) -> Any:
+    """Return a function that gives each row's group as an integer, for a formula's lags."""
+    return lambda: None if groups is None else factorize(label_each(groups, n), n, True).codes
+
+
 def _through_formula(formula: str | Formula, data: Any, missing: Any, **others: Any) -> Any:
     frame, *values = bind(formula_frame(data), **others)
     gaps = gaps_in(len(frame), missing, *values)
     if isinstance(formula, str):
-        X, y = Formula.fit(formula, frame, gaps)
+        X, y = Formula.fit(formula, frame, gaps, groups=group_codes(values[-1], len(frame)))
     else:
         X, y = formula.apply(frame, response=True, gaps=gaps)
     if y is None:
