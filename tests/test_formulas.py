@@ -313,6 +313,7 @@ def test_averaging_keeps_a_term_together(df, method, keep):
             coef, rss, *_ = np.linalg.lstsq(matrix.to_numpy(float)[:, columns], df.y)
             unexplained = rss[0] / (n * df.y.var(ddof=0))
             weight = (1 + n) ** ((n - len(columns)) / 2) * (1 + n * unexplained) ** ((1 - n) / 2)
+            weight *= 1 if {"g", "x"} <= {*keep, *chosen} else 2 * ("x:g" not in chosen)
             total += weight
             inclusion[columns] += weight
             mean[columns] += weight * coef * n / (1 + n)
@@ -350,7 +351,8 @@ def test_a_file_of_version_2_stays_readable(df):
 
 
 def test_only_formulas_raise_the_version(df, tmp_path):
-    for version, post in [(1, blm.fit(df.x, df.y)), (2, blm.fit("y ~ x", df))]:
+    posts = [blm.fit(df.x, df.y), blm.fit("y ~ x", df), blm.fit("y ~ exp10(x)", df)]
+    for version, post in enumerate(posts, 1):
         blm.save(post, tmp_path / "model")
         with zipfile.ZipFile(tmp_path / "model") as archive:
             assert json.loads(archive.read("header.json"))["version"] == version

@@ -472,14 +472,17 @@ def _through(
     **options: Any,
 ) -> tuple[Columns, Any]:
     """Return a formula's columns and response. It learns nothing from rows that will be dropped."""
-    n, gaps = len(frame), None
-    groups = label_each(values["groups"], n)
+    n, gaps, groups = len(frame), None, values["groups"]
+
+    def codes() -> Indices | None:
+        return None if groups is None else factorize(label_each(groups, n), n, True).codes
+
     if drops_missing(missing):
         given = [name for name in ("weights", "counts") if values[name] is not None]
         masks = [np.isnan(numbers(values[name], name)) for name in given]
-        masks += [] if groups is None else [factorize(groups, n, allow_missing=True).codes < 0]
+        masks += [] if (labelled := codes()) is None else [labelled < 0]
         gaps = [mask for mask in masks if mask.shape == (n,)]
-    return evaluate(formula, frame, gaps=gaps, **options)
+    return evaluate(formula, frame, gaps=gaps, groups=codes, **options)
 
 
 def _data(X: Any, y: Any, bound: Bound, missing: str) -> Data:

@@ -18,7 +18,6 @@ from blm.online.base import Settings
 from blm.posterior import Posterior
 from blm.solvers.query import Query
 from blm.solvers.triangular.solution import TriangularSolution
-from blm.stats.batch import MODELS
 
 _MOST_NAMED = 12
 _REMEDY = "A prior such as NormalInverseGamma(cov=...) keeps every slope determined"
@@ -31,7 +30,7 @@ def predictor(settings: Settings, data: Triangles, streams: Indices | None = Non
     """
     rows = settings.prior._rows(settings.p, settings.names, settings.intercept)
     assert rows is not None
-    stats = settings.stats(data, None if streams is None else MODELS)
+    stats = settings.stats(data, stacked=streams is not None)
     solution = _PinnedSolution(Pinned(rows, data), settings.names, streams)
     return Posterior(stats, settings.prior, settings.intercept, None, solution)
 

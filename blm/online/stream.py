@@ -87,7 +87,7 @@ class Stream(StreamCore, Online):
             data.reject("")
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
             warn_of_lost(settings, trace, lost, "forecasts", stacklevel=2)
-        return result
+        return result.labelled(settings.schema.row_axes(data.labels.rows))
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""

@@ -166,7 +166,7 @@ class Dependence(_Deferred):
         draws = query.apply(coef)
         if query.noisy:
             noise = draw_normal(noise_rng or rng, draws.shape)
-            noise *= np.sqrt(query.by_line(noise_var) * query.noise)
+            noise *= np.sqrt(query.by_line(noise_var)) * np.sqrt(query.noise)
             draws += noise
         return query.arrange(draws)
 
