@@ -254,3 +254,20 @@ def test_lazy_predictions_match_their_values_in_the_same_way():
         assert_allclose(both.predict(lazy).logpdf(given), both.predict(frame).logpdf(frame))
     for given in (D.y.to_numpy(), D.y, lazy.y):
         assert_allclose(one.predict(lazy).logpdf(given), one.predict(frame).logpdf(D.y))
+
+
+@pytest.mark.parametrize("argument", ["weights", "counts"])
+def test_a_stream_reads_the_column_that_its_fit_named(fit, argument, tmp_path):
+    whole = fit(D, **{argument: "w"})
+    stream = _saved(fit(FIRST, **{argument: "w"}).stream(), tmp_path)
+    stream.update(LATER[:4], LATER.y[:4])
+    for row in LATER[4:8].to_dict("records"):
+        stream.update(row, row["y"])
+    stream.run(LATER[8:], LATER.y[8:])
+    assert_allclose(stream.posterior.coef.std, whole.coef.std)
+    assert_allclose(
+        stream.predict({"x": 1.0, "w": 4.0}).std, whole.predict({"x": 1.0, "w": 4.0}).std
+    )
+    assert_allclose(stream.predict([1.0], weights=4.0).std, whole.predict([1.0], weights=4.0).std)
+    with pytest.raises(ValueError, match="column 'w'"):
+        stream.update({"x": 1.0}, 2.0)

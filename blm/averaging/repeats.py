@@ -5,9 +5,8 @@ import scipy.linalg
 
 from blm._backend.blas import call_blas, dot, vecdot
 from blm._typing import Array
+from blm.solvers.tuned.repeats import ROWS_TO_PROVE
 
-#: An exact fit shows that there is no noise once the rows are this many times their rank.
-_ROWS_PER_RANK = 5
 #: A residual this many times its rounding is no exact fit, however much the columns cancel.
 _CLEARLY_INEXACT = 1e6
 
@@ -38,5 +37,5 @@ def rows_to_count(factor: Array, rounding: Array, n: float, intercept: bool) -> 
     is_dense = used > max(rank / 2, 3)
     looks_repeated = is_dense[-1] and np.count_nonzero(is_dense[:-1]) > 1
     # Repeats of noisy rows would need all of the independent columns for an exact fit.
-    may_be_repeated = n < _ROWS_PER_RANK * (rank + intercept) and (rank < p or used[-1] == rank)
+    may_be_repeated = n < ROWS_TO_PROVE * (rank + intercept) and (rank < p or used[-1] == rank)
     return float(rank + intercept) if looks_repeated or may_be_repeated else n

@@ -61,7 +61,9 @@ def _from_objects(array: NDArray[Any], name: str) -> Array:
         raise TypeError(f"{name} must hold real numbers; got text{_show_text(array)}")
     for kind in kinds:
         real = issubclass(kind, numbers.Real) or not issubclass(kind, numbers.Complex)
-        if not (issubclass(kind, (numbers.Number, np.bool_, type(None))) and real):
+        if kind is np.timedelta64 or not (
+            issubclass(kind, (numbers.Number, np.bool_, type(None))) and real
+        ):
             at = next(i for i, value in enumerate(array.flat) if type(value) is kind)
             where = f" at {position(np.unravel_index(at, array.shape))}" if array.ndim else ""
             raise TypeError(f"{name} must hold real numbers; got a {kind.__name__}{where}")

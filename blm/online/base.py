@@ -86,6 +86,7 @@ class Settings:
             self._keys(),
             Normal,
             StudentT,
+            self.schema.sources,
         )
 
     def _keys(self) -> tuple[Any, ...] | None:

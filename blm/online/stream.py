@@ -72,7 +72,7 @@ class Stream(StreamCore, Online):
         """Multiply the counts of the rows held by ``factor``, as for a gap in time."""
         self._decay(fading_factor(factor))
 
-    def run(self, X: Any, y: Any = None, weight: Any = 1.0, count: Any = 1.0) -> Distribution:
+    def run(self, X: Any, y: Any = None, weight: Any = None, count: Any = None) -> Distribution:
         """Predict each row and then learn it; return those one-step-ahead predictives, (m,).
 
         They are NaN where the earlier rows do not determine them, with a warning if the stream

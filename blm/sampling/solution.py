@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.blas import dot
+from blm._backend.range import in_range
 from blm._typing import Array, Indices
 from blm.distributions import Distribution
 from blm.sampling.distribution import Reader, Sampled, deviations
@@ -58,9 +59,10 @@ class SampledSolution(Solution):
         if query.arrays is None:
             return self._pooled[elements]
         lead, matrix = query.functions(elements, sparse=True)
-        draws = dot(matrix, self._pooled[int(query.intercept) : self._q])
-        if query.intercept:
-            draws += lead[:, None] * self._pooled[0]
+        with in_range("the results at these rows", "rescale X"):
+            draws = dot(matrix, self._pooled[int(query.intercept) : self._q])
+            if query.intercept:
+                draws += lead[:, None] * self._pooled[0]
         return draws
 
     def _parameter(self, row: int, models: Any) -> Distribution:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from blm._arguments import flag
 from blm._backend.blas import dot
+from blm._backend.range import in_range
 from blm._typing import Array
 from blm.inputs.columns import is_series, is_text, read_numbers
 from blm.inputs.data import check_values, per_row
@@ -101,11 +102,10 @@ def _is_numeric(value: Any, ndim: int, *, sparse: bool = False) -> bool:
 
 def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
-    if is_sparse(X):  # SciPy multiplies any format in place
-        return dot(snapshot(X), slopes.T)
-    rows = plain_schema(slopes.shape[-1]).read_new(X).arrays
-    with np.errstate(invalid="ignore"):
-        fitted = product(rows, np.atleast_2d(slopes))
+    with np.errstate(invalid="ignore"), in_range("the results at these rows", "rescale X"):
+        if is_sparse(X):  # SciPy multiplies any format in place
+            return dot(snapshot(X), slopes.T)
+        fitted = product(plain_schema(slopes.shape[-1]).read_new(X).arrays, np.atleast_2d(slopes))
     return fitted[0] if slopes.ndim == 1 else fitted.T
 
 

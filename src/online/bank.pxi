@@ -3,7 +3,7 @@
 cdef class BankCore(Learners):
     """The calls of `blm.StreamBank` that take one row. Anything else goes on to that class."""
 
-    def update(self, i, x, y, weight=1.0, count=1.0):
+    def update(self, i, x, y, weight=None, count=None):
         """Let stream ``i`` learn a row, or give arrays of events. Only that stream ages.
 
         Parameters

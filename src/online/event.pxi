@@ -27,6 +27,12 @@ cdef inline bint take_number(value, double* out) noexcept:
     return not overflow
 
 
+cdef inline bint take_factor(value, bint has_column, double* out) noexcept:
+    """Read a weight or a count. None means 1, unless there is a column for Python to read."""
+    out[0] = 1
+    return not has_column if value is None else take_number(value, out)
+
+
 cdef object NUMPY_FLOAT32 = np.float32, NUMPY_INT64 = np.int64, NUMPY_BOOL = np.bool_
 
 

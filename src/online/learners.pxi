@@ -49,6 +49,7 @@ cdef class Learners:
     cdef Py_ssize_t p
     cdef double forget
     cdef tuple keys  # the names of the columns, or None if only Python may read a row
+    cdef bint reads_weights, reads_counts  # whether by default those come from a column of x
     cdef object normal, student_t
     cdef Buffer memory
     cdef double* x  # the row in hand
@@ -60,7 +61,9 @@ cdef class Learners:
     cdef object lock
     cdef Py_ssize_t forks  # as of the last use of the lock
 
-    def _start(self, state, PriorRows prior, double forget, tuple keys, normal, student_t):
+    def _start(
+        self, state, PriorRows prior, double forget, tuple keys, normal, student_t, sources=()
+    ):
         """Take over ``state``, which is as `new_state` makes it."""
         require(self.data is None, "a new stream")
         cdef Triangles data
@@ -70,6 +73,7 @@ cdef class Learners:
         require(keys is None or len(keys) == data.p, "a name for each column")
         self.p, self.prior, self.forget, self.keys = data.p, prior, forget, keys
         self.removable = forget == 1 and rings is None and isinstance(self, StreamCore)
+        self.reads_weights, self.reads_counts = "weights" in sources, "counts" in sources
         self.normal, self.student_t = normal, student_t
         self.follows = prior is not None and not (prior.standardize or prior.zellner)
         self.fades = self.follows and np.isin(prior.weights, [0, np.inf]).all()
@@ -239,8 +243,9 @@ cdef class Learners:
         """Read the arguments of an update, if they are plainly one valid row."""
         event.x = self.x
         return (
-            self.take_row(x) and take_number(y, &event.y) and take_number(weight, &event.weight)
-            and take_number(count, &event.count) and is_valid(event, self.p)
+            self.take_row(x) and take_number(y, &event.y)
+            and take_factor(weight, self.reads_weights, &event.weight)
+            and take_factor(count, self.reads_counts, &event.count) and is_valid(event, self.p)
         )
 
     def _data(self, first=0, last=None):

@@ -6,7 +6,7 @@ cdef class StreamCore(Learners):
     # What `remove` works on, so that a refusal changes nothing: a triangle, a ledger, the support.
     cdef Buffer trial
 
-    def update(self, x, y=None, weight=1.0, count=1.0):
+    def update(self, x, y=None, weight=None, count=None):
         """Learn one row, or a block of rows in order, in O(p²) a row.
 
         Parameters
@@ -16,7 +16,8 @@ cdef class StreamCore(Learners):
             Left out if the stream has a formula, which then reads it from ``x``.
         weight, count : float or array-like of shape (m,)
             A precision and a frequency, as in `blm.fit`. A row where either is zero teaches
-            nothing, but still ages the others and moves the window.
+            nothing, but still ages the others and moves the window. The default is 1, or the
+            column that they came from in the fit that the stream carries on from.
         """
         cdef Event event
         self.wait()
@@ -25,14 +26,15 @@ cdef class StreamCore(Learners):
         else:
             self._update_rows(x, y, weight, count)
 
-    def predict(self, x, bint noise=True):
+    def predict(self, x, bint noise=True, weights=None):
         """Return the distribution of the response at ``x``, as `Posterior.predict` does.
 
         Where the posterior is improper, the rows that the data determine are still predicted.
         """
         self.wait()
         cdef Learner* learner = self.learner(0)
-        cdef int axes = self.take_row(x)
+        cdef bint weighted = noise and (self.reads_weights or weights is not None)
+        cdef int axes = 0 if weighted else self.take_row(x)
         if axes and self.refresh(learner):
             predictive = row_predictive(
                 self.prior, &learner.post, predict_row(&learner.post, self.x, self.scratch),
@@ -40,9 +42,9 @@ cdef class StreamCore(Learners):
             )
             if predictive is not None:
                 return predictive
-        return self._predictor().predict(x, noise=noise)
+        return self._predictor().predict(x, noise=noise, weights=weights)
 
-    def remove(self, x, y=None, weight=1.0, count=1.0):
+    def remove(self, x, y=None, weight=None, count=None):
         """Unlearn rows that `update` was given, in O(p²) a row.
 
         The stream holds no rows to fall back on. So it raises, and stays as it was, if a row

@@ -13,7 +13,7 @@ from blm._backend.threads import run_ranges
 from blm._core import Ascent, PriorRows, Triangles
 from blm._typing import Array, Indices, Matrix
 from blm.errors import ConvergenceWarning
-from blm.inputs.schema import Schema
+from blm.inputs.schema import Schema, plain_schema
 from blm.inputs.sparse import dense
 from blm.solvers.query import Query
 from blm.solvers.triangular.basis import BasisSolution
@@ -21,7 +21,6 @@ from blm.solvers.triangular.solution import TriangularSolution, condition
 from blm.solvers.tuned.directions import TallDirections
 from blm.solvers.tuned.repeats import credit_rows
 from blm.stats import SufficientStats, WideStats
-from blm.stats.batch import MODELS
 from blm.stats.centring import centre_rows, column_variances
 from blm.stats.triangles import separate
 
@@ -120,7 +119,7 @@ def _credit_tall(
         clear = np.count_nonzero(triangles.pivots[suspects, 1:-1] > 1e-12 * squares, axis=1)
         suspects = suspects[clear < np.minimum(n[suspects] - 1, triangles.p)]
     if len(suspects):
-        part = SufficientStats(triangles.take(suspects), None, MODELS)
+        part = SufficientStats(triangles.take(suspects), plain_schema(triangles.p, len(suspects)))
         if credit := TallDirections(part, flat, True, workers).credit(flat.intercept):
             triangles, shares[suspects] = triangles.take(np.arange(len(n))), credit.share
             triangles.tally[:, 0] *= shares
@@ -142,7 +141,7 @@ def _credit_wide(stats: WideStats, flat: PriorRows) -> tuple[WideStats, Array]:
     if credit is None:
         return stats, np.ones(1)
     tally = np.r_[rows.tally[:1] * credit.share, rows.tally[1:]]
-    return WideStats(rows._replace(tally=tally), None, stats._batch), credit.share
+    return WideStats(rows._replace(tally=tally), stats.schema), credit.share
 
 
 def _ascend(

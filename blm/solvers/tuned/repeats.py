@@ -13,7 +13,7 @@ import numpy as np
 from blm._typing import Values
 
 #: An exact fit shows that there is no noise from this many degrees of freedom for each direction.
-_ROWS_TO_PROVE = 5
+ROWS_TO_PROVE = 5
 #: Residual squares under this share of the explained ones may be rounding. Columns that only just
 #: span the rows are ill-conditioned, and magnify it far beyond what the data's own digits leave.
 _EXACT_SHARE = 1e-18
@@ -29,7 +29,7 @@ class Credit(NamedTuple):
 
 def are_plenty(df: Values, p: int) -> bool:
     """Return whether every model has so many rows that they count in full, whatever its rank."""
-    return not np.count_nonzero(df < _ROWS_TO_PROVE * p)
+    return not np.count_nonzero(df < ROWS_TO_PROVE * p)
 
 
 def credit_rows(
@@ -43,7 +43,7 @@ def credit_rows(
     exact = (residual <= _EXACT_SHARE * explained) & (explained > 0)  # a constant y has no noise
     if not np.count_nonzero(exact):
         return None
-    repeated = exact & (rank + 1e-9 < df) & (df < _ROWS_TO_PROVE * rank)
+    repeated = exact & (rank + 1e-9 < df) & (df < ROWS_TO_PROVE * rank)
     if not np.count_nonzero(repeated):
         return None
     share = np.divide(rank + intercept, df + intercept, np.ones(np.shape(repeated)), where=repeated)
