@@ -70,9 +70,9 @@ cdef class Trace:
             self.spread = np.empty((n, k, self.q))
             self.spreads = values_of(self.spread)
         if "before" in wanted:
-            self.before = Triangles(n * k, p, 1)
+            self.before = Triangles(n * k, p, 1, False)
         if "after" in wanted:
-            self.after = Triangles(n * k, p, 1)
+            self.after = Triangles(n * k, p, 1, False)
 
     def carry_on(self, Learners stream not None, Rows rows not None, finish):
         """Record a stream as it learns the rows [X, y], and return ``finish()``.
@@ -194,6 +194,8 @@ cdef class Trace:
         cdef Triangle to = record.at(at)
         if self.has_enough(learner):
             assign(&to, &learner.data)
+        else:
+            reset(&to)
 
     cdef inline void record_forecast(
         self, Learners stream, Pass work, const double* x, Py_ssize_t at
