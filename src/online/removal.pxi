@@ -113,9 +113,11 @@ cdef bint was_emptied(
         return True
 
     # What the others hold of a column is squared in its pivot, but not in its products with later
-    # columns. So those show a remainder down to the rounding of this row's value.
+    # columns. So those show a remainder down to the rounding of this row's value, which has grown
+    # as far as earlier removals have taken the pivot below its peak.
+    cdef double fall = peaks_of(ledger)[j] / t.pivots[j]
     for i in range(j + 1, t.width):
-        if weight * residuals[i] * residuals[i] > rounding_floor(t, i, squares[i]):
+        if weight * (residuals[i] / fall) ** 2 > rounding_floor(t, i, squares[i]):
             return False
     cdef double total = uncentred_squares(t, j, squares[j])
     return j < t.size and (
