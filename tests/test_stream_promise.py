@@ -189,8 +189,8 @@ class StreamAndItsRows(RuleBasedStateMachine):
         self.removable &= factor == 1
 
     def would_lose_digits(self, i):
-        """Whether, without row i, some pivot that is not emptied is far below its peak."""
-        left = pivots(np.delete(self.held, i, axis=0))
+        """Whether, with row i or without it, a pivot that is not empty is far below its peak."""
+        left = np.array([pivots(self.held), pivots(np.delete(self.held, i, axis=0))])
         return ((left > 0) & (left < 1e-5 * self.peaks)).any()
 
     @precondition(lambda self: self.removable and len(self.held))
