@@ -53,7 +53,7 @@ def run_chain(step, jumps=None):
 def read_rows(rows):
     out = core.Triangles(rows.segments, rows.width - 1, 1)
     core.reduce_rows(rows, out, False, 0, rows.segments)
-    core.Trace(rows.n, 1, P, True, ["coef"]).run(blm.Stream(P), rows)
+    core.Trace(rows.n, 1, P, True, ["coef"]).carry_on(blm.Stream(P), rows, int)
 
 
 def split_in_use(bounds):
@@ -198,8 +198,13 @@ CALLS = {
     ),
     "Trace": lambda: (
         [N, 1, P, True, ["forecast", "coef", "spread", "before", "after"], 0],
-        {"run": [blm.Stream(P), core.Rows((X, Y)), 0, np.array([[0, 0, N]])]},
+        {
+            "run": [blm.Stream(P), core.Rows((X, Y)), 0, np.array([[0, 0, N]])],
+            "carry_on": [blm.Stream(P), core.Rows((X, Y)), int],
+            "cancel": [],
+        },
     ),
+    "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X]}),
     "copy_columns": lambda: ([XY.T, UNIT.copy()], {}),
     "measure_columns": lambda: ([UNIT, *np.zeros((3, P + 1)), WEIGHTS, WEIGHTS], {}),
     "dot_columns": lambda: ([UNIT, *np.ones((4, P + 1)), Y], {}),

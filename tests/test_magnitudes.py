@@ -319,11 +319,13 @@ def test_huge_counts(name, count):
         ):
             verb(X, Y, counts=count)
         return
+    if name == "horseshoe":  # other counts take other random numbers, so compare long chains
+        verb = partial(verb, draws=5000)
     expected, found = verb(X, Y, counts=1e10).coef, verb(X, Y, counts=count).coef
     # A sampler's mean has a Monte Carlo error, which is a share of its standard deviation.
     error = expected.std.max() if name == "horseshoe" else 0
     assert_allclose(found.mean, expected.mean, rtol=1e-6, atol=error)
-    assert_allclose(found.std * np.sqrt(count), expected.std * 1e5, rtol=1e-4 if error else 1e-6)
+    assert_allclose(found.std * np.sqrt(count), expected.std * 1e5, rtol=0.03 if error else 1e-6)
 
 
 def test_extreme_numbers_in_a_prior():
