@@ -7,7 +7,7 @@ import scipy.linalg
 from sklearn.datasets import load_diabetes
 
 import blm
-from blm.sampling.convergence import convergence
+from blm._solvers.gibbs.convergence import convergence
 
 RATE, CHAINS, WARMUP, DRAWS = 0.237, 4, 1000, 2000
 

@@ -14,12 +14,18 @@ except ModuleNotFoundError as error:
         "`pip install .`, and run Python from another folder or with `python -P`."
     ) from None
 
-from blm.averaging import average_models
-from blm.checking import compare, prior_predictive, sensitivity
+from blm._stats import SufficientStats
+from blm.averaging import ModelAverage, average_models
+from blm.checks.comparison import Comparison, compare
+from blm.checks.findings import Finding
+from blm.checks.prior_predictive import prior_predictive
+from blm.checks.shrinkage import Shrinkage
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.fitting import fit
 from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lasso_path, map_estimate
-from blm.online import Stream, StreamBank, rolling
+from blm.online.bank import StreamBank
+from blm.online.stream import Stream
+from blm.online.windows import Rolling, rolling
 from blm.posterior import Posterior
 from blm.priors import (
     ARD,
@@ -33,9 +39,10 @@ from blm.priors import (
     Pooled,
     Ridge,
 )
+from blm.refitting import Sensitivity, sensitivity
 from blm.sampling import SampledPosterior, sample
-from blm.stats import SufficientStats
 from blm.storage import load, save
+from blm.summary import Summary
 
 if TYPE_CHECKING:
     from blm import plot as plot
@@ -54,8 +61,10 @@ __version__ = "0.1.0"
 __all__ = [
     "ARD",
     "BayesianLasso",
+    "Comparison",
     "ConvergenceWarning",
     "CrossValidatedPath",
+    "Finding",
     "Flat",
     "GPrior",
     "Gaussian",
@@ -64,14 +73,19 @@ __all__ = [
     "Laplace",
     "LassoPath",
     "MapEstimate",
+    "ModelAverage",
     "NormalInverseGamma",
     "Pooled",
     "Posterior",
     "Ridge",
+    "Rolling",
     "SampledPosterior",
+    "Sensitivity",
+    "Shrinkage",
     "Stream",
     "StreamBank",
     "SufficientStats",
+    "Summary",
     "average_models",
     "compare",
     "fit",

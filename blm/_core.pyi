@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._typing import Array, Indices
+from blm._common.typing import Array, Indices
 
 class Status(IntEnum):
     OK = 0

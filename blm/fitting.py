@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from blm._arguments import flag
 from blm._backend.threads import check_workers
+from blm._common.arguments import flag
+from blm._stats import collect
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
 from blm.priors.flat import FLAT
-from blm.stats import collect
 
 
 def fit(

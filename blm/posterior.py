@@ -8,31 +8,31 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._arguments import flag, position_in
 from blm._backend.range import beyond_range, in_range
+from blm._common.arguments import flag, position_in
+from blm._common.typing import Seed, Size, Values
 from blm._core import generator_for
-from blm._typing import Seed, Size, Values
+from blm._data.axes import Axis
+from blm._data.blocks import has_lazy_rows
+from blm._data.contrasts import contrast_rows
+from blm._data.lazy_predictive import LazyPredictive
+from blm._data.query import Query, coefficients
+from blm._solvers.base import Draws, Solution
+from blm._stats import SufficientStats
+from blm._stats.more import add_rows
+from blm.checks.diagnosis import diagnose
+from blm.checks.findings import Finding
+from blm.checks.leave_one_out import loo
+from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
-from blm.distributions.lazy import LazyPredictive
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.inputs.axes import Axis
-from blm.inputs.blocks import has_lazy_rows
-from blm.inputs.contrasts import contrast_rows
 from blm.priors import Prior
-from blm.reports.diagnosis import diagnose
-from blm.reports.findings import Finding
-from blm.reports.leave_one_out import loo
-from blm.reports.shrinkage import Shrinkage, shrinkage
-from blm.reports.summary import Summary, summarize_posterior
-from blm.solvers.base import Draws, Solution
-from blm.solvers.query import Query, coefficients
-from blm.stats import SufficientStats
-from blm.stats.more import add_rows
+from blm.summary import Summary, summarize_posterior
 
 if TYPE_CHECKING:
-    from blm.online import Stream
+    from blm.online.stream import Stream
 
 
 class Posterior:
@@ -317,7 +317,7 @@ class Posterior:
 
     def stream(self, forget: float = 1.0) -> "Stream":
         """Return a `Stream` that carries on from these rows, which all start at age 0."""
-        from blm.online import Stream  # which is built on this class
+        from blm.online.stream import Stream  # which is built on this class
 
         self._stats._require_one_model("a stream")
         return Stream._after(self._stats, self._prior, self._intercept, forget)

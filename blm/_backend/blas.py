@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from blm._common.typing import Matrix
 from blm._core import is_surely_finite
-from blm._typing import Matrix
 
 #: OpenBLAS multiplies matrices on one thread when that takes fewer multiply-adds than this.
 _LEAST_THREADED = 64**3

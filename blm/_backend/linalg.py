@@ -11,8 +11,8 @@ from threadpoolctl import ThreadpoolController
 
 from blm._backend.blas import call_blas, dot, report_overflow
 from blm._backend.threads import is_only_thread
+from blm._common.typing import Array, Matrix
 from blm._core import sum_limits
-from blm._typing import Array, Matrix
 
 EPSILON = float(np.finfo(np.float64).eps)
 #: What others leave of a column is rounding if it has under this share of the uncentred squares.

@@ -5,8 +5,8 @@ from typing import Literal, NoReturn
 
 import numpy as np
 
+from blm._common.typing import Array
 from blm._core import sum_limits
-from blm._typing import Array
 
 #: Sums of squares are exact to rounding between these bounds.
 LEAST_SQUARES, MOST_SQUARES = sum_limits()["least_squares"], sum_limits()["most_squares"]

@@ -7,14 +7,14 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from blm._arguments import real_number, whole_number
 from blm._backend.memory import check_memory
 from blm._backend.range import beyond_range, in_range
 from blm._backend.threads import in_threads
+from blm._common.arguments import real_number, whole_number
+from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
-from blm._typing import Array, Seed, Size, Values
-from blm.inputs.arrays import real_array
-from blm.inputs.axes import ROWS, Axes, aligned, one_for_each_row
+from blm._data.arrays import real_array
+from blm._data.axes import ROWS, Axes, aligned, one_for_each_row
 
 
 class Joint(Protocol):

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 
 from blm._backend.threads import in_threads
+from blm._common.typing import Array, Values
 from blm._core import draw_variances, noise_mean
-from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,
     by_distinct,

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from blm._backend.threads import run_ranges
+from blm._common.typing import Array, Values
 from blm._core import draw_normal, noise_mean, scaled_root
-from blm._typing import Array, Values
 from blm.distributions.base import (
     Distribution,
     Joint,

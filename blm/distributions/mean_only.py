@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from blm._typing import Values
+from blm._common.typing import Values
 from blm.distributions.base import Distribution
 
 

@@ -8,8 +8,8 @@ from scipy import special
 
 from blm._backend.blas import vecdot
 from blm._backend.memory import check_memory
+from blm._common.typing import Array, Indices, Values
 from blm._core import bracket_quantiles, invert, t_mixture
-from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
 from blm.distributions.standard_t import (
     TABLE_TAIL,

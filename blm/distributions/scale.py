@@ -8,8 +8,8 @@ from scipy import special
 
 from blm._backend.blas import vecdot
 from blm._backend.threads import run_ranges
+from blm._common.typing import Array, Indices, Values
 from blm._core import Profiles, Reading, invert, noise_mean
-from blm._typing import Array, Indices, Values
 from blm.distributions.base import Distribution, point_logpdf, variance_in_range
 from blm.distributions.inverse_gamma import InverseGamma, draw_inverse_gamma
 

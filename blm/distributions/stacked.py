@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from blm._typing import Array, Values
+from blm._common.typing import Array, Values
+from blm._data.axes import Axis
 from blm.distributions.base import Distribution
 from blm.distributions.location_scale import LocationScale
 from blm.distributions.mean_only import MeanOnly
-from blm.inputs.axes import Axis
 
 
 class _Independent:

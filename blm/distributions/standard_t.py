@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from blm._backend.threads import in_threads
+from blm._common.typing import Array, Values
 from blm._core import t_knots, t_mixture
-from blm._typing import Array, Values
 from blm.distributions.base import by_distinct, heavy_tail_error
 
 #: Smaller probabilities are computed without the table, which has fewer of their digits.

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import flag, positive_number
 from blm._backend.threads import check_workers
+from blm._common.arguments import flag, positive_number
+from blm._solvers.lasso import LassoSolver, warn_of_misses
 from blm.fitting import fit
 from blm.lasso.problem import least_squares, read
 from blm.lasso.results import MapEstimate, Terms
-from blm.lasso.solver import LassoSolver, warn_of_misses
 from blm.priors import Gaussian, Laplace
 from blm.priors.base import Prior, check_prior, y_and_prior
 

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import whole_number
 from blm._backend.linalg import matmul
-from blm._typing import Array, Indices
-from blm.inputs.batch import SINGLE
-from blm.inputs.blocks import is_dask, is_dask_frame
-from blm.inputs.data import Data
-from blm.inputs.groups import Groups
-from blm.inputs.schema import Schema
+from blm._common.arguments import whole_number
+from blm._common.typing import Array, Indices
+from blm._data.batch import SINGLE
+from blm._data.blocks import is_dask, is_dask_frame
+from blm._data.data import Data
+from blm._data.groups import Groups
+from blm._data.schema import Schema
+from blm._stats import SufficientStats, summarize
+from blm._stats.least_squares import LeastSquares, from_rows, total_weight
+from blm._stats.rows import HeldRows, hold
 from blm.lasso.problem import least_squares, prefers_rows, read
-from blm.stats import SufficientStats, summarize
-from blm.stats.held import HeldRows, hold
-from blm.stats.least_squares import LeastSquares, from_rows, total_weight
 
 
 class TriangleFolds:

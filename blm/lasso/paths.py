@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import flag
 from blm._backend.blas import dot
 from blm._backend.threads import check_workers
-from blm._progress import progress_bar
-from blm.inputs.binding import y_or_data
+from blm._common.arguments import flag
+from blm._common.progress import progress_bar
+from blm._data.binding import y_or_data
+from blm._solvers.lasso import warn_of_misses
 from blm.lasso.folds import make_folds
 from blm.lasso.penalty import Penalty
 from blm.lasso.problem import least_squares, read
 from blm.lasso.results import CrossValidatedPath, LassoPath
-from blm.lasso.solver import warn_of_misses
 
 
 def lasso_path(

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import flag, positive_number, real_number
 from blm._backend.memory import check_memory
 from blm._backend.range import out_of_range
-from blm._typing import Array
+from blm._common.arguments import flag, positive_number, real_number
+from blm._common.typing import Array
+from blm._data.arrays import finite_array, real_array
+from blm._data.binding import by_name
+from blm._data.names import Names, default_names
+from blm._solvers.lasso import LassoSolver
+from blm._stats.least_squares import LeastSquares
 from blm.errors import ImproperPosteriorError
-from blm.inputs.arrays import finite_array, real_array
-from blm.inputs.binding import by_name
-from blm.inputs.names import Names, default_names
 from blm.lasso.results import LassoPath, Terms
-from blm.lasso.solver import LassoSolver
-from blm.stats.least_squares import LeastSquares
 
 _GRID_SIZE = 100
 #: The last alpha of the default grid, as a share of the first.

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from blm._backend.threads import default_workers
-from blm.inputs.blocks import is_dask
-from blm.inputs.data import Data
-from blm.inputs.schema import Schema
-from blm.stats import SufficientStats, collect, summarize
-from blm.stats.held import hold
-from blm.stats.least_squares import LeastSquares, from_rows, from_stats
+from blm._data.blocks import is_dask
+from blm._data.data import Data
+from blm._data.schema import Schema
+from blm._stats import SufficientStats, collect, summarize
+from blm._stats.least_squares import LeastSquares, from_rows, from_stats
+from blm._stats.rows import hold
 
 #: With more rows for each column than this, their triangle is the cheaper thing to work on.
 _TALL = 2

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import position_in
 from blm._backend.memory import check_memory
 from blm._backend.range import in_range
-from blm._typing import Array, Values
-from blm.inputs.schema import Schema
-from blm.solvers.query import Query
+from blm._common.arguments import position_in
+from blm._common.typing import Array, Values
+from blm._data.query import Query
+from blm._data.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._arguments import position_in, whole_number
 from blm._backend.memory import check_memory
 from blm._backend.range import in_range
+from blm._common.arguments import position_in, whole_number
+from blm._common.typing import Array, Indices
 from blm._core import BankCore, Triangles
-from blm._typing import Array, Indices
+from blm._data.binding import index_of, shared_index
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
-from blm.inputs.binding import index_of, shared_index
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
 from blm.posterior import Posterior

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from blm._arguments import flag, real_number, whole_number
 from blm._backend.memory import check_memory
+from blm._common.arguments import flag, real_number, whole_number
 from blm._core import (
     Conditioned,
     Learners,
@@ -17,22 +17,22 @@ from blm._core import (
     from_fields,
     new_state,
 )
-from blm.distributions import Normal, StudentT
-from blm.errors import ImproperPosteriorError
-from blm.inputs.batch import SINGLE, Batch
-from blm.inputs.data import Data
-from blm.inputs.names import (
+from blm._data.batch import SINGLE, Batch
+from blm._data.data import Data
+from blm._data.names import (
     Names,
     column_spec,
     default_names,
 )
-from blm.inputs.schema import Schema
+from blm._data.schema import Schema
+from blm._solvers.base import Solution
+from blm._solvers.conjugate.solution import TriangularSolution
+from blm._stats import SufficientStats
+from blm._stats.triangles import footprint
+from blm.distributions import Normal, StudentT
+from blm.errors import ImproperPosteriorError
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior
-from blm.solvers.base import Solution
-from blm.solvers.triangular.solution import TriangularSolution
-from blm.stats import SufficientStats
-from blm.stats.triangles import footprint
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._common.typing import Array, Indices
 from blm._core import Pinned, Trace, Triangles
-from blm._typing import Array, Indices
+from blm._data.names import Names, coefficient_names
+from blm._data.query import Query
+from blm._solvers.conjugate.solution import TriangularSolution
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.inputs.names import Names, coefficient_names
 from blm.online.base import Settings
 from blm.posterior import Posterior
-from blm.solvers.query import Query
-from blm.solvers.triangular.solution import TriangularSolution
 
 _MOST_NAMED = 12
 _REMEDY = "A prior such as NormalInverseGamma(cov=...) keeps every slope determined"

@@ -5,8 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from blm._common.typing import Seed, Size
 from blm._core import StreamCore, Triangles, new_state
-from blm._typing import Seed, Size
+from blm._solvers.base import Draws
+from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor, warn_of_lost
@@ -14,8 +16,6 @@ from blm.online.traces import forecasts, new_trace
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
-from blm.solvers.base import Draws
-from blm.stats import SufficientStats
 
 
 class Stream(StreamCore, Online):

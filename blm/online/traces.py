@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from blm._backend.memory import check_memory
+from blm._common.typing import Array, Values
 from blm._core import Trace
-from blm._typing import Array, Values
+from blm._data.data import Data
+from blm._data.query import Query
+from blm._stats.triangles import footprint
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint
-from blm.inputs.data import Data
 from blm.online.base import Settings
-from blm.solvers.query import Query
-from blm.stats.triangles import footprint
 
 #: What has to be recorded in place of each part, under a prior that the core cannot apply.
 _TRIANGLES_FOR = {"forecast": "before", "coef": "after", "after": "after"}

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._arguments import whole_number
 from blm._backend.memory import check_memory
 from blm._backend.threads import GRAIN, check_workers, even_share, run_ranges
+from blm._common.arguments import whole_number
+from blm._common.extras import require
+from blm._common.lazy import lazy
+from blm._common.typing import Array, Indices
 from blm._core import Learners, Trace, sort_by_code
-from blm._extras import require
-from blm._lazy import lazy
-from blm._typing import Array, Indices
+from blm._data.axes import Axes
+from blm._data.batch import SINGLE
+from blm._data.data import Data
+from blm._data.names import coefficient_names
+from blm._data.query import coefficients
+from blm._data.schema import Schema
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorWarning
-from blm.inputs.axes import Axes
-from blm.inputs.batch import SINGLE
-from blm.inputs.data import Data
-from blm.inputs.names import coefficient_names
-from blm.inputs.schema import Schema
 from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
 from blm.online.traces import conjugate, forecasts, new_trace
 from blm.priors.base import Prior, y_and_prior
 from blm.priors.flat import FLAT
-from blm.solvers.query import coefficients
 
 #: A stretch of a series first refills its window, so it must be several windows long.
 _WINDOWS_PER_STRETCH = 4

@@ -3,7 +3,7 @@
 Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
-from blm._extras import require
+from blm._common.extras import require
 
 require("matplotlib", "plot")
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from blm._arguments import whole_number
-from blm._typing import Array, Indices
+from blm._common.arguments import whole_number
+from blm._common.typing import Array, Indices
 from blm.distributions import Distribution
-from blm.reports.summary import printable
+from blm.summary import printable
 
 #: Text properties under which ``$`` and backslashes are ordinary characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from blm._arguments import position_in
-from blm._typing import Array, Indices
-from blm.checking.scales import Sensitivity
+from blm._common.arguments import position_in
+from blm._common.typing import Array, Indices
 from blm.lasso import CrossValidatedPath, LassoPath
 from blm.online.windows import Rolling
 from blm.plot.canvas import (
@@ -24,6 +23,7 @@ from blm.plot.canvas import (
     estimates,
     require_kind,
 )
+from blm.refitting import Sensitivity
 
 #: Rolling intervals this many times wider than the median one do not set the vertical limits.
 _OUTSIZED = 3

@@ -7,15 +7,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from blm._typing import Array
-from blm.inputs.binding import bind, formula_frame
-from blm.inputs.data import per_row
-from blm.inputs.formulas import formula_of
-from blm.inputs.frames import numbers
+from blm._common.typing import Array
+from blm._data.binding import bind, formula_frame
+from blm._data.data import per_row
+from blm._data.formulas import formula_of
+from blm._data.frames import numbers
+from blm._data.query import Query
+from blm.checks.shrinkage import Shrinkage
 from blm.plot.canvas import GUIDE, LITERAL, add_legend, axes, estimates, label, require_kind
 from blm.posterior import Posterior
-from blm.reports.shrinkage import Shrinkage
-from blm.solvers.query import Query
 
 #: With more directions than this, bars merge into one outline.
 _MOST_BARS = 40

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from blm._typing import Array, Indices
-from blm.averaging.average import ModelAverage
+from blm._common.typing import Array, Indices
+from blm.averaging import ModelAverage
 from blm.lasso import MapEstimate
 from blm.plot.canvas import (
     GUIDE,

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._core import PriorRows
-from blm.inputs.names import Names
+from blm._data.names import Names
+from blm._solvers.base import Solution
+from blm._solvers.tuned.relevance import solve_relevance
+from blm._stats import SufficientStats
 from blm.priors.base import Prior, slope_rows
 from blm.priors.flat import flat_rows
 from blm.priors.parameters import parameter, per_term
-from blm.solvers.base import Solution
-from blm.solvers.tuned.relevance import solve_relevance
-from blm.stats import SufficientStats
 
 #: The summary names at most this many slopes.
 _MOST_NAMED = 8

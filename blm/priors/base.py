@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
+from blm._common.typing import Array
 from blm._core import PriorRows
-from blm._typing import Array
-from blm.inputs.binding import y_or_data
-from blm.inputs.names import Names
-from blm.solvers.base import Solution
-from blm.solvers.triangular.solution import TriangularSolution, condition
-from blm.solvers.wide.solution import solve_wide
-from blm.stats import SufficientStats, WideStats
+from blm._data.binding import y_or_data
+from blm._data.names import Names
+from blm._solvers.base import Solution
+from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.wide.solution import solve_wide
+from blm._stats import SufficientStats, WideStats
 
 #: A description gives only the size of a parameter with more entries than this.
 _MOST_SHOWN = 9

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from blm._core import PriorRows
-from blm.inputs.names import Names
+from blm._data.names import Names
 from blm.priors.base import Prior, slope_rows
 
 

@@ -5,22 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blm._arguments import flag, positive_number
 from blm._backend.blas import dot
 from blm._backend.linalg import graded_rows, semidefinite_parts
 from blm._backend.range import beyond_range, in_range, out_of_range
+from blm._common.arguments import flag, positive_number
+from blm._common.lazy import lazy
+from blm._common.typing import Array, Indices
 from blm._core import PriorRows
-from blm._lazy import lazy
-from blm._typing import Array, Indices
-from blm.inputs.names import Names, coefficient_names
-from blm.inputs.schema import Schema
+from blm._data.names import Names, coefficient_names
+from blm._data.schema import Schema
+from blm._solvers.base import Solution
+from blm._solvers.conjugate.basis import BasisSolution
+from blm._solvers.conjugate.solution import condition
+from blm._stats import SufficientStats
+from blm._stats.triangles import transform
 from blm.priors.base import Prior
 from blm.priors.parameters import Parameter, is_named_matrix, multiplied, parameter, per_term
-from blm.solvers.base import Solution
-from blm.solvers.triangular.basis import BasisSolution
-from blm.solvers.triangular.solution import condition
-from blm.stats import SufficientStats
-from blm.stats.triangles import transform
 
 #: A covariance less well conditioned than this is applied through its root, not its inverse.
 _MOST_CONDITION = 1e6

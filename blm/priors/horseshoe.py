@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY
 
-from blm._arguments import flag
+from blm._common.arguments import flag
 from blm._core import Tails
 from blm.priors.mixing import Mixing, ScaleMixture
 

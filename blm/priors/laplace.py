@@ -6,10 +6,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from blm._arguments import flag, positive_number
+from blm._common.arguments import flag, positive_number
+from blm._common.typing import Array
 from blm._core import Tails
-from blm._typing import Array
-from blm.inputs.names import Names
+from blm._data.names import Names
 from blm.priors.mixing import Mixing, ScaleMixture
 
 

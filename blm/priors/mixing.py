@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, NoReturn
 
+from blm._common.typing import Array
 from blm._core import Tails
-from blm._typing import Array
-from blm.inputs.names import Names
+from blm._data.names import Names
 from blm.priors.base import Prior
 
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blm._arguments import real_number
-from blm._typing import Array
-from blm.inputs.arrays import position, real_array
-from blm.inputs.binding import has_default_labels
-from blm.inputs.columns import is_pandas
-from blm.inputs.frames import as_frame, check_distinct, is_frame
-from blm.inputs.names import Names, coefficient_names
+from blm._common.arguments import real_number
+from blm._common.typing import Array
+from blm._data.arrays import position, real_array
+from blm._data.binding import has_default_labels
+from blm._data.columns import is_pandas
+from blm._data.frames import as_frame, check_distinct, is_frame
+from blm._data.names import Names, coefficient_names
 
 Parameter: TypeAlias = float | Array | Mapping[str, Any]
 

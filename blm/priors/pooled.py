@@ -4,20 +4,20 @@ from typing import NoReturn
 
 import numpy as np
 
-from blm._arguments import positive_number
 from blm._backend.blas import dot
-from blm._lazy import lazy
-from blm._typing import Array
-from blm.inputs.arrays import finite_array
-from blm.inputs.names import Names
+from blm._common.arguments import positive_number
+from blm._common.lazy import lazy
+from blm._common.typing import Array
+from blm._data.arrays import finite_array
+from blm._data.names import Names
+from blm._solvers.base import Solution
+from blm._solvers.pooling.learning import learn
+from blm._solvers.pooling.solution import PooledSolution
+from blm._stats import SufficientStats
+from blm._stats.ranges import check_range_for_averages
 from blm.priors.base import Prior
 from blm.priors.flat import flat_rows
 from blm.priors.gaussian import Gaussian
-from blm.solvers.base import Solution
-from blm.solvers.pooling.learning import learn
-from blm.solvers.pooling.solution import PooledSolution
-from blm.stats import SufficientStats
-from blm.stats.ranges import check_range_for_averages
 
 
 class Pooled(Prior):

@@ -4,22 +4,22 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from blm._arguments import flag, positive_number
 from blm._backend.range import beyond_range
+from blm._common.arguments import flag, positive_number
+from blm._common.typing import Array, Values
 from blm._core import PriorRows
-from blm._typing import Array, Values
-from blm.inputs.names import Names
+from blm._data.names import Names
+from blm._solvers.base import Solution
+from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.improper import too_few_rows
+from blm._solvers.literal import variances
+from blm._solvers.tuned.base import Hyperprior
+from blm._solvers.tuned.directions import find_directions
+from blm._solvers.tuned.ridge import RidgeSolution
+from blm._stats import SufficientStats, WideStats
+from blm._stats.ranges import check_range_for_averages
 from blm.priors.base import Prior, slope_rows
 from blm.priors.flat import flat_rows
-from blm.priors.held import variances
-from blm.solvers.base import Solution
-from blm.solvers.improper import too_few_rows
-from blm.solvers.triangular.solution import TriangularSolution, condition
-from blm.solvers.tuned.base import Hyperprior
-from blm.solvers.tuned.directions import find_directions
-from blm.solvers.tuned.ridge import RidgeSolution
-from blm.stats import SufficientStats, WideStats
-from blm.stats.ranges import check_range_for_averages
 
 
 class Ridge(Prior):

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from blm._arguments import positive_number
+from blm._common.arguments import positive_number
+from blm._common.lazy import lazy
+from blm._common.typing import Values
 from blm._core import PriorRows
-from blm._lazy import lazy
-from blm._typing import Values
-from blm.inputs.names import Names
+from blm._data.names import Names
+from blm._solvers.base import Solution
+from blm._solvers.tuned.base import Hyperprior
+from blm._solvers.tuned.zellner import ZellnerSolution
+from blm._solvers.wide.solution import solve_wide
+from blm._solvers.wide.undetermined import UndeterminedG
+from blm._stats import SufficientStats, WideStats
+from blm._stats.ranges import check_range_for_averages
 from blm.priors.base import Prior, slope_rows
 from blm.priors.parameters import Parameter, parameter, per_term
-from blm.solvers.base import Solution
-from blm.solvers.tuned.base import Hyperprior
-from blm.solvers.tuned.zellner import ZellnerSolution
-from blm.solvers.wide.solution import solve_wide
-from blm.solvers.wide.undetermined import UndeterminedG
-from blm.stats import SufficientStats, WideStats
-from blm.stats.ranges import check_range_for_averages
 
 _TUNED = ("eb", "hyper-g", "hyper-g/n", "zellner-siow")
 #: With this g, shrinkage is below rounding.

@@ -1,6 +1,6 @@
 """Estimators for scikit-learn's pipelines and searches. They need the ``sklearn`` extra."""
 
-from blm._extras import require
+from blm._common.extras import require
 
 require("sklearn", "sklearn")
 

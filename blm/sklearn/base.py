@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from blm._arguments import flag
 from blm._backend.blas import dot
 from blm._backend.range import in_range
-from blm._typing import Array
-from blm.inputs.columns import is_series, is_text, read_numbers
-from blm.inputs.data import check_values, per_row
-from blm.inputs.frames import as_frame, is_frame, numbers
-from blm.inputs.products import product
-from blm.inputs.schema import plain_schema
-from blm.inputs.sparse import is_sparse, snapshot
+from blm._common.arguments import flag
+from blm._common.typing import Array
+from blm._data.columns import is_series, is_text, read_numbers
+from blm._data.data import check_values, per_row
+from blm._data.frames import as_frame, is_frame, numbers
+from blm._data.products import product
+from blm._data.schema import plain_schema
+from blm._data.sparse import is_sparse, snapshot
 
 _REMEDY = "; drop or impute it first"
 

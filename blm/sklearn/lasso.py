@@ -7,16 +7,16 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import column_or_1d
 
-from blm._arguments import positive_number, whole_number
-from blm._typing import Array
-from blm.inputs.arrays import finite_array
+from blm._common.arguments import positive_number, whole_number
+from blm._common.typing import Array
+from blm._data.arrays import finite_array
+from blm._solvers.lasso import LassoSolver, warn_of_misses
+from blm._stats.least_squares import LeastSquares
 from blm.lasso import LassoPath
 from blm.lasso.penalty import Penalty
 from blm.lasso.problem import least_squares, read
-from blm.lasso.solver import LassoSolver, warn_of_misses
 from blm.sklearn.base import LinearRegressor, require_weight, sklearn_wording
 from blm.sklearn.splits import folds_from
-from blm.stats.least_squares import LeastSquares
 
 
 class Lasso(LinearRegressor):

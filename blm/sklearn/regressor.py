@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from blm._stats import SufficientStats, collect
+from blm._stats.more import add_rows
 from blm.errors import ImproperPosteriorError
 from blm.posterior import Posterior
 from blm.priors import Prior, Ridge
 from blm.priors.base import check_prior
 from blm.sklearn.base import LinearRegressor, require_finite_rows, require_weight, sklearn_wording
-from blm.stats import SufficientStats, collect
-from blm.stats.more import add_rows
 
 _DEFAULT_PRIOR = Ridge()
 _NESTED = "prior__"

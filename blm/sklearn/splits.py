@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils import _safe_indexing, indexable
 
 from blm._backend.blas import dot
-from blm._typing import Array, Indices
+from blm._common.typing import Array, Indices
+from blm._stats.least_squares import LeastSquares
 from blm.lasso.folds import RowFolds, TriangleFolds, make_folds
 from blm.lasso.problem import least_squares, read
 from blm.sklearn.base import times_slopes
-from blm.stats.least_squares import LeastSquares
 
 
 class AnySplits:

@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
-from blm._arguments import flag
+from blm._common.arguments import flag
+from blm._stats import SufficientStats
 from blm.errors import TooLargeError
-from blm.online import Stream, StreamBank
+from blm.online.bank import StreamBank
+from blm.online.stream import Stream
 from blm.posterior import Posterior
-from blm.stats import SufficientStats
 from blm.storage.archive import FormatError, read_archive, write_archive
 from blm.storage.atomic import replacing
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from blm.inputs.formulas import Formula
+from blm._data.formulas import Formula
 
 #: Raised whenever an older release would misread a new file.
 VERSION = 3

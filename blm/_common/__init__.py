@@ -1,0 +1,1 @@
+"""Small tools that know nothing of statistics: checks of arguments, types, progress bars."""

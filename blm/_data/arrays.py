@@ -1,0 +1,94 @@
+"""Array-likes to real arrays."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blm._common.typing import Array
+from blm._core import is_readable
+from blm._data.cells import stray_cell
+
+
+def real_array(value: Any, name: str) -> NDArray[Any]:
+    """Return ``value`` as an array that the core can read, sharing its memory where possible.
+
+    Masked values and None become NaN.
+    """
+    if is_readable(value):
+        return value
+    if value is None:
+        raise TypeError(f"{name} must be an array of real numbers; got None")
+    if isinstance(value, np.ma.MaskedArray):
+        array = real_array(value.data, name)
+        return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
+    if isinstance(value, (list, tuple)) and any(map(_is_masked, set(map(type, value)))):
+        value = [real_array(row, name) for row in value]  # NumPy alone would drop the masks
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    if is_readable(array):
+        return array
+    if array.dtype.kind == "f":
+        return array.astype(np.float64)
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    kind = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "M": "dates"}
+    raise TypeError(
+        f"{name} must hold real numbers; got {kind.get(array.dtype.kind, 'values')} "
+        f"of dtype {array.dtype}{_show_text(array)}"
+    )
+
+
+def _show_text(array: NDArray[Any]) -> str:
+    """Return words that point to the text that keeps an array from being numbers, if any does."""
+    if array.dtype.kind not in "OUT" or not (stray := stray_cell(array.ravel().tolist())):
+        return ""
+    where = f" at {position(np.unravel_index(stray[0], array.shape))}" if array.ndim else ""
+    return f", such as {stray[1]!r:.60}{where}"
+
+
+def _is_masked(kind: type) -> bool:
+    return issubclass(kind, np.ma.MaskedArray)
+
+
+def _from_objects(array: NDArray[Any], name: str) -> Array:
+    # NumPy alone would parse text and drop imaginary parts.
+    kinds = set(map(type, array.flat))
+    if any(issubclass(kind, str) for kind in kinds):
+        raise TypeError(f"{name} must hold real numbers; got text{_show_text(array)}")
+    for kind in kinds:
+        real = issubclass(kind, numbers.Real) or not issubclass(kind, numbers.Complex)
+        if kind is np.timedelta64 or not (
+            issubclass(kind, (numbers.Number, np.bool_, type(None))) and real
+        ):
+            at = next(i for i, value in enumerate(array.flat) if type(value) is kind)
+            where = f" at {position(np.unravel_index(at, array.shape))}" if array.ndim else ""
+            raise TypeError(f"{name} must hold real numbers; got a {kind.__name__}{where}")
+    try:
+        return array.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{name} has a value that overflows float64: {error}") from None
+
+
+def as_columns(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a vector as a matrix of one column, and a matrix as it is."""
+    return array[:, None] if array.ndim == 1 else array
+
+
+def position(index: tuple[Any, ...]) -> str:
+    """Put an index into rows and columns into words."""
+    axes = ("row", "column") if len(index) < 3 else ("model", "row", "column")
+    return ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))
+
+
+def finite_array(value: Any, name: str) -> Array:
+    """Return a float64 copy of a small array of finite numbers."""
+    array = real_array(value, name).astype(np.float64)
+    if not (finite := np.isfinite(array)).all():
+        bad = np.argwhere(~finite)
+        where = f" at {position(tuple(bad[0]))}" if array.ndim else ""
+        raise ValueError(f"{name} must be finite; got {array[tuple(bad[0])]}{where}")
+    return array

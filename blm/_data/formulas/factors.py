@@ -1,0 +1,240 @@
+"""The value of one factor of a formula: numbers, or labels and their coding."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blm._backend.memory import check_memory
+from blm._common.typing import Indices
+from blm._data.cells import looks_numeric
+from blm._data.columns import (
+    declared_levels,
+    is_series,
+    is_text,
+    read_numbers,
+    refuse_numbers_as_text,
+)
+from blm._data.frames import Columns, numbers
+from blm._data.groups import factorize
+
+Mask = NDArray[np.bool_]
+
+
+class Categories(NamedTuple):
+    """What ``C(...)`` gives. It takes the arguments of formulaic's, and leaves the coding to us."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Sequence[Any] | None = None
+    spans_intercept: bool = True
+
+
+@dataclasses.dataclass
+class Numbers:
+    """A numeric factor. If its columns sum to a constant, ``spare`` is the one to give up."""
+
+    columns: dict[str, NDArray[Any]]
+    spare: str | None = None
+
+    @property
+    def spans_intercept(self) -> bool:
+        return self.spare is not None
+
+    def missing(self) -> list[Mask]:
+        return [np.isnan(column) for column in self.columns.values()]
+
+    def blank(self, rows: Mask) -> None:
+        self.columns = {name: np.where(rows, np.nan, c) for name, c in self.columns.items()}
+
+    def extremes(self) -> list[int]:
+        """Return the rows with the least and greatest values of the first and last columns."""
+        columns = list(self.columns.values())
+        return [row for column in columns[:1] + columns[1:][-1:] for row in extreme_rows(column)]
+
+    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+        """Return whether ``part`` has, up to rounding, the values of these rows."""
+        if not isinstance(part, Numbers):
+            return False
+        for name in self.columns.keys() & part.columns.keys():  # other names are refused anyway
+            ours, theirs = self.columns[name][rows], part.columns[name]
+            rounding = np.finfo(ours.dtype if ours.dtype.kind == "f" else float).eps ** 0.75
+            sample = self.columns[name][:: len(self.columns[name]) // 16 + 1]
+            size = np.abs(sample[np.isfinite(sample)], dtype=float).max(initial=0)
+            if not np.allclose(theirs, ours, rounding, rounding * size, equal_nan=True):
+                return False
+        return True
+
+    def coded(self, reduced: bool) -> Columns:
+        names = tuple(name for name in self.columns if not (reduced and name == self.spare))
+        return Columns(tuple(self.columns[name] for name in names), names)
+
+
+class Labels:
+    """A categorical factor: its ``levels``, and each row's index into them, or -1 at a null."""
+
+    def __init__(self, text: str, given: Categories, n: int) -> None:
+        self._text, self._given, self.spans_intercept = text, given, given.spans_intercept
+        try:
+            labels, self._codes = factorize(given.data, n, allow_missing=True)
+        except (TypeError, ValueError) as error:
+            raise type(error)(str(error).replace("groups", repr(text), 1)) from None
+        if labels.dtype.kind in "Mm" and np.datetime_data(labels.dtype)[0] == "ns":
+            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # or they would turn into integers
+        self.levels = _plain(labels.tolist())
+
+    def missing(self) -> list[Mask]:
+        return [self._codes < 0]
+
+    def blank(self, rows: Mask) -> None:
+        self._codes = np.where(rows, -1, self._codes)
+
+    def extremes(self) -> list[int]:
+        """Return a row with the first level and a row with the last."""
+        return extreme_rows(np.where(self._codes < 0, np.nan, self._codes))
+
+    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+        """Return whether ``part`` has the labels of these rows."""
+        return isinstance(part, Labels) and self._at(rows) == part._at(slice(None))
+
+    def _at(self, rows: Indices | slice) -> list[Any]:
+        return [None if code < 0 else self.levels[code] for code in self._codes[rows]]
+
+    def _used(self, dropped: Mask | None) -> Indices:
+        codes = self._codes if dropped is None else self._codes[~dropped]
+        return np.flatnonzero(np.bincount(codes + 1)[1:])
+
+    def choose_levels(self, dropped: Mask | None) -> list[Any]:
+        """Return the levels given to ``C``, or else those of the rows that stay, in order."""
+        if self._given.levels is not None:
+            return _plain(self._given.levels)
+        used = [self.levels[i] for i in self._used(dropped)]
+        declared, present = declared_levels(self._given.data), set(used)
+        return used if declared is None else [a for a in _plain(declared) if a in present]
+
+    def recode(self, levels: list[Any], dropped: Mask | None) -> None:
+        """Index the rows into other levels. Only a dropped row may have none of them."""
+        if levels == self.levels:
+            self.levels = levels  # 6 equals 6.0, but they would name their columns differently
+            return
+        place = {level: i for i, level in enumerate(levels)}
+        places = np.array([*(place.get(level, -1) for level in self.levels), -1])
+        if unseen := [self.levels[i] for i in self._used(dropped) if places[i] < 0]:
+            raise ValueError(
+                f"{self._text!r} has the unseen level{'s' * (len(unseen) > 1)} "
+                f"{', '.join(map(repr, unseen[:5]))}; the model has {levels[:20]}. To allow for "
+                "more, list them all when fitting, as in C(column, levels=[...])"
+            )
+        self.levels, self._codes = levels, places[self._codes]
+
+    def coded(self, reduced: bool) -> Columns:
+        levels = self.levels
+        if len(levels) <= reduced:
+            return Columns((), ())
+        check_memory(
+            len(levels) * (len(self._codes) + 3 * len(levels)),
+            f"the {len(levels):,} levels of {self._text!r}",
+            "pass it as groups=, or encode it as a sparse matrix",
+        )
+        contrasts = _contrasts(self._given.contrasts)
+        coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+        table = np.full((coding.shape[1], len(levels) + 1), np.nan)
+        table[:, :-1] = coding.to_numpy().T
+        label = contrasts.get_factor_format(levels, reduced_rank=reduced).format
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+        names = tuple(label(name=self._text, field=field) for field in fields)
+        return Columns(tuple(table.take(self._codes, axis=1)), names)
+
+
+def extreme_rows(values: NDArray[Any]) -> list[int]:
+    """Return where a vector of numbers or times is least and greatest, unless it is all missing."""
+    present = np.flatnonzero(~np.isnan(values))
+    if not len(present):
+        return []
+    values = values[present]
+    return [int(present[values.argmin()]), int(present[values.argmax()])]
+
+
+def refuse_misread_numbers(name: str, column: Any) -> None:
+    """Raise if a column is text only because some of its numbers could not be read."""
+    quoted = name if name.isidentifier() else f"`{name}`"
+    refuse_numbers_as_text(column, f"column {name!r}", f"If it holds categories, write C({quoted})")
+
+
+def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Numbers | Labels:
+    """Return a column as a factor. A fit checks that its text is meant as categories."""
+    if categorical is not None or not is_text(column):
+        return read_factor(name, column, n, bool(categorical))
+    try:
+        labels = Labels(name, Categories(column), n)
+    except TypeError:  # numbers and text cannot be sorted together
+        refuse_misread_numbers(name, column)
+        raise
+    if any(map(looks_numeric, labels.levels)):
+        refuse_misread_numbers(name, column)
+    _refuse_two_spellings(name, labels.levels)
+    return labels
+
+
+def _refuse_two_spellings(name: str, levels: list[Any]) -> None:
+    spellings: dict[str, Any] = {}
+    for level in levels:
+        word = " ".join(unicodedata.normalize("NFKC", str(level)).split())
+        if len(word) > 2:  # in a shorter one, such as the genotype Aa, case has a meaning
+            word = word.casefold().removesuffix(".")
+        if (first := spellings.setdefault(word, level)) != level:
+            raise ValueError(
+                f"column {name!r} has the levels {first!r} and {level!r}, which look like two "
+                "spellings of one; make them agree, or put the column in C(...) to keep them apart"
+            )
+
+
+def _plain(labels: Any) -> list[Any]:
+    """Return labels as text and numbers, which a file can hold. Others go by how they print."""
+    items = (label.item() if isinstance(label, np.generic) else label for label in labels)
+    return [item if isinstance(item, (str, int, float)) else str(item) for item in items]
+
+
+def _contrasts(given: Any) -> Any:
+    from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+
+    if given is None or isinstance(given, type):
+        given = (given or TreatmentContrasts)()
+    return given if isinstance(given, Contrasts) else CustomContrasts(given)
+
+
+def read_factor(text: str, value: Any, n: int, categorical: bool | None) -> Numbers | Labels:
+    """Return what a factor evaluated to. Its type decides, unless the fit has done so."""
+    if not isinstance(value, Categories) and (
+        is_text(value) if categorical is None else categorical
+    ):
+        value = Categories(value)
+    if isinstance(value, Categories):
+        return Labels(text, value, n)
+
+    about = getattr(value, "__formulaic_metadata__", None)
+    if about is not None:
+        if about.encoder is not None:
+            raise ValueError(f"{text!r} has an encoder of its own, which is not supported; use C()")
+        value = value.__wrapped__
+    if not is_series(value) and hasattr(value, "items"):
+        fields = dict(value.items())
+    else:
+        array = read_numbers(value, repr(text)) if is_series(value) else numbers(value, repr(text))
+        if array.ndim != 2:
+            return Numbers({text: _column(text, array, n)})
+        names = (about and about.column_names) or range(array.shape[1])
+        fields = dict(zip(names, array.T, strict=True))
+    columns = {f"{text}[{field}]": _column(text, part, n) for field, part in fields.items()}
+    spans = about is not None and about.spans_intercept
+    return Numbers(columns, f"{text}[{about.drop_field}]" if about and spans else None)
+
+
+def _column(text: str, value: Any, n: int) -> NDArray[Any]:
+    array = numbers(value, repr(text))
+    if array.shape != (n,):
+        raise ValueError(f"{text!r} must have a value for each of {n:,} rows; got {array.shape}")
+    return array

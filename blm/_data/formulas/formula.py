@@ -1,0 +1,457 @@
+"""A formula with what it learnt from its first rows, so that later rows get the same columns."""
+
+import copy
+import dataclasses
+import itertools
+import unicodedata
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from blm._backend.memory import check_memory
+from blm._common.lazy import lazy
+from blm._data.columns import is_pandas, is_series
+from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
+from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
+from blm._data.formulas.expressions import Expression
+from blm._data.formulas.factors import Labels, Mask, Numbers
+from blm._data.formulas.functions import built_in, spelling_for
+from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
+from blm._data.formulas.syntax import Side, parse, products
+from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
+
+Factors = dict[str, Numbers | Labels]
+_ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
+
+
+class FormulaNames(tuple[str, ...]):
+    """The names of a formula's columns. They carry it wherever a model's names go."""
+
+    formula: "Formula"
+
+    def __bool__(self) -> bool:
+        return True  # even for "y ~ 1", since false means that there are no names
+
+
+class Design(NamedTuple):
+    """What a formula makes of some rows. ``y`` is a vector, `Columns` or None."""
+
+    X: Columns
+    y: Any
+
+
+@dataclasses.dataclass(eq=False)
+class Formula:
+    """A fitted formula. `fit` builds it, and nothing changes it afterwards.
+
+    Attributes
+    ----------
+    text : str
+    available : tuple of str
+        The columns that a dot in the text may stand for.
+    variables : tuple of str
+        The columns that it reads.
+    scope : dict
+        The other things that it names, from its caller.
+    transforms, levels : dict
+        What each stateful call learnt, and the levels of each categorical factor, by their text.
+    terms : dict
+        The names of each term's columns.
+    responses : tuple of str
+        Those that it gives, if it stands for only some models of its fit; otherwise empty.
+    summaries : dict
+        The values that parts of its code, such as ``x.mean()``, had in the fit, by their text.
+    unrepeatable : dict
+        The factors in which a row's value depends on the other rows. Each has the fingerprint of
+        the only rows that it can be evaluated on.
+    legacy : bool
+        Whether it comes from a file of format 2, and so keeps the meaning that it was fitted with.
+    """
+
+    text: str
+    available: tuple[str, ...]
+    variables: tuple[str, ...] = ()
+    scope: dict[str, Any] = dataclasses.field(default_factory=dict)
+    transforms: dict[str, Any] = dataclasses.field(default_factory=dict)
+    levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    terms: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    responses: tuple[str, ...] = ()
+    summaries: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unrepeatable: dict[str, str] = dataclasses.field(default_factory=dict)
+    legacy: bool = False
+
+    @classmethod
+    def fit(
+        cls,
+        text: str,
+        frame: Frame,
+        gaps: list[Mask] | None,
+        *,
+        response: bool = True,
+        groups: GroupCodes | None = None,
+    ) -> Design:
+        """Return the columns of a first frame, whose names carry the fitted formula.
+
+        ``gaps`` is None unless incomplete rows will be dropped, and then marks any others that
+        will be. Nothing is learnt from those rows. ``groups`` is called only for ``lag``, which
+        looks back within each.
+        """
+        self = cls(text, frame.remaining() if "." in text else ())
+        sides = self._sides if response else self._sides[1:]
+        return self._design(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
+
+    def apply(
+        self,
+        frame: Frame,
+        *,
+        response: bool,
+        gaps: list[Mask] | None = None,
+        groups: GroupCodes | None = None,
+    ) -> Design:
+        """Return the columns of later rows, perhaps with their response."""
+        sides = self._sides if response else self._sides[1:]
+        needed = self._reads(sides)
+        if absent := [name for name in needed if name not in frame]:
+            raise lacks_columns("X", absent, frame)
+        columns = {name: frame[name] for name in needed}
+        return self._design(frame, columns, sides, gaps, groups, learn=False)
+
+    @property
+    def _sides(self) -> tuple[Side, Side]:
+        return parse(self.text, self.available, self.legacy)
+
+    @property
+    def names(self) -> FormulaNames:
+        """The names of the columns, without the intercept."""
+        names = FormulaNames(itertools.chain.from_iterable(self.terms.values()))
+        names.formula = self
+        return names
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the formula has an intercept."""
+        return self._sides[1].has_intercept
+
+    @property
+    def regressors(self) -> tuple[str, ...]:
+        """The columns of a frame that a prediction reads."""
+        return self._reads(self._sides[1:])
+
+    @property
+    def response_variables(self) -> tuple[str, ...]:
+        """The columns of a frame that the response is made from."""
+        return self._reads(self._sides[:1])
+
+    @property
+    def response_name(self) -> str:
+        """The left side, or the part of it that this formula gives."""
+        return " + ".join(self.responses or map(str, self._sides[0].terms))
+
+    @property
+    def computes_response(self) -> bool:
+        """Whether the response is more than a column as it stands."""
+        return any(expression.code for expression in self._sides[0].expressions)
+
+    @property
+    def has_code(self) -> bool:
+        """Whether any factor is more than a column as it stands."""
+        return any(expression.code for side in self._sides for expression in side.expressions)
+
+    @lazy
+    def makes_columns(self) -> bool:
+        """Whether the model's columns differ from those that it reads."""
+        return set(self.regressors) != set(self.names)
+
+    def positions(self) -> dict[str, range]:
+        """Return where each term's columns lie among `names`."""
+        ends = itertools.accumulate(map(len, self.terms.values()))
+        pairs = zip(self.terms.items(), ends, strict=True)
+        return {term: range(end - len(names), end) for (term, names), end in pairs}
+
+    def _reads(self, sides: Iterable[Side]) -> tuple[str, ...]:
+        used = {name for side in sides for part in side.expressions for name in part.names}
+        return tuple(name for name in self.variables if name in used)
+
+    def _capture(self, frame: Frame, sides: Iterable[Side]) -> dict[str, Any]:
+        """Settle what each name means, and return those that are columns."""
+        columns: dict[str, Any] = {}
+        outside = None
+        for expression in (part for side in sides for part in side.expressions):
+            for name in expression.names:
+                if name in frame:
+                    columns[name] = columns[name] if name in columns else frame[name]
+                    continue
+                outside, called = outside or callers_scope(), name.endswith("()")
+                bare = unicodedata.normalize("NFKC", name.removesuffix("()"))  # as Python does
+                value = outside.get(bare)
+                if not called and _is_column(value, name, frame):
+                    columns[name] = value
+                elif expression.code and bare in outside and (callable(value) or not called):
+                    is_mutable = isinstance(value, (list, dict, set, np.ndarray))
+                    self.scope[name] = copy.deepcopy(value) if is_mutable else value
+                elif not expression.code or built_in(name) is None:
+                    raise _undefined(name, frame)
+        self.scope = {k: v for k, v in self.scope.items() if v is None or v is not built_in(k)}
+        self.variables = tuple(columns)
+        return columns
+
+    def _design(
+        self,
+        frame: Frame,
+        columns: Mapping[str, Any],
+        sides: tuple[Side, ...],
+        gaps: list[Mask] | None,
+        groups: GroupCodes | None,
+        *,
+        learn: bool,
+    ) -> Design:
+        n, expressions = len(frame), {e.text: e for side in sides for e in side.expressions}
+        memory = Memory(self.scope, self.transforms, self.summaries, self.legacy)
+        run = Evaluation(columns, n, frame.index, memory, groups)
+        if learn:
+            factors = self._learn(run, expressions, sides, gaps)
+        else:
+            self._refuse_other_rows(run, expressions)
+            factors = {text: run.factor(e, text in self.levels) for text, e in expressions.items()}
+        labels = {text: factor for text, factor in factors.items() if isinstance(factor, Labels)}
+        dropped = None
+        if labels and gaps is not None:
+            dropped = _incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, n)
+        for text, factor in labels.items():
+            if learn:
+                self.levels[text] = factor.choose_levels(dropped)
+            factor.recode(self.levels[text], dropped)
+
+        X, terms = _multiply_out(sides[-1], factors, n)
+        if learn:
+            check_distinct(X.names or ())
+            self.terms = terms
+        elif terms != self.terms:
+            raise ValueError(f"the formula gave the columns {X.names}; expected {self.names}")
+        y = self._response(sides[0], factors, n) if len(sides) == 2 else None
+        for text, factor in labels.items():
+            if len(factor.levels) < 2:  # it may have no column in which to be NaN
+                must_be_whole = gaps is None and len(sides) == 2
+                X, y = _mark_missing(Design(X, y), text, factor.missing()[0], must_be_whole)
+        return Design(join_if_small(X.arrays, self.names), y)
+
+    def _learn(
+        self,
+        run: Evaluation,
+        expressions: dict[str, Expression],
+        sides: tuple[Side, ...],
+        gaps: list[Mask] | None,
+    ) -> Factors:
+        """Return the factors of the first rows, and keep just what later rows will need."""
+        factors: Factors = {text: run.factor(e, None) for text, e in expressions.items()}
+        if gaps is not None and run.stateful:
+            # A row that is NaN because of a summary, as in sqrt(x - x.mean()), still counts in it.
+            missing = {
+                text: [run.gaps(e)] if e.summarised(self.summaries) else factors[text].missing()
+                for text, e in expressions.items()
+            }
+            run.dropped = _incomplete(sides, missing, gaps, run.n)
+        if run.dropped is not None:
+            self.transforms.clear()
+            self.summaries.clear()
+            factors |= {t: run.factor(e, None) for t, e in expressions.items() if t in run.stateful}
+
+        needed: set[str] = set()
+        for text, expression in expressions.items():
+            if expression.code is None:
+                continue
+            needs = expression.needs(self.summaries)
+            if depends_on_other_rows(run, expression, factors[text]):
+                values = (self.scope.get(key, self.summaries.get(key)) for key in needs)
+                if any(holds_rows(value, run.n) for value in values):
+                    self.unrepeatable[text] = (
+                        ""  # no fingerprint is empty, so they need not be kept
+                    )
+                    continue
+                self.unrepeatable[text] = fingerprint(run, expression)
+            needed |= needs
+        self.scope = {name: value for name, value in self.scope.items() if name in needed}
+        # A copy lets go of the frame that a value may be a view of.
+        self.summaries = {k: copy.deepcopy(v) for k, v in self.summaries.items() if k in needed}
+        return factors
+
+    def _refuse_other_rows(self, run: Evaluation, expressions: dict[str, Expression]) -> None:
+        for text, expected in self.unrepeatable.items():
+            if text in expressions and fingerprint(run, expressions[text]) != expected:
+                raise ValueError(
+                    f"{text!r} gives a row a value that depends on the other rows, or on their "
+                    "order, so later rows would not be on the scale of the fit. Make it a column "
+                    "of the frame, or use what a formula remembers: its own center(x), scale(x) "
+                    "and lag(x), or a summary such as I(x / x.max())"
+                )
+
+    def _response(self, side: Side, factors: Factors, n: int) -> Any:
+        if labels := [part.text for part in side.expressions if part.text in self.levels]:
+            raise TypeError(f"the response {labels[0]!r} must hold real numbers; got categories")
+        y, _ = _multiply_out(side, factors, n)
+        if self.responses:
+            by_name = dict(zip(y.names or (), y.arrays, strict=True))
+            y = Columns(tuple(by_name[name] for name in self.responses), self.responses)
+        return None if not y.names else y.arrays[0] if len(y.names) == 1 else y
+
+    def _meaning(self) -> list[Any]:
+        responses = sorted(self.responses or map(str, self._sides[0].terms))
+        learnt = [self.transforms, self.summaries, self.unrepeatable, self.levels, self.scope]
+        return [responses, self.intercept, *learnt, self.legacy and "exp10" in self.text]
+
+    def __getstate__(self) -> dict[str, Any]:
+        modules = {k: v for k, v in self.scope.items() if isinstance(v, ModuleType)}
+        scope = self.scope | {name: Module(module.__name__) for name, module in modules.items()}
+        return vars(self) | {"scope": scope}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_ABSENT_FROM_FORMAT_2 | state)
+
+    def state(self) -> dict[str, Any]:
+        """Return the formula as plain values and arrays."""
+        return vars(self) | {
+            "available": list(self.available),
+            "variables": list(self.variables),
+            "responses": list(self.responses),
+            "scope": {name: to_plain(value, name) for name, value in self.scope.items()},
+            "transforms": {key: to_plain(value, key) for key, value in self.transforms.items()},
+            "summaries": {key: to_plain(value, key) for key, value in self.summaries.items()},
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Undo `state`. This imports what the state names, so it must be trusted."""
+        state = _ABSENT_FROM_FORMAT_2 | state
+        scope, transforms, summaries = (
+            {name: from_plain(value) for name, value in dict(state[key]).items()}
+            for key in ("scope", "transforms", "summaries")
+        )
+        return cls(
+            str(state["text"]),
+            tuple(state["available"]),
+            tuple(state["variables"]),
+            scope,
+            transforms,
+            dict(state["levels"]),
+            dict(state["terms"]),
+            tuple(state.get("responses", ())),
+            summaries,
+            dict(state["unrepeatable"]),
+            bool(state["legacy"]),
+        )
+
+    def term_factors(self) -> dict[str, frozenset[str]]:
+        """Return the texts of each term's factors, under the same keys as `positions`."""
+        side = self._sides[1]
+        texts = {expression.text for expression in side.expressions}
+        factors = ([factor.expr for factor in term.factors] for term in side.terms)
+        by_term = {":".join(parts): frozenset(texts.intersection(parts)) for parts in factors}
+        return {term: by_term[term] for term in self.terms}
+
+
+def formula_of(names: Any) -> Formula | None:
+    """Return the formula that gave a model's columns, if one did."""
+    return names.formula if type(names) is FormulaNames else None
+
+
+def names_for_responses(names: Any, responses: tuple[str, ...]) -> Any:
+    """Return the names for the models of some responses, whose formula gives only those."""
+    formula = formula_of(names)
+    return dataclasses.replace(formula, responses=responses).names if formula else names
+
+
+def merged_names(first: Any, second: Any) -> Any:
+    """Return the names of merged statistics. Two formulas must mean the same by them."""
+    ours, theirs = formula_of(first), formula_of(second)
+    if ours and theirs and ours is not theirs and not same(ours._meaning(), theirs._meaning()):
+        raise ValueError(
+            f"the formulas {ours.text!r} and {theirs.text!r} differ, or learnt different levels "
+            "or transforms from their rows, so their statistics cannot be merged; use update or "
+            "SufficientStats.from_batches, which reuse the first"
+        )
+    return second if theirs and first == second else first or second
+
+
+def _undefined(name: str, frame: Frame) -> ValueError:
+    name, called = name.removesuffix("()"), name.endswith("()")
+    cut_short = [c for c in frame if c.startswith(name) and not c[: len(name) + 1].isidentifier()]
+    remedy = f". Put a name such as `{cut_short[0]}` in backticks" if cut_short else ""
+    if called and (spelling := spelling_for(name)):
+        remedy = f". {spelling}"
+    return ValueError(
+        f"the formula names {name!r}, which is neither a column nor defined by the caller; "
+        f"the frame has {list(frame)[:20]}{remedy}"
+    )
+
+
+def _is_column(value: Any, name: str, frame: Frame) -> bool:
+    """Return whether a variable of the caller's has a value for each row."""
+    is_array = is_series(value) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if not is_array or len(value) != len(frame):
+        return False
+    if is_pandas(value) and frame.index is not None and not value.index.equals(frame.index):
+        raise ValueError(f"the indexes of the frame and {name} differ; make {name} a column")
+    return True
+
+
+def _incomplete(
+    sides: tuple[Side, ...], missing: dict[str, list[Mask]], gaps: list[Mask], n: int
+) -> Mask | None:
+    """Return the rows that lack a regressor or all the responses, or None if none does."""
+    responses, regressors = (
+        [rows for part in side.expressions for rows in missing[part.text]]
+        for side in (sides[0], sides[-1])
+    )
+    dropped = np.all(responses, axis=0) if responses else np.zeros(n, bool)
+    for rows in (*regressors, *gaps):
+        dropped |= rows
+    return dropped if dropped.any() else None
+
+
+def _mark_missing(design: Design, text: str, rows: Mask, must_be_whole: bool) -> Design:
+    """Return a design with NaN in the rows that lack a factor, or raise if it cannot have any."""
+    if not rows.any():
+        return design
+
+    def blank(columns: Any) -> Any:
+        if isinstance(columns, Columns):
+            return Columns(tuple(map(blank, columns.arrays)), columns.names)
+        return np.where(rows, np.nan, columns)
+
+    X, y = design
+    if must_be_whole or (not X.names and y is None):
+        raise ValueError(
+            f"{text!r} has a missing value at row {rows.argmax()}. If that stands for a level, "
+            'such as "no", fill it in; otherwise leave such rows out, as missing="drop" does'
+        )
+    return Design(blank(X), y) if X.names else Design(X, blank(y))
+
+
+def _multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[str, list[str]]]:
+    """Return a side's columns, and their names by term. A plain column is not copied."""
+    spanning = frozenset(e.text for e in side.expressions if factors[e.text].spans_intercept)
+    layout = products(side, spanning)
+    uses = {use for product in layout for use in product.factors}
+    coded = {(text, reduced): factors[text].coded(reduced) for text, reduced in uses}
+    arrays: list[Any] = []
+    terms: dict[str, list[str]] = {}
+    for term, parts, scale in layout:
+        columns, names = coded[parts[0]]
+        for others, labels in map(coded.__getitem__, parts[1:]):
+            check_memory(n * len(columns) * len(others), f"the term {term!r}", "use fewer levels")
+            names = tuple(f"{name}:{label}" for label in labels or () for name in names or ())
+            columns = tuple(_times(a, b, term) for b in others for a in columns)
+        arrays += columns if scale == 1 else [_times(column, scale, term) for column in columns]
+        terms.setdefault(term, []).extend(names or ())
+    all_names = tuple(itertools.chain.from_iterable(terms.values()))
+    return Columns(tuple(arrays) or (np.empty((n, 0)),), all_names), terms
+
+
+def _times(first: Any, second: Any, term: str) -> Any:
+    try:
+        with np.errstate(invalid="raise", over="ignore"):  # ∞ × 0 must not pass for missing
+            return np.multiply(first, second, dtype=np.float64)
+    except FloatingPointError:
+        raise ValueError(f"the factors of {term!r} must be finite; got infinity") from None

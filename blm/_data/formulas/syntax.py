@@ -1,0 +1,141 @@
+"""What follows from a formula's text alone. It is slow to work out, so it is cached."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from blm._common.extras import require
+from blm._data.formulas.expressions import QUOTED, Expression, compile_expression
+from blm._data.formulas.operators import misread_arithmetic
+
+_NAMES = re.compile(rf"{QUOTED.pattern}|(?<![\w.])(\w+)(?![\w(])")
+_ALIAS = re.compile(r"_alias\d+_")
+
+
+class Side:
+    """The terms on one side of the tilde, and their factors."""
+
+    def __init__(self, terms: Any, legacy: bool) -> None:
+        self.terms = list(terms)
+        factors = {f.expr: f for term in terms for f in term.factors if not _is_number(f)}
+        self.expressions = [
+            Expression(text, None, (text,)) if _is_column(f) else compile_expression(text, legacy)
+            for text, f in factors.items()
+        ]
+        self.has_intercept = any(term.degree == 0 for term in terms)
+
+
+class Product(NamedTuple):
+    """Factors whose columns multiply, each with whether it gives up a column to earlier terms."""
+
+    term: str
+    factors: tuple[tuple[str, bool], ...]
+    scale: float
+
+
+def _is_number(factor: Any) -> bool:
+    return factor.eval_method.value == "literal"
+
+
+def _is_column(factor: Any) -> bool:
+    return factor.eval_method.value == "lookup"
+
+
+@lru_cache(256)
+def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Side]:
+    """Return the responses and the regressors. A dot stands for the ``available`` columns."""
+    formulaic = require("formulaic", "formula")
+    aliases = _Aliases()
+    source = text if legacy else aliases.hide(text)
+    columns = available if legacy else tuple(map(aliases.of, available))
+    context = {"__formulaic_variables_available__": columns}
+    try:
+        if not legacy and (mistake := misread_arithmetic(source, context)):
+            raise ValueError(f"cannot read the formula {text!r}: {aliases.restore(mistake)}")
+        parsed = formulaic.Formula(source, _context=context)
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        reason = aliases.restore(str(error).partition("\n")[0])
+        if isinstance(error, SyntaxError):
+            reason += '; inside a call, write a column such as class or 2nd as Q("class")'
+        raise ValueError(f"cannot read the formula {text!r}: {reason}") from None
+    sides = getattr(parsed, "lhs", formulaic.SimpleFormula()), getattr(parsed, "rhs", parsed)
+    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
+        raise ValueError(f"a formula must have one part on each side, with no '|'; got {text!r}")
+    factors = {id(f): f for side in sides for term in side for f in term.factors}
+    for factor in factors.values():
+        factor.expr = aliases.restore(factor.expr, "" if _is_column(factor) else "`")
+    responses = Side(sides[0], legacy)
+    taken = {name for expression in responses.expressions for name in expression.names}
+    if not taken.isdisjoint(available):  # formulaic misses some, such as the y of center(y)
+        return parse(text, tuple(name for name in available if name not in taken), legacy)
+    return responses, Side(sides[1], legacy)
+
+
+@lru_cache(256)
+def products(side: Side, spanning: frozenset[str]) -> list[Product]:
+    """Return the terms coded to full rank, given the factors whose columns sum to a constant.
+
+    That depends on nothing else, so formulaic decides it on two rows of stand-ins.
+    """
+    import pandas as pd
+    from formulaic import SimpleFormula, model_matrix
+    from formulaic.parser.types import Factor, Term
+
+    names = {part.text: f"factor{i}" for i, part in enumerate(side.expressions)}
+    texts = {name: text for text, name in names.items()}
+    stand_ins = {
+        name: pd.Categorical([0, 1]) if text in spanning else [0.0, 1.0]
+        for text, name in names.items()
+    }
+    terms = [
+        Term(
+            f if _is_number(f) else Factor(names[f.expr], eval_method="lookup")
+            for f in term.factors
+        )
+        for term in side.terms
+    ]
+    frame = pd.DataFrame(stand_ins, index=range(2))
+    spec = model_matrix(SimpleFormula(terms), frame, context={}).model_spec
+    return [
+        Product(
+            ":".join(texts.get(factor.expr, factor.expr) for factor in term.factors),
+            tuple((texts[part.factor.expr], part.reduced) for part in scoped.factors),
+            scoped.scale,
+        )
+        for term, scoped_terms, _ in spec.structure
+        for scoped in scoped_terms
+        if scoped.factors
+    ]
+
+
+class _Aliases:
+    """Stand-ins for the names that a parser would change.
+
+    formulaic takes a column called 1 for the intercept, and Python rewrites letters such as µ.
+    """
+
+    def __init__(self) -> None:
+        self._aliases: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+
+    def of(self, name: str) -> str:
+        if name.isidentifier() and unicodedata.is_normalized("NFKC", name):
+            return name
+        alias = self._aliases.setdefault(name, f"_alias{len(self._aliases)}_")
+        self._names[alias] = name
+        return alias
+
+    def hide(self, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            quoted, bare = match[2], match[3]
+            if quoted and (alias := self.of(quoted)) != quoted:
+                return f" {alias} "
+            is_changed = bare and not unicodedata.is_normalized("NFKC", bare)
+            return self.of(bare) if is_changed else match[0]
+
+        return _NAMES.sub(replace, text)
+
+    def restore(self, text: str, quote: str = "`") -> str:
+        names = self._names
+        return _ALIAS.sub(lambda m: quote + names[m[0]] + quote if m[0] in names else m[0], text)

@@ -1,0 +1,164 @@
+"""The posterior as a triangle: the data's, with the prior's rows rotated in."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blm._backend.blas import call_blas, dot
+from blm._backend.threads import run_ranges
+from blm._common.typing import Array
+from blm._core import Conditioned, PriorRows, Projection, Status, perturb, project_plain
+from blm._data.query import Query
+from blm._solvers.base import ConjugateSolution, Dependence, log_evidence
+from blm._solvers.conjugate.sparse import covariance_pays, project_by_covariance
+from blm._solvers.improper import explain
+from blm._stats import SufficientStats
+from blm.distributions import Distribution, Normal, StudentT
+from blm.distributions.base import Joint
+
+_OK = np.uint8(Status.OK)
+
+
+def condition(
+    prior: PriorRows, stats: SufficientStats, workers: int | None, weights: Array | None = None
+) -> "TriangularSolution":
+    """Return the posteriors. For one model that has none, raise an error that says why.
+
+    ``weights`` replaces the prior's with a row for each triangle.
+    """
+    data = stats._triangles
+    conditioned = Conditioned(prior, data, weights)
+    if stats._batch is None:
+        conditioned.run(0, 1)
+        if conditioned.failures:
+            raise explain(conditioned, 0, stats._names)
+    else:
+        size = prior.size + 4
+        cost = size * size * (2 + size * (conditioned.triangles is not data)) + 3000
+        run_ranges(conditioned.run, data.count, cost, workers)
+        if data.k > 1:
+            run_ranges(conditioned.solve_responses, stats._count, 2 * size * size + 3000, workers)
+    return TriangularSolution(conditioned, workers)
+
+
+def check_has_evidence(prior: PriorRows) -> None:
+    """Raise if the prior has no marginal likelihood."""
+    if prior.flat[1:].any() and not prior.zellner:
+        raise ValueError(
+            "log_evidence is undefined where a slope's prior is flat; "
+            "use a proper prior, such as GPrior() or Ridge()"
+        )
+
+
+class TriangularSolution(ConjugateSolution):
+    """Reads a conjugate posterior off its triangles."""
+
+    def __init__(self, conditioned: Conditioned, workers: int | None = None) -> None:
+        self.conditioned, self.workers = conditioned, workers
+        self.coef, self.variance = conditioned.coef, conditioned.variance
+        self.df = None if conditioned.prior.noise_var else conditioned.df
+
+    @property
+    def ok(self) -> NDArray[np.bool_]:
+        ok, k = self.conditioned.status == _OK, self.conditioned.data.k
+        return ok if k == 1 else np.repeat(ok, k)
+
+    def is_exact(self) -> NDArray[np.bool_]:
+        prior = self.conditioned.prior
+        return self.conditioned.triangles.exact_fits() & (prior.noise_var == prior.s == 0)
+
+    def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
+        return project_plain(self.conditioned, x, noise, Normal, StudentT, self._joint)
+
+    def _joint(self, rows: Array, noise: float, mean: Array) -> Joint:
+        query = Query(
+            (rows,), self.coef.shape[1], self.conditioned.prior.intercept, ones=True, noise=noise
+        )
+        return Dependence(self, query, mean[..., 0])
+
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        projection = self._project(query, roots=False)
+        if self.conditioned.data.k == 1:
+            return projection.mean[..., 0], projection.variance
+        mean = projection.mean[0].T
+        return mean, np.broadcast_to(projection.variance, mean.shape)
+
+    def roots(self, query: Query) -> Array:
+        """Return for each triangle a matrix, (m, 1 + p), whose square is `unit_covariance`."""
+        return self._project(query, roots=True).root
+
+    def unit_covariance(self, query: Query) -> Array:
+        root = self.roots(query)
+        cov, k = dot(root, root.mT), self.conditioned.data.k
+        return cov if k == 1 else np.repeat(cov, k, axis=0)
+
+    def perturb(self, noise: Array) -> Array:
+        count, models, q = noise.shape
+        cost = (q + 40) * q + 3000 / (count + 1)
+        run_ranges(partial(perturb, self.conditioned, noise), count * models, cost, self.workers)
+        return noise
+
+    def log_evidence(self) -> Array:
+        prior, data, post = (
+            self.conditioned.prior,
+            self.conditioned.data,
+            self.conditioned.triangles,
+        )
+        check_has_evidence(prior)
+        n, log_weight, _ = data.tally.T
+        with np.errstate(all="ignore"):  # the triangles of improper models are undefined
+            evidence = log_evidence(
+                n - prior.flat_count,
+                post.pivots[:, prior.size :].ravel(),
+                self._log_volume() + log_weight,
+                noise_var=prior.noise_var,
+                nu=prior.nu,
+                s=prior.s,
+            )
+        return np.where(self.ok, evidence, np.nan)
+
+    def tuned(self) -> dict[str, Array]:
+        prior = self.conditioned.prior
+        return {"g": np.repeat(self._g(), self.conditioned.data.k)} if prior.g_per_row else {}
+
+    def _g(self) -> Array:
+        prior = self.conditioned.prior
+        return prior.g + prior.g_per_row * self.conditioned.data.tally[:, 0]
+
+    def _log_volume(self) -> Array:
+        prior, data = self.conditioned.prior, self.conditioned.data
+        pivots = self.conditioned.triangles.pivots[:, : prior.size]
+        if prior.zellner:
+            return -data.p * np.log1p(self._g()) - _log_product(pivots[:, :1])
+        weights = prior.weights if self.conditioned.weights is None else self.conditioned.weights
+        if prior.standardize:
+            weights = weights[..., 1:] * data.variances(prior.intercept)
+        volume = _log_product(weights) - _log_product(pivots)
+        if prior.directions is not None:
+            volume += 2 * call_blas(np.linalg.slogdet, prior.directions).logabsdet
+        return volume
+
+    def _project(self, query: Query, *, roots: bool) -> Projection:
+        rows, sparse = query.rows(), query.sparse
+        projection = Projection(self.conditioned, rows, roots)
+        count = projection.variance.size
+        if sparse is not None and not roots and covariance_pays(self.conditioned, sparse):
+            left = project_by_covariance(self.conditioned, sparse, projection, self.workers)
+            count = len(left)
+            rows.split(np.array([0, count]), left)
+        # A model costs as much as several rows, however few it has.
+        cost = (query.q + 1) * (query.q + 61) / 2
+        cost *= 1 + 16 * min(self.conditioned.data.count / max(count, 1), 1)
+        run_ranges(projection.run, count, cost, self.workers)
+        if not projection.finite:
+            query.reject_infinite()
+            if np.isinf(projection.variance).any():
+                raise ValueError("a variance overflows float64; rescale X")
+        return projection
+
+
+def _log_product(precisions: Array) -> Array:
+    """Flat and fixed directions have no volume to count."""
+    return np.log(np.where((precisions > 0) & (precisions < np.inf), precisions, 1)).sum(axis=-1)

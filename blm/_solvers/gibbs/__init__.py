@@ -1,0 +1,1 @@
+"""Gibbs samplers, for the priors that have no posterior in closed form."""

@@ -1,0 +1,194 @@
+"""The standardised columns in orthogonal directions, which every ridge penalty shares."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from blm._backend.blas import vecdot
+from blm._backend.linalg import blas_for, matmul, rounding_floor
+from blm._backend.range import check_underflow, out_of_range
+from blm._backend.threads import default_workers, run_ranges
+from blm._common.lazy import lazy
+from blm._common.typing import Array, Indices, Matrix
+from blm._core import PriorRows, Spectra, each_times
+from blm._solvers.repeats import Credit, are_plenty, credit_rows
+from blm._solvers.tuned.eigenvectors import Eigenvectors
+from blm._solvers.wide.spectrum import Spectrum
+from blm._stats import SufficientStats, WideStats
+from blm._stats.centring import centre_rows, column_variances
+from blm._stats.row_products import Design
+from blm._stats.triangles import check_room
+
+#: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
+_LAPACK_ROWS = 256
+#: Products with wide rows keep about ten digits while their values span no more than this.
+_WIDE_CONDITION = 1e12
+#: Up to this many columns, the triangle takes seconds at most.
+_AFFORDABLE_COLUMNS = 4000
+
+
+class Directions(ABC):
+    """For each of T designs, a matrix B of r orthogonal rows with the scaled X's cross products.
+
+    There are M models, which share the designs evenly.
+
+    Attributes
+    ----------
+    values : array of shape (T, r)
+        The rows' squared norms.
+    scales, origin, offset : arrays of shape (T, p)
+        The scaled X is ``(X - origin - offset) * scales``.
+    responses : array of shape (M, r)
+        The responses' coordinates along the left singular vectors.
+    residual, level : arrays of shape (M,)
+        The squares that those leave over, and the responses' means.
+    weight, df : arrays of shape (T,)
+        The rows' total weight, and their count less one for an intercept.
+    """
+
+    values: Array
+    scales: Array
+    origin: Array
+    offset: Array
+    responses: Array
+    residual: Array
+    level: Array
+    weight: Array
+    df: Array
+
+    def credit(self, intercept: bool) -> Credit | None:
+        """Return the rows that each model is credited with, or None if all count in full."""
+        if are_plenty(self.df, self.values.shape[1]):
+            return None
+        df, rank = self.df, (self.values > 0).sum(axis=1)  # one for all the responses of a design
+        explained = vecdot(self.responses, self.responses)
+        return credit_rows(df, rank, self.residual, explained, intercept)
+
+    @abstractmethod
+    def log_weights(self) -> Array:
+        """Return the sum of count * log(weight) over each design's rows."""
+
+    @abstractmethod
+    def project(self, vectors: Matrix, designs: Indices) -> Array:
+        """Return ``B @ vector`` for each vector, (n, p), and the B of its design."""
+
+    @abstractmethod
+    def combine(self, amounts: Array, designs: Indices) -> Array:
+        """Return ``amount @ B`` for each row of amounts, (n, r), and the B of its design."""
+
+
+def times(vectors: Matrix, matrices: Array, which: Indices) -> Array:
+    """Return ``vectors[i] @ matrices[which[i]]`` for each i."""
+    if len(matrices) == 1:
+        return matmul(vectors, matrices[0])
+    return each_times(np.ascontiguousarray(vectors), matrices, which)
+
+
+class TallDirections(Directions):
+    """The directions of triangles."""
+
+    def __init__(
+        self, stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
+    ) -> None:
+        data, p = stats._triangles, stats.p
+        check_room(2 * data.count, p, data.k)
+        spectra = Spectra(data, flat, standardize)
+        run_ranges(spectra.prepare, data.count, 20 * (p + 10) * (p + data.k), workers)
+        if spectra.underflows and stats._batch is None:
+            raise out_of_range("underflow")
+        self._pending: Eigenvectors | None = None
+        if p < _LAPACK_ROWS or spectra.filled.min(initial=p) < _LAPACK_ROWS:
+            run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
+        else:
+            for i in range(data.count):
+                self._finish_by_lapack(spectra, i, p)
+        self._held = spectra.rows[..., :p]  # B, but for any pending turn
+        self.values, self.scales = spectra.values, spectra.scales
+        self.responses, self.residual = spectra.responses, spectra.residual
+        self.origin, self.offset, self.level = spectra.origin, spectra.offset, spectra.level
+        self.weight, self.df, self._data = spectra.weight, spectra.df, data
+
+    def _finish_by_lapack(self, spectra: Spectra, i: int, p: int) -> None:
+        rows = spectra.rows[i, : spectra.filled[i]]
+        vectors = Eigenvectors(rows[:, :p])
+        if len(spectra.rows) > 1 or len(rows) < p or vectors.condition > spectra.gram_condition:
+            rows[...] = vectors.turn(rows)
+            spectra.finish(i, i + 1, vectors.condition)
+        else:  # the means need only the responses turned, so the rows wait for a read
+            spectra.finish(i, i + 1, vectors.condition)
+            spectra.values[0] = vectors.values
+            spectra.responses[...] = vectors.turn(spectra.responses.T).T
+            self._pending = vectors
+
+    @lazy
+    def _rows(self) -> Array:
+        """B, (T, p, p)."""
+        return self._pending.turn(self._held[0])[None] if self._pending else self._held
+
+    def log_weights(self) -> Array:
+        return self._data.tally[:, 1]
+
+    def project(self, vectors: Matrix, designs: Indices) -> Array:
+        return times(vectors, self._rows.mT, designs)
+
+    def combine(self, amounts: Array, designs: Indices) -> Array:
+        if self._pending and len(amounts) == 1:
+            return matmul(self._pending.turn_back(amounts.T).T, self._held[0])
+        return times(amounts, self._rows, designs)
+
+
+class WideDirections(Directions):
+    """The directions of rows that are fewer than their columns."""
+
+    def __init__(
+        self, stats: WideStats, intercept: bool, standardize: bool, workers: int | None
+    ) -> None:
+        _, _, weights, tally = stats._rows
+        with default_workers(workers), blas_for(len(weights) ** 2):
+            columns, responses = centre_rows(stats._rows, intercept)
+            check_underflow(responses.squares)
+            variances = column_variances(columns, weights.sum(), tally[0])
+            scales = 1 / np.sqrt(variances) if standardize else np.ones(stats.p)
+            self.spectrum = Spectrum(Design(columns, scales, weights, intercept), 0.0)
+
+        seen = self.spectrum.values > 0
+        along = self.spectrum.coordinates(responses.scaled().T)
+        residual = vecdot(along, along * ~seen)
+        rounding = rounding_floor(responses.squares, weights.sum(), responses.mean)
+        self.values, self.scales = self.spectrum.values[None], scales[None]
+        self.responses, self.residual = along * seen, np.where(residual > rounding, residual, 0)
+        self.origin, self.offset = columns.origin[None], columns.offset[None]
+        self.level, self.weight = responses.mean, weights.sum()[None]
+        self.df, self._tally = tally[:1] - intercept, tally
+
+    def log_weights(self) -> Array:
+        return self._tally[1:2]
+
+    def project(self, vectors: Matrix, designs: Indices) -> Array:
+        return self.spectrum.project(vectors)
+
+    def combine(self, amounts: Array, designs: Indices) -> Array:
+        return self.spectrum.combine(amounts)
+
+
+def find_directions(
+    stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
+) -> Directions:
+    """Return those of wide rows, unless they lose digits that the triangle would keep."""
+    if isinstance(stats, WideStats) and np.all(stats.n > 0):
+        wide = WideDirections(stats, flat.intercept, standardize, workers)
+        least = wide.values.min(initial=np.inf, where=wide.values > 0)
+        condition, weights = wide.spectrum.largest / least, stats._rows.weights
+        if condition <= _WIDE_CONDITION:
+            return wide
+        if stats.p > 2 * len(weights):
+            # Beyond the data's own rounding, it takes unequal weights and nearly dependent rows.
+            if not 1e3 * weights.min() < weights.max() < 1e-4 * condition * weights.min():
+                return wide
+            if stats.p > _AFFORDABLE_COLUMNS:
+                raise ValueError(
+                    "the rows nearly depend on each other and their weights differ widely, so "
+                    f"with {stats.p:,} columns a tuned fit would lose its digits; fix the "
+                    "penalty, as in Ridge(1.0), or narrow the weights"
+                )
+    return TallDirections(stats, flat, standardize, workers)

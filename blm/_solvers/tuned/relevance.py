@@ -1,0 +1,231 @@
+"""A prior precision for each slope, chosen by the evidence, and the posterior given those."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
+import scipy.linalg
+
+from blm._backend.blas import call_blas, dot, vecdot
+from blm._backend.memory import check_memory
+from blm._backend.threads import run_ranges
+from blm._common.typing import Array, Indices, Matrix
+from blm._core import Ascent, PriorRows, Triangles
+from blm._data.query import Query
+from blm._data.schema import Schema, plain_schema
+from blm._data.sparse import dense
+from blm._solvers.conjugate.basis import BasisSolution
+from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.repeats import credit_rows
+from blm._solvers.tuned.directions import TallDirections
+from blm._stats import SufficientStats, WideStats
+from blm._stats.centring import centre_rows, column_variances
+from blm._stats.triangles import separate
+from blm.errors import ConvergenceWarning
+
+#: The share by which a slope's exact update may still change its prior plus sampling variance.
+TOLERANCE = 1e-8
+MOST_ROUNDS = 1000
+#: The pruned columns of wide data that a working set takes in at a time.
+_NEWCOMERS = 64
+
+
+class _Standardized(NamedTuple):
+    """The columns ``matrix - offset``, which have these weighted sums of ``squares``."""
+
+    matrix: Matrix
+    offset: Array
+    squares: Array
+
+
+class RelevanceSolution(TriangularSolution):
+    """Conjugate posteriors, each with prior precisions of its own."""
+
+    def tuned(self) -> dict[str, Array]:
+        assert self.conditioned.weights is not None
+        return {"precision": np.where(self.ok[:, None], self.conditioned.weights[:, 1:], np.nan)}
+
+
+class SubsetSolution(BasisSolution):
+    """The posteriors of some of ``p`` columns, with the other slopes zero."""
+
+    def __init__(self, inner: RelevanceSolution, columns: Indices, p: int) -> None:
+        lead = int(inner.conditioned.prior.intercept)
+        self.columns, self.p, self._terms = columns, p, np.r_[:lead, lead + columns]
+        size = len(self._terms)
+        entries = np.ones(size), (self._terms, np.arange(size))
+        basis = scipy.sparse.csr_array(entries, shape=(lead + p, size))
+        super().__init__(inner, basis, np.zeros(lead + p))
+
+    def tuned(self) -> dict[str, Array]:
+        precision = np.full((len(self.coef), self.p), np.inf)
+        precision[:, self.columns] = self.inner.tuned()["precision"]
+        return {"precision": precision}
+
+    def perturb(self, noise: Array) -> Array:
+        draws = np.zeros_like(noise)
+        draws[..., self._terms] = self.inner.perturb(np.take(noise, self._terms, axis=-1))
+        return draws + 0 * self.coef  # NaN throughout for a model with no posterior
+
+    def _mapped(self, query: Query) -> Query:
+        if query.arrays is None:
+            rows = dense(self.basis)
+        else:
+            matrix = query.matrix()[slice(None) if query.stacked else 0]
+            rows = matrix[..., self._terms]
+            rows[np.isnan(matrix).any(axis=-1)] = np.nan
+        return Query((rows,), len(self._terms), query.intercept, query.models, index=query.index)
+
+
+def solve_relevance(
+    stats: SufficientStats, flat: PriorRows, workers: int | None
+) -> RelevanceSolution | SubsetSolution:
+    """Return the posteriors at the precisions that maximise each model's evidence."""
+    if isinstance(stats, WideStats):
+        credited, shares = _credit_wide(stats, flat)
+        columns, variances, left = _tune_wide(credited, flat)
+        triangles = _subset(stats, columns, slice(None))
+        names = tuple(np.take(stats._names, columns).tolist()) if stats._names else None
+    else:
+        triangles, names = separate(stats._triangles), stats._names
+        variances = np.zeros((triangles.count, stats.p))
+        recounted, shares = _credit_tall(triangles, flat, workers)
+        left = _ascend(recounted, flat, variances, workers)
+    _warn_of_misses(left)
+    variances *= shares[:, None]  # a smaller count made the columns' variances larger
+
+    with np.errstate(divide="ignore"):
+        weights = np.c_[np.full(len(variances), flat.weights[0]), 1 / variances]
+    shape = np.r_[flat.weights[0], np.ones(triangles.p)]
+    prior = PriorRows(shape, np.zeros_like(shape), intercept=flat.intercept, standardize=True)
+    kept = SufficientStats(triangles, Schema(triangles.p, names, stats.schema.batch))
+    solution = RelevanceSolution(condition(prior, kept, workers, weights).conditioned, workers)
+    return SubsetSolution(solution, columns, stats.p) if isinstance(stats, WideStats) else solution
+
+
+def _credit_tall(
+    triangles: Triangles, flat: PriorRows, workers: int | None
+) -> tuple[Triangles, Array]:
+    """Return the triangles with the counts that they are credited with, and those shares.
+
+    Independent columns keep their full count. At the few rows credited, noise-free data could not
+    pay for its slopes, and the price already holds back a fit to repeats of just p + 1 rows.
+    """
+    n, shares = triangles.tally[:, 0], np.ones(triangles.count)
+    if len(suspects := np.flatnonzero(triangles.exact_fits())):
+        # Clear pivots bound the rank from below, which spares most models a decomposition.
+        squares = triangles.variances(True)[suspects] * n[suspects, None]
+        clear = np.count_nonzero(triangles.pivots[suspects, 1:-1] > 1e-12 * squares, axis=1)
+        suspects = suspects[clear < np.minimum(n[suspects] - 1, triangles.p)]
+    if len(suspects):
+        part = SufficientStats(triangles.take(suspects), plain_schema(triangles.p, len(suspects)))
+        if credit := TallDirections(part, flat, True, workers).credit(flat.intercept):
+            triangles, shares[suspects] = triangles.take(np.arange(len(n))), credit.share
+            triangles.tally[:, 0] *= shares
+    return triangles, shares
+
+
+def _credit_wide(stats: WideStats, flat: PriorRows) -> tuple[WideStats, Array]:
+    """Do as `_credit_tall` does. Wide rows are at hand, so the distinct ones can be counted."""
+    rows = stats._rows
+    if not len(rows.Y):
+        return stats, np.ones(1)
+    copies = np.unique(rows.Y, axis=0, return_inverse=True)[1].ravel()
+    distinct = int(copies.max()) + 1
+    if distinct < len(copies):  # rows with the same y may still differ in X
+        pairs = zip(copies, rows.X, strict=True)
+        distinct = len({(y, hash((dense(x) + 0.0).tobytes())) for y, x in pairs})
+    df, rank = rows.tally[:1] - flat.intercept, distinct - flat.intercept
+    credit = credit_rows(df, rank, 0.0, 1.0, flat.intercept)  # so many columns fit any y exactly
+    if credit is None:
+        return stats, np.ones(1)
+    tally = np.r_[rows.tally[:1] * credit.share, rows.tally[1:]]
+    return WideStats(rows._replace(tally=tally), stats.schema), credit.share
+
+
+def _ascend(
+    triangles: Triangles,
+    flat: PriorRows,
+    variances: Array,
+    workers: int | None,
+    candidates: int = 0,
+) -> Array:
+    """Improve ``variances``, (count, p), in place, and return each model's miss, or zero."""
+    p, left = triangles.p, np.zeros(triangles.count)
+    if p:
+        check_memory(6 * p * p, f"tuning {p:,} precisions", "use fewer columns")
+        flat = PriorRows(flat.weights[: 1 + p], flat.targets[: 1 + p], intercept=flat.intercept)
+
+        def run(first: int, last: int) -> None:
+            Ascent(flat, TOLERANCE, MOST_ROUNDS, candidates).run(
+                triangles, variances, left, first, last
+            )
+
+        run_ranges(run, triangles.count, 20 * p**3 + 10_000 * p, workers)
+    return left
+
+
+def _subset(stats: WideStats, columns: Indices, responses: slice) -> Triangles:
+    """Return a triangle of some columns for each of some responses."""
+    rows = stats._rows._replace(X=dense(stats._rows.X[:, columns]), Y=stats._rows.Y[:, responses])
+    return separate(WideStats(rows, Schema(len(columns), None, stats.schema.batch))._triangles)
+
+
+def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array]:
+    """Return the columns that any response keeps, their variances, and the misses.
+
+    Each response is tuned on a working set: its kept columns, and those that would gain the most.
+    """
+    X, Y, weights, tally = stats._rows
+    columns, responses = centre_rows(stats._rows, flat.intercept)
+    variances, left = np.zeros((Y.shape[1], stats.p)), np.zeros(Y.shape[1])
+    if tally[0] > flat.intercept:
+        scales = column_variances(columns, weights.sum(), tally[0]) ** -0.5
+        offset = np.zeros(stats.p) if isinstance(X, np.ndarray) else columns.offset * scales
+        unit = _Standardized(columns.scaled(scales), offset, columns.squares * scales**2)
+        candidates, targets = int(np.count_nonzero(columns.squares)), responses.scaled()
+        for i, own in enumerate(variances):
+            for _ in range(MOST_ROUNDS):
+                kept = np.flatnonzero(own)
+                merits = _merits(unit, targets[:, i], weights, own)
+                merits[kept] = np.inf
+                working = np.sort(np.argsort(-merits, kind="stable")[: len(kept) + _NEWCOMERS])
+                tuned, part = own[None, working].copy(), _subset(stats, working, slice(i, i + 1))
+                left[i] = _ascend(part, flat, tuned, 1, candidates)[0]
+                settled = np.array_equal(tuned[0], own[working])
+                own[working] = tuned[0]
+                if settled or left[i]:
+                    break
+            else:
+                left[i] = np.inf
+    used = np.flatnonzero(variances.any(axis=0))
+    return used, variances[:, used], left
+
+
+def _merits(columns: _Standardized, y: Array, weights: Array, variances: Array) -> Array:
+    """Return the squares of ``y`` that each column explains beyond the kept ones, in any unit."""
+    kept, root = np.flatnonzero(variances), np.sqrt(weights)
+    design = (dense(columns.matrix[:, kept]) - columns.offset[kept]) * np.sqrt(variances[kept])
+    basis, values, _ = call_blas(scipy.linalg.svd, root[:, None] * design, full_matrices=False)
+    basis *= values / np.hypot(1, values)  # inv(C) is now I - basis @ basis.T
+    residual = root * y - dot(basis, dot(basis.T, root * y))
+    vectors = root[:, None] * np.c_[residual / (np.abs(residual).max() or 1), basis]
+    products = dot(columns.matrix.T, vectors) - np.outer(columns.offset, vectors.sum(axis=0))
+    squares = columns.squares - vecdot(products[:, 1:], products[:, 1:])
+    squares = np.maximum(squares, 1e-12 * columns.squares)
+    merits = np.divide(products[:, 0] ** 2, squares, np.zeros_like(squares), where=squares > 0)
+    return merits.astype(np.float32).astype(np.float64)  # so that duplicates tie, in their order
+
+
+def _warn_of_misses(left: Array) -> None:
+    if missed := np.count_nonzero(left):
+        where = f" in {missed:,} of {len(left):,} models" * (len(left) > 1)
+        warnings.warn(
+            f"ARD did not converge{where}: after {MOST_ROUNDS:,} rounds a variance would still "
+            f"change by a share of {left.max():.2g}, over the tolerance of {TOLERANCE:g}. The "
+            "posterior is exact for the precisions reached. Nearly collinear columns can cause "
+            "this; drop some, or use Ridge()",
+            ConvergenceWarning,
+            stacklevel=7,
+        )

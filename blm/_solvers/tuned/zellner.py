@@ -1,0 +1,140 @@
+"""The g-prior with g chosen by the data, or averaged over.
+
+Given g, the posterior lies a share s = g / (1 + g) of the way from that at g = 0, where the slopes
+are their prior mean, to that at g = ∞, which is least squares: in its mean and in its covariance.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from blm._backend.blas import vecdot
+from blm._backend.range import beyond_range
+from blm._common.lazy import lazy
+from blm._common.typing import Array, Indices, Values
+from blm._core import PriorRows, draw_normal, noise_mean
+from blm._data.query import Query
+from blm._solvers.conjugate.solution import condition
+from blm._solvers.mixture import Parts, PartsReader
+from blm._solvers.repeats import are_plenty, credit_rows
+from blm._solvers.tuned.base import Hyperprior, TunedSolution, profile
+from blm._stats import SufficientStats
+from blm._stats.moments import moments
+
+#: Models whose nodes are held at a time.
+_BLOCK = 4096
+
+
+class ZellnerSolution(TunedSolution):
+    """The posteriors of `GPrior` with no given g.
+
+    ``ends`` are its rows at g = 0 and g = ∞, and ``hyperprior_for`` takes the number of rows.
+    """
+
+    field, power = "g", 1
+
+    def __init__(
+        self,
+        stats: SufficientStats,
+        ends: Sequence[PriorRows],
+        hyperprior_for: Callable[[Values], Hyperprior],
+        workers: int | None,
+    ) -> None:
+        self.full = condition(ends[1], stats, workers)
+        self.null = condition(ends[0], stats, workers)
+        surprise, residual = self.full.conditioned.surprise()
+        _check_reach(stats, surprise[:, 0], residual, ends[0].targets)
+        n, df, intercept = stats._triangles.tally[:, 0], self.full.df, ends[0].intercept
+        assert df is not None
+        counted = n - intercept
+        self._credited: Values = 1.0  # each model's share of its rows; see `repeats`
+        if not are_plenty(counted, stats.p) and (
+            credit := credit_rows(counted, stats.p, residual, surprise[:, 0] ** 2, intercept)
+        ):
+            self._credited, residual = credit.share, credit.residual
+            n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
+            surprise = surprise * np.sqrt(credit.share)[:, None]
+        values, hyperprior = np.ones((stats._triangles.count, 1)), hyperprior_for(n)
+        profiles = profile(values, surprise, residual, df, hyperprior, workers, stats.p)
+        super().__init__(profiles, hyperprior)
+        self.coef = self.null.coef + profiles.gains * (self.full.coef - self.null.coef)
+        self.coef.flags.writeable = False
+
+    @lazy
+    def _averages(self) -> Array:
+        """The means of noise * (1 - s) and of noise * s, and the variance of s: (3, models)."""
+        averages = np.empty((3, len(self.coef)))
+        for start in range(0, len(self.coef), _BLOCK):
+            models = np.arange(start, min(start + _BLOCK, len(self.coef)))
+            weight, t, noise, _ = self.nodes(models)
+            share, left = _shares(t)
+            spread = (left - vecdot(weight, left)[:, None]) ** 2
+            averages[:, models] = vecdot(weight, [noise * left, noise * share, spread])
+        averages[:2] /= self._credited
+        return averages
+
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        (start, fixed), (end, free) = self.null.moments(query), self.full.moments(query)
+        of_fixed, of_free, of_gap = query.by_line(self._averages)
+        gap, df = end - start, query.by_line(self.df)
+        variance = noise_mean(of_fixed * fixed + of_free * free, df) + of_gap * gap * gap
+        return start + query.by_line(self.profiles.gains[:, 0]) * gap, variance
+
+    def covariance(self, query: Query) -> Array:
+        of_fixed, of_free, of_gap = query.by_line(self._averages)[..., None]
+        gap = self.full.moments(query)[0] - self.null.moments(query)[0]
+        within = of_fixed * self.null.unit_covariance(query)
+        within += of_free * self.full.unit_covariance(query)
+        between = of_gap * gap[..., None] * gap[:, None]
+        return noise_mean(within, query.by_line(self.df)[..., None]) + between
+
+    def parts(self, query: Query) -> PartsReader:
+        ends = (*self.null.moments(query), *self.full.moments(query))
+        credited = np.broadcast_to(self._credited, len(self.coef))
+
+        def read(elements: Indices) -> Parts:
+            start, fixed, end, free = (values.flat[elements][:, None] for values in ends)
+            models, which = np.unique(query.models_of(elements), return_inverse=True)
+            weight, t, noise, _ = self.profiles.nodes(models)[:, which if len(models) > 1 else [0]]
+            share, left = _shares(t)
+            squares = noise / credited[models[which], None] * (left * fixed + share * free)
+            return Parts(weight, start + share * (end - start), squares, noise)
+
+        return read
+
+    def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
+        draws = np.zeros(t.shape + self.coef.shape[1:])
+        for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
+            spread = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
+            draws += end.perturb(spread) - (1 - share) * end.coef
+        return draws
+
+    def log_evidence(self) -> Array:
+        # The evidence at g = 0 has all the constants, and the profile gives the ratio to it.
+        assert self.null.df is not None
+        squares = self.null.variance * self.null.df * self._credited
+        with np.errstate(divide="ignore", invalid="ignore"):
+            at_zero = -self.df / 2 * np.log(squares)
+            gain = self.profiles.log_mass - at_zero + self.hyperprior.log_constant()
+        return self.null.log_evidence() + np.where(np.isposinf(at_zero), 0, gain)
+
+
+def _check_reach(stats: SufficientStats, surprise: Array, residual: Array, mean: Array) -> None:
+    """Raise if g would be out of range, or if the prior's mean would swamp the fit's digits."""
+    far = surprise * 1e-120 > np.sqrt(residual)
+    if np.count_nonzero(far) and residual[far].any():
+        raise beyond_range("g", "overflow", "check the prior's mean and s against the units of y")
+    if np.count_nonzero(mean):
+        y = moments(stats).of_response()
+        size = np.hypot(np.sqrt(y.squares), np.sqrt(y.weight) * y.mean)[:, 0]
+        if ((surprise * 1e-9 > size) & (size > 0)).any():
+            raise ValueError(
+                "the prior's mean predicts values over 1e9 times the size of y, so the fit would "
+                "underflow its rounding; check the units of mean"
+            )
+
+
+def _shares(g: Array) -> tuple[Array, Array]:
+    """Return s and 1 - s, each to full precision."""
+    with np.errstate(divide="ignore"):
+        return 1 / (1 + 1 / g), 1 / (1 + g)

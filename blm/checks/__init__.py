@@ -1,0 +1,1 @@
+"""Checks of a model: leave-one-out, shrinkage, diagnostics, comparison, the prior predictive."""

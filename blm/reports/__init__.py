@@ -1,1 +1,0 @@
-"""The summary table, and the checks of one posterior."""

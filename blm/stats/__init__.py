@@ -1,5 +1,0 @@
-"""Rows to sufficient statistics, and the algebra of those."""
-
-from blm.stats.sufficient import SufficientStats, WideStats, collect, summarize
-
-__all__ = ["SufficientStats", "WideStats", "collect", "summarize"]
