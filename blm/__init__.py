@@ -16,10 +16,10 @@ except ModuleNotFoundError as error:
 
 from blm._stats import SufficientStats
 from blm.averaging import ModelAverage, average_models
-from blm.checks.comparison import Comparison, compare
 from blm.checks.findings import Finding
 from blm.checks.prior_predictive import prior_predictive
 from blm.checks.shrinkage import Shrinkage
+from blm.comparison import Comparison, compare
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.fitting import fit
 from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lasso_path, map_estimate

@@ -1,6 +1,6 @@
 """`average_models`, and its result."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -9,19 +9,20 @@ from blm._backend.memory import check_memory
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag, whole_number
 from blm._common.typing import Array, Seed
-from blm._data.formulas import formula_of
 from blm._solvers.averaging.chains import default_steps, sample_models
 from blm._solvers.averaging.enumeration import MOST_COLUMNS, MOST_TERMS, enumerate_models
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.solution import AveragedSolution
 from blm._solvers.averaging.terms import Terms
+from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, collect
 from blm._stats.ranges import check_range_for_averages
+from blm._stats.sufficient import describe_rows
 from blm.errors import ImproperPosteriorError
-from blm.posterior import Posterior
+from blm.posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.priors import GPrior
 from blm.priors.base import check_prior, y_and_prior
-from blm.summary import Summary, coefficient_columns, describe_rows
+from blm.summary import Summary, coefficient_columns
 
 _DEFAULT_PRIOR = GPrior()
 #: The best models that enumeration keeps. Asking for more enumerates again.
@@ -90,7 +91,7 @@ def average_models(
     y, prior = y_and_prior(X, y, prior, _DEFAULT_PRIOR, data)
     if not isinstance(check_prior(prior), GPrior):
         raise TypeError(f"prior must be a blm.GPrior; got {prior!r}")
-    mean = prior._fields()["mean"]
+    mean = prior.arguments()["mean"]
     if np.any(list(mean.values()) if isinstance(mean, dict) else mean):
         raise ValueError("prior must have mean 0, since leaving a column out sets its slope to 0")
     if method not in ("auto", "enumeration", "mcmc"):
@@ -100,10 +101,10 @@ def average_models(
     steps = None if steps is None else whole_number(steps, "steps", 1)
 
     stats = collect(X, y, weights, counts, missing, workers)
-    stats._require_one_model("model averaging")
+    stats.schema.batch.require_single("model averaging")
     check_range_for_averages(stats)
     check_memory(3 * stats.p**2, f"averaging over {stats.p:,} columns", "use fewer columns")
-    intercept, formula = stats.schema.settle_intercept(intercept), formula_of(stats._names)
+    intercept, formula = stats.schema.settle_intercept(intercept), stats.schema.formula
     terms = Terms.of(stats.columns, keep, formula)
     count = len(terms.free)
     problem = Problem(stats, prior, intercept, terms, model_prior)
@@ -120,7 +121,7 @@ def average_models(
         steps, names = steps or default_steps(count), list(stats.columns)
         search = sample_models(problem, names, steps, chains, rng, workers, progress)
     solution = AveragedSolution(problem, search)
-    return ModelAverage(stats, prior, intercept, workers, solution)
+    return ModelAverage.of(Solved(stats, prior, intercept, workers, solution))
 
 
 def _check_kept(problem: Problem, stats: SufficientStats) -> None:
@@ -136,7 +137,7 @@ def _check_kept(problem: Problem, stats: SufficientStats) -> None:
         )
 
 
-class ModelAverage(Posterior):
+class ModelAverage(PartialPosterior):
     """The result of `average_models`. It reads as a `Posterior` does.
 
     Its distributions include the uncertainty about the model, so a coefficient has a point mass
@@ -145,7 +146,20 @@ class ModelAverage(Posterior):
     """
 
     __slots__ = ()
-    _solution: AveragedSolution
+    _instead = WITHOUT_CHECKS | dict.fromkeys(
+        ("update", "stream", "state"),
+        "a model average cannot be updated, streamed or saved; keep its .stats, which can be added "
+        "to and saved, and pass them to average_models again. It does pickle",
+    )
+
+    @property
+    def _solution(self) -> AveragedSolution:
+        return cast(AveragedSolution, self._solved.solution)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood, averaged over the models."""
+        return self._solution.log_evidence()[0]
 
     @property
     def method(self) -> str:
@@ -169,33 +183,22 @@ class ModelAverage(Posterior):
             problem = self._solution.problem
             count = min(count, 2 ** len(problem.terms.free))
             check_memory(count * (2 * problem.p + 60), f"{count:,} models", "ask for fewer")
-            best = enumerate_models(problem, count, self._workers, None).best
-        columns = self._stats.columns
+            best = enumerate_models(problem, count, self._solved.workers, None).best
+        columns = self.stats.columns
         return [Model([columns[j] for j in model], *rest) for model, *rest in best[:count]]
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the averaged coefficients, with their inclusion probabilities."""
         search, free = self._solution.search, len(self._solution.problem.terms.free)
         columns = coefficient_columns(self.coef, level)
-        columns["inclusion"] = np.r_[np.ones(int(self._intercept)), search.inclusion]
+        columns["inclusion"] = np.r_[np.ones(int(self.intercept)), search.inclusion]
         models = f"Models: all {2**free:,}, by enumeration"
         if any(self._solution.problem.terms.needs):
             models = "Models: all in which interactions have their main effects, by enumeration"
         if search.method == "mcmc":
             models = f"Models: sampled by MCMC; errors of inclusion up to {search.error.max():.2g}"
-        heading = [f"Prior: {self._prior._describe()}", describe_rows(self._stats), models]
+        heading = [f"Prior: {self._solved.prior.describe()}", describe_rows(self.stats), models]
         return Summary([*heading, f"Intervals: {100 * level:g}%"], {"term": self.names}, columns)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "a model average cannot be updated, streamed or saved; keep its .stats, which can be "
-            "added to and saved, and pass them to average_models again. It does pickle"
-        )
-
-    update = stream = _state = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ModelAverage, (self._stats, self._prior, self._intercept, None, self._solution)
-
     def __repr__(self) -> str:
-        return f"ModelAverage({self._stats._describe()}, prior={self._prior!r}, {self.method})"
+        return f"{super().__repr__().removesuffix(')')}, {self.method})"

@@ -19,3 +19,7 @@ class BadIndexError(IndexError, ValueError):
 
 class TooLargeError(MemoryError, ValueError):
     """A result would not fit in this machine's memory."""
+
+
+class NotOfferedError(AttributeError, TypeError, ValueError):
+    """A result lacks a member that a `blm.Posterior` has. The message says what to do instead."""

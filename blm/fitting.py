@@ -66,8 +66,6 @@ def fit(
     if workers is not None:
         workers = check_workers(workers)
     stats = collect(X, y, weights, counts, missing, workers, groups)
-    prior._check_range(stats)
     posterior = Posterior(stats, prior, intercept, workers)
-    if stats._batch is not None:
-        posterior._warn_of_failures()
+    posterior.solved.warn_of_failures()
     return posterior

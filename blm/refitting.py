@@ -8,13 +8,14 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._data.axes import Axis
+from blm._stats.sufficient import describe_rows
 from blm.distributions import Distribution
 from blm.distributions.stacked import stack
 from blm.fitting import fit
 from blm.posterior import Posterior
 from blm.priors import Prior
 from blm.priors.base import y_and_prior
-from blm.summary import Summary, coefficient_columns, describe_rows
+from blm.summary import Summary, coefficient_columns
 
 _SCALES = Axis("scale")
 
@@ -59,9 +60,9 @@ class Sensitivity:
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the coefficients at each scale."""
         stats = self.posteriors[0].stats
-        models = {stats._batch.kind: stats._batch.keys} if stats._batch else {}
+        models = stats.schema.batch.index
         index: dict[str, Any] = {"scale": self.scales, **models, "term": self.names}
-        heading = [f"Prior at scale 1: {self.prior._describe()}", describe_rows(stats)]
+        heading = [f"Prior at scale 1: {self.prior.describe()}", describe_rows(stats)]
         columns = coefficient_columns(self.coef, level)
         return Summary([*heading, f"Intervals: {100 * level:g}%"], index, columns, "scale")
 
@@ -116,9 +117,9 @@ def sensitivity(
         raise ValueError(f"scales must be positive, from 1e-100 to 1e100; got {outside[0]}")
 
     post = fit(X, y, prior, **options)
-    base = post._untuned_prior("sensitivity")
+    base = post.solved.fixed_prior("sensitivity")
     posteriors = tuple(
-        Posterior(post.stats, base._widened(scale * scale), post.intercept, post._workers)
+        Posterior(post.stats, base.widened(scale * scale), post.intercept, post.solved.workers)
         for scale in scales.tolist()
     )
     each: Any = [] if at is None else [other.predict(at, noise=noise) for other in posteriors]

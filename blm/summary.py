@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from blm._common.extras import require
 from blm._common.typing import Array
 from blm._stats import SufficientStats
+from blm._stats.sufficient import describe_rows
 from blm.distributions import Distribution
 from blm.priors import ARD
 
@@ -130,47 +131,35 @@ def summarize_posterior(
     coef: Distribution,
     noise_var: Distribution,
     level: float,
+    notes: Sequence[str],
 ) -> Summary:
     """Return the table of a posterior, of one model or of a batch."""
-    columns, batch = coefficient_columns(coef, level), stats._batch
-    index: dict[str, Any] = {"term": names}
+    columns, index = coefficient_columns(coef, level), stats.schema.batch.index | {"term": names}
     heading = [
-        f"Prior: {prior._describe()}",
-        *map(printable, prior._notes(stats.columns)),
+        f"Prior: {prior.describe()}",
+        *map(printable, prior.notes(stats.columns)),
         describe_rows(stats),
     ]
-    if batch is None:
+    if not noise_var.axes:
         tail = (1 - level) / 2
         lower, middle, upper = np.sqrt(noise_var.quantile([tail, 0.5, 1 - tail]))
         heading += [
             f"Noise std: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
         ]
     else:
-        index = {batch.kind: batch.keys} | index
         failed = np.count_nonzero(np.isnan(noise_var.mean))
         heading += [
-            f"Models: {stats._count:,}" + f" ({failed:,} with no posterior)" * int(failed > 0)
+            f"Models: {np.size(noise_var.mean):,}"
+            + f" ({failed:,} with no posterior)" * int(failed > 0)
         ]
     pruned = None
     if isinstance(prior, ARD):
         pruned = np.zeros(np.shape(coef.mean), bool)
         pruned[..., len(names) - stats.p :] = prior.pruned
         pruned &= ~np.isnan(coef.mean)
-    return Summary([*heading, f"Intervals: {100 * level:g}%"], index, columns, pruned=pruned)
-
-
-def describe_rows(stats: SufficientStats) -> str:
-    """Return the line that counts the rows used and those dropped."""
-    batch = stats._batch
-    rows = f"Rows: {_range(stats.n)}" + (f" for each {batch.kind}" if batch else "")
-    if dropped := int(np.sum(stats.dropped)) + (batch.unlabelled if batch else 0):
-        rows += f" ({dropped:,} dropped for missing values)"
-    return rows
-
-
-def _range(values: Array) -> str:
-    ends = [np.min(values), np.max(values)] if np.size(values) else [0]
-    return " to ".join(dict.fromkeys(f"{end:,.10g}" for end in ends))
+    return Summary(
+        [*heading, f"Intervals: {100 * level:g}%", *notes], index, columns, pruned=pruned
+    )
 
 
 def coefficient_columns(coef: Distribution, level: float) -> dict[str, Array]:

@@ -41,6 +41,14 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
+def whole_numbers(value: Any, name: str) -> tuple[int, ...]:
+    """Return a shape, given one, a single length or None."""
+    if value is None:
+        return ()
+    lengths = value if isinstance(value, (tuple, list)) else (value,)
+    return tuple([whole_number(length, name, 0) for length in lengths])
+
+
 def position_in(index: Any, count: int, things: str) -> int:
     """Return ``index`` as a position among ``count`` things; negative ones count from the end."""
     if isinstance(index, NOT_NUMBERS) or not isinstance(index, numbers.Integral):

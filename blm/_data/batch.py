@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._common.arguments import position_in
 from blm._common.typing import Indices
 from blm._data.groups import factorize, join_labels
 from blm._data.names import Names, saved_names
@@ -40,6 +41,16 @@ class Batch:
         return () if self.kind == "single" else (self.count,)
 
     @property
+    def each(self) -> Any:
+        """The index that takes an array with a row for each model to the shape of a result."""
+        return 0 if self.kind == "single" else slice(None)
+
+    @property
+    def index(self) -> dict[str, Any]:
+        """The level that the models add to the index of a table, if they add one."""
+        return {} if self.kind == "single" else {self.kind: self.keys}
+
+    @property
     def keys(self) -> Any:
         """What each model is called: its label, its name or its position."""
         return self.labels if self.labels is not None else self.responses or range(self.count)
@@ -54,10 +65,33 @@ class Batch:
         """Return words such as "group 'a'"."""
         return f"{self.kind} {_show(self.keys[index])}"
 
+    def place(self, index: int) -> str:
+        """Return words such as "In group 'a': ", to start a sentence about one of several."""
+        return "" if self.kind == "single" else f"In {self.name(index)}: "
+
+    def is_same(self, other: "Batch") -> bool:
+        """Return whether both have the same models, in the same order."""
+        if (self.kind, self.count) != (other.kind, other.count):
+            return False
+        if self.responses and other.responses:
+            return self.responses == other.responses
+        return self.labels is None or np.array_equal(self.labels, np.asarray(other.labels))
+
     def require_single(self, what: str) -> None:
         """Raise unless there is one model, with no axis of its own."""
         if self.kind != "single":
             raise ValueError(f"{what} needs one model; got {self.describe()}")
+
+    def positions(self, index: Any) -> int | Indices:
+        """Return the models that a position, a slice, a mask or several positions pick."""
+        if isinstance(index, (slice, list)) or np.ndim(index) == 1:
+            return np.arange(len(self))[index]
+        return position_in(index, len(self), "models")
+
+    def __len__(self) -> int:
+        if self.kind == "single":
+            raise TypeError("this posterior is of one model, so it has no length or index")
+        return self.count
 
     def select(self, models: int | Indices) -> "Batch":
         """Return the batch of one model, or of several."""
@@ -106,7 +140,8 @@ class Batch:
 
     def locate(self, labels: Any) -> Indices:
         """Return the model of each of some distinct labels, or raise at one that has none."""
-        assert self.labels is not None
+        if self.labels is None:
+            raise ValueError("this posterior has no groups; pass groups= to fit")
         asked, codes = factorize(labels, len(labels), allow_missing=False)
         models = match_labels(self.labels, asked)
         if len(unseen := asked[models < 0]):

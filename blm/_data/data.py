@@ -12,6 +12,7 @@ from blm._backend.range import out_of_range
 from blm._common.typing import Values
 from blm._core import Rows, SparseRows, is_readable
 from blm._data.arrays import real_array
+from blm._data.formulas import Formula
 from blm._data.frames import Columns, numbers
 from blm._data.groups import Groups, factorize
 from blm._data.names import Names
@@ -21,7 +22,7 @@ from blm._data.sparse import is_sparse, sparse_rows, suspect_row
 _SEARCH_BLOCK = 2**16
 
 
-def design(X: Any) -> Any:
+def readable(X: Any) -> Any:
     """Return X as an array that the core can read, or as `SparseRows`."""
     if is_readable(X) or isinstance(X, SparseRows):
         return X
@@ -35,6 +36,7 @@ class Labels(NamedTuple):
     responses: Names | None = None
     sources: Mapping[str, str] = {}  # the column that each other argument named, if it named one
     rows: Any = None  # a pandas index
+    formula: Formula | None = None  # that made the columns
 
 
 class Data:
@@ -68,7 +70,7 @@ class Data:
         if type(X) is Columns:
             self.X = X.arrays
         else:
-            X = design(X)
+            X = readable(X)
             self.X = (X,)
         self.y: NDArray[Any] = real_array(y, "y")
         y = self.y
@@ -91,6 +93,16 @@ class Data:
         """X, if it is sparse."""
         first: Any = self.X[0]
         return first if isinstance(first, SparseRows) else None
+
+    @property
+    def size(self) -> int:
+        """The values that X and y store."""
+        return (self.n * self.p if self.sparse is None else self.sparse.size) + self.y.size
+
+    def matrix(self) -> NDArray[Any]:
+        """Return the X of one design as one dense array."""
+        sparse = self.sparse
+        return np.column_stack(self.X) if sparse is None else sparse.dense(np.arange(self.n))
 
     def _factor(self, value: Any, name: str) -> NDArray[Any]:
         array = real_array(value, name)

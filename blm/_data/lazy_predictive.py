@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from blm._common.arguments import whole_numbers
 from blm._common.typing import Seed, Size
 from blm._data.axes import ROWS, aligned, one_for_each_row
 from blm._data.blocks import Blocks, Place, is_dask, is_dask_frame
 from blm._data.frames import numbers
-from blm.distributions.base import Distribution, draw_shape
 
 
 def _attribute(name: str, doc: str) -> Any:
@@ -30,7 +30,7 @@ class LazyPredictive:
         The axis of the results that runs over the rows, counted from the last.
     """
 
-    def __init__(self, predict: Callable[..., Distribution], row_axis: int, **arguments: Any):
+    def __init__(self, predict: Callable[..., Any], row_axis: int, **arguments: Any):
         import dask
 
         self._arguments, self._row_axis = arguments, row_axis
@@ -82,7 +82,7 @@ class LazyPredictive:
     def sample(self, size: Size = None, *, rng: Seed = None) -> Any:
         """Return draws that are joint across chunks, with the axes of ``size`` first."""
         seed = np.random.default_rng(rng).integers(2**63, size=2).tolist()
-        return self._read(partial(_draw, draw_shape(size, 1), seed), numbered=True)
+        return self._read(partial(_draw, whole_numbers(size, "size"), seed), numbered=True)
 
     def _evaluate(self, method: str, name: str, value: Any) -> Any:
         axes = tuple(ROWS if axis.kind == "row" else axis for axis in self._of_no_rows.axes)
@@ -136,7 +136,7 @@ def _read_block(
     constants: dict[str, Any],
     by_row: str | None,
     numbered: bool,
-    predict: Callable[..., Distribution],
+    predict: Callable[..., Any],
     place: Place,
     chunks: dict[str, Any],
 ) -> Any:
@@ -147,12 +147,12 @@ def _read_block(
     return place.call(compute, chunks)
 
 
-def _get(name: str, distribution: Distribution) -> Any:
+def _get(name: str, distribution: Any) -> Any:
     values = getattr(distribution, name)
     return np.full(np.shape(distribution.mean), values) if name == "df" else values
 
 
-def _call_by_row(method: str, axis: int, distribution: Distribution, values: Any) -> Any:
+def _call_by_row(method: str, axis: int, distribution: Any, values: Any) -> Any:
     if axis:
         values = np.moveaxis(numbers(values, "v"), 0, axis)
     return getattr(distribution, method)(values)
@@ -162,5 +162,5 @@ def _draw(shape: tuple[int, ...], seed: list[int], distribution: Any, block: int
     """Every block draws the same coefficients and σ², and then noise of its own."""
     noise_seed = np.random.SeedSequence(seed, spawn_key=(block,))
     rngs = np.random.default_rng(seed), np.random.default_rng(noise_seed)
-    draws = distribution._dependence().draw(math.prod(shape), *rngs)
+    draws = distribution.dependence().draw(math.prod(shape), *rngs)
     return draws.reshape(shape + np.shape(distribution.mean))

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Set
 from typing import Any, TypeAlias
 
 from blm._common.arguments import whole_number
-from blm._data.formulas import Formula, formula_of
 from blm._data.frames import check_distinct
 
 Names: TypeAlias = tuple[str, ...]
@@ -22,8 +21,6 @@ def coefficient_names(p: int, names: Names | None, intercept: bool = True) -> Na
 
 def column_spec(p: Any) -> tuple[int, Names | None]:
     """Return the number of columns and any names, given one or the other."""
-    if formula_of(p):
-        return len(p), p
     if isinstance(p, (str, bytes, Set)) or not isinstance(p, Iterable):
         return whole_number(p, "p, unless it is a list of column names,", 0), None
     names = tuple(p)
@@ -33,15 +30,8 @@ def column_spec(p: Any) -> tuple[int, Names | None]:
     return len(names), tuple(map(str, names))
 
 
-def names_state(names: Names | None) -> Any:
-    """Return names for a saved state: a list, None, or the formula that gave them."""
-    return formula_of(names) or (names and list(names))
-
-
 def saved_names(names: Any, p: int) -> Names | None:
-    """Return the names of ``p`` columns from a saved state, as `names_state` gave them."""
-    if isinstance(names, Formula) and len(names.names) == p:
-        return names.names
+    """Return the names of ``p`` columns from a saved state."""
     if names is None:
         return None
     if not isinstance(names, list) or len(names) != p:

@@ -14,6 +14,7 @@ from blm._backend.blas import dot, vecdot
 from blm._common.typing import Array, Indices, Matrix, Values
 from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._data.arrays import as_columns
+from blm._data.axes import Axes
 from blm._data.data import check_values
 from blm._data.names import Names
 from blm._data.products import product
@@ -54,7 +55,19 @@ class Query:
         The variance of a new observation over the noise variance; zero for none.
     names : tuple of str, optional
         The names of the columns, for messages.
+    axes : tuple of Axis
+        What the axes of the arranged results stand for.
+
+    Attributes
+    ----------
+    unseen : array
+        Labels that have no model. A function with the j-th of them has the ``index`` -1 - j.
+    lacks_weights : bool
+        Whether noise was asked for but left out, since the rows' weights are unknown.
     """
+
+    unseen: Any = ()
+    lacks_weights = False
 
     def __init__(
         self,
@@ -69,6 +82,7 @@ class Query:
         index: Indices | None = None,
         noise: Values = 0.0,
         names: Names | None = None,
+        axes: Axes = (),
     ) -> None:
         self.borrowed, self.stacked, self.m = False, False, q
         if arrays is not None:
@@ -80,7 +94,7 @@ class Query:
         self.arrays, self.q, self.intercept, self.ones = arrays, q, intercept, ones
         self.models, self.index, self.models_last = models, index, models_last
         self.lines = () if index is not None else models
-        self.bare, self.noise, self.names = bare, noise, names
+        self.bare, self.noise, self.names, self.axes = bare, noise, names, axes
 
     @property
     def noisy(self) -> bool:
@@ -92,6 +106,22 @@ class Query:
         """The rows, if they are sparse."""
         first: Any = self.arrays and self.arrays[0]
         return first if isinstance(first, SparseRows) else None
+
+    def plain_rows(self, noise: bool) -> NDArray[Any] | None:
+        """Return the rows of X, if they are one array for one model, with unit weights."""
+        if self.models or self.bare or not (type(self.noise) is float and self.noise == noise):
+            return None
+        return (
+            self.arrays[0]
+            if self.arrays and len(self.arrays) == 1 and self.arrays[0].ndim == 2
+            else None
+        )
+
+    def rerouted(self, index: Indices, count: int) -> "Query":
+        """Return the same functions, each of its own model among ``count`` others."""
+        query = copy.copy(self)
+        query.index, query.models, query.unseen = index, (count,), ()
+        return query
 
     def by_blocks(self, read: Callable[["Query"], Array]) -> Array:
         """Return ``read(self)``, of shape (..., m), without making sparse rows dense all at once.

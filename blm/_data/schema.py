@@ -3,8 +3,8 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,41 +24,20 @@ from blm._data.binding import (
     is_one_row,
     read_mapping,
 )
+from blm._data.blocks import has_lazy_rows
 from blm._data.columns import is_pandas, is_series, read_numbers
-from blm._data.data import Data, Labels, design, drops_missing, noise_from_weights
-from blm._data.formulas import Formula, formula_of, merged_names, names_for_responses
+from blm._data.contrasts import contrast_rows
+from blm._data.data import Data, Labels, drops_missing, noise_from_weights, readable
+from blm._data.formulas import Evaluated, Formula
 from blm._data.frames import Columns, Frame, as_frame, is_frame, numbers
 from blm._data.groups import factorize, label_array, label_each
-from blm._data.names import Names, coefficient_names, default_names, names_state, saved_names
+from blm._data.lazy_predictive import LazyPredictive
+from blm._data.names import Names, coefficient_names, default_names, saved_names
+from blm._data.query import Query
 from blm._data.sparse import is_sparse
 
 #: The arguments whose column a model remembers, so that later frames need not name it again.
 _REMEMBERED = ("weights", "counts", "groups")
-
-
-class NewRows(NamedTuple):
-    """Rows to predict, matched to a model.
-
-    Attributes
-    ----------
-    arrays : tuple of arrays
-        The columns side by side, as `Data` holds them.
-    bare : bool
-        Whether they were one row, given without an axis of its own.
-    axes : tuple of Axis
-        Those of the predictions.
-    noise : float, array, or None
-        Each row's variance over σ². None if the rows lack the model's column of weights.
-    models : array of shape (m,), or None without groups
-        The model of each row. A row with the j-th of the ``unseen`` labels has -1 - j.
-    """
-
-    arrays: tuple[NDArray[Any], ...]
-    bare: bool
-    axes: Axes
-    noise: Values
-    models: Indices | None = None
-    unseen: Any = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,12 +52,15 @@ class Schema:
     batch : Batch
     sources : dict from str to str
         The columns that ``weights``, ``counts`` and ``groups`` came from, where they named one.
+    formula : Formula, or None
+        What makes the columns from a frame.
     """
 
     p: int
     names: Names | None = None
     batch: Batch = SINGLE
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    formula: Formula | None = None
 
     @staticmethod
     def of(data: Data) -> "Schema":
@@ -98,12 +80,7 @@ class Schema:
         else:
             batch = SINGLE
         sources = {name: labels.sources[name] for name in _REMEMBERED if name in labels.sources}
-        return Schema(data.p, labels.names, batch, sources)
-
-    @property
-    def formula(self) -> Formula | None:
-        """The formula that makes the columns, if one does."""
-        return formula_of(self.names)
+        return Schema(data.p, labels.names, batch, sources, labels.formula)
 
     @property
     def columns(self) -> Names:
@@ -145,13 +122,14 @@ class Schema:
         return (Axis(batch.kind, labels),) * len(batch.shape)
 
     @lazy
-    def coef_axes(self) -> tuple[Axes, Axes]:
-        """The axes of the coefficients: without an intercept, and with one."""
-        terms = [self.names and self.terms(intercept) for intercept in (False, True)]
-        return (*self.model_axes, Axis("term", terms[0])), (
-            *self.model_axes,
-            Axis("term", terms[1]),
-        )
+    def coefficients(self) -> tuple[Query, Query]:
+        """The queries for the coefficients themselves: without an intercept, and with one."""
+
+        def query(intercept: bool) -> Query:
+            axes = (*self.model_axes, Axis("term", self.terms(intercept) if self.names else None))
+            return Query(None, self.p + intercept, intercept, self.batch.shape, axes=axes)
+
+        return query(False), query(True)
 
     def row_axes(self, index: Any, *, bare: bool = False) -> Axes:
         """Return the axes of a result that has a value for each response at each row."""
@@ -179,13 +157,26 @@ class Schema:
         others = {"weights": weights, "counts": counts, "groups": groups}
         if isinstance(X, str):  # and y is the frame
             bound = bind(formula_frame(y), **others)
-            columns, y = _through(Formula.fit, X, bound.X, bound.values, missing)
+            columns, y, formula = _through(Formula.fit, X, bound.X, bound.values, missing)
             if y is None:
                 raise ValueError(f"the formula needs a response, as in 'y ~ x'; got {X!r}")
         else:
             bound = bind(X, y=y, **others)
-            columns, y = first_columns(bound.X), bound.values["y"]
-        return _data(columns, y, bound, missing)
+            columns, y, formula = _first_columns(bound.X), bound.values["y"], None
+        return _data(columns, y, bound, missing, formula)
+
+    @staticmethod
+    def read_regressors(X: Any, frame: Any, weights: Any) -> Data:
+        """Return first rows that have no response, with zeros for it. A formula has a ``frame``."""
+        bound = bind(
+            X if frame is None else formula_frame(frame), weights=weights, counts=None, groups=None
+        )
+        formula = None
+        if isinstance(X, str):
+            X, _, formula = Formula.fit(X, bound.X, [], response=False)
+        elif not isinstance(X := _first_columns(bound.X), Columns):
+            X = readable(X)
+        return _data(X, np.zeros(X.shape[: 1 + (X.ndim == 3)]), bound, "drop", formula)
 
     def read_more(
         self,
@@ -205,7 +196,7 @@ class Schema:
         if formula and (frame := self._formula_frame(bound.X)) is not None:
             if y is not None and formula.computes_response:
                 raise TypeError(f"leave y out, since {formula.text!r} computes it from the frame")
-            columns, response = _through(
+            columns, response, _ = _through(
                 Formula.apply, formula, frame, bound.values, missing, response=y is None
             )
             arrays, y = columns.arrays, response if y is None else y
@@ -219,18 +210,19 @@ class Schema:
         bound.values["groups"] = label_each(bound.values["groups"], len(arrays[0]))
         X = arrays[0] if len(arrays) == 1 else Columns(arrays, None)
         data = _data(X, self._responses(y, bare), bound, missing)
-        data.labels = data.labels._replace(names=self.names)
+        data.labels = data.labels._replace(names=self.names, formula=formula)
         return data
 
     def read_new(
         self,
         X: Any,
+        intercept: bool = False,
         weights: Any = None,
         groups: Any = None,
         *,
         noise: bool = True,
         allow_unseen: bool = False,
-    ) -> NewRows:
+    ) -> Query:
         """Return rows to predict. Without ``allow_unseen``, a label that has no model raises."""
         bound, batch = self._bind(X, weights=weights, groups=groups), self.batch
         weights, groups = bound.values["weights"], bound.values["groups"]
@@ -257,15 +249,66 @@ class Schema:
         results = (m,) if grouped else (*batch.shape, m)
         check_memory(2 * math.prod(results), "the predictions", "predict fewer rows at a time")
 
-        scatter: Values = 0.0
-        if noise and weights is None:
-            scatter = None if "weights" in self.sources else 1.0
-        elif noise:
+        lacks_weights = noise and weights is None and "weights" in self.sources
+        scatter: Values = float(noise and not lacks_weights)
+        if noise and weights is not None:
             if batch.kind == "response":
                 weights = _factor(weights, "weights", batch.responses).T
             scatter = noise_from_weights(weights, results)
-        rows = NewRows(arrays, bare, self.row_axes(bound.rows, bare=bare), scatter)
-        return self._route(rows, groups, allow_unseen) if grouped else rows
+        index, unseen = None, ()
+        if grouped:
+            arrays, index, unseen = self._route(arrays, groups, allow_unseen)
+        query = Query(
+            arrays,
+            self.p + intercept,
+            intercept,
+            batch.shape,
+            ones=True,
+            bare=bare,
+            models_last=batch.kind == "response",
+            index=index,
+            noise=scatter,
+            names=self.names,
+            axes=self.row_axes(bound.rows, bare=bare),
+        )
+        query.unseen, query.lacks_weights = unseen, lacks_weights
+        return query
+
+    def read_columns(self, X: Any) -> tuple[NDArray[Any], ...]:
+        """Return the model's columns as they stand in X, side by side."""
+        return self._columns(self._bind(X, groups=None).X)[0]
+
+    def read_contrast(self, L: Any, intercept: bool) -> Query:
+        """Return the linear functions of the coefficients that `Posterior.contrast` is given."""
+        q = self.p + intercept
+        L = contrast_rows(L, q, lambda: list(self.terms(intercept)))
+        axes = self.model_axes + (Axis("contrast"),) * (L.ndim - 1)
+        return Query(
+            (np.atleast_2d(L),), q, intercept, self.batch.shape, bare=L.ndim == 1, axes=axes
+        )
+
+    def fitted(self, data: Data, intercept: bool) -> Query:
+        """Return the query for the fitted value of each of some rows, in the shape of their y."""
+        batch = self.batch
+        index = np.maximum(data.groups.codes, 0) if batch.shape and data.groups else None
+        return Query(
+            data.X,
+            self.p + intercept,
+            intercept,
+            batch.shape,
+            ones=True,
+            models_last=batch.kind == "response",
+            index=index,
+            axes=self.row_axes(data.labels.rows),
+        )
+
+    def predict_by(self, predict: Callable[..., Any], X: Any, weights: Any, groups: Any) -> Any:
+        """Return ``predict(X, weights, groups)``, or for a Dask collection its lazy equivalent."""
+        if type(X) is np.ndarray or not has_lazy_rows(X, self.p):
+            return predict(X, weights, groups)
+        # Blocks draw together through the coefficients, which the quick way omits for a lone row.
+        each, axis = partial(predict, quick=False), -2 if self.batch.kind == "response" else -1
+        return LazyPredictive(each, axis, X=X, weights=weights, groups=self.batch.boxed(groups))
 
     def why_lacking(self, name: str) -> str:
         """Return the message for later rows that lack the column of the weights or the counts."""
@@ -283,7 +326,7 @@ class Schema:
         formula = self.formula
         X = by_name(X, (formula.regressors or formula.variables) if formula else self.names)
         if is_sparse(X):  # one of whose formats would pass for a mapping
-            X = design(X)
+            X = readable(X)
         elif type(X) is not np.ndarray and not isinstance(X, Mapping):
             X = bind(X).X
         columns = X if isinstance(X, (Frame, Mapping)) else ()
@@ -343,7 +386,7 @@ class Schema:
                 f"{formula.text!r} to work on; an array could hold those columns or the ones made "
                 "from them"
             )
-        array = design(X)
+        array = readable(X)
         if array.ndim in (2, 3) and array.shape[-1] == p:
             return (array,), False
         if p == 1 and array.ndim <= 1:
@@ -367,9 +410,11 @@ class Schema:
         y = real_array(y, "y")
         return y[None] if y.ndim == 0 or (bare and several and y.ndim == 1) else y
 
-    def _route(self, rows: NewRows, groups: Any, allow_unseen: bool) -> NewRows:
-        """Send each row to the model of its group. One with no label predicts NaN."""
-        (first, *others), known = rows.arrays, self.batch.labels
+    def _route(
+        self, arrays: tuple[NDArray[Any], ...], groups: Any, allow_unseen: bool
+    ) -> tuple[tuple[NDArray[Any], ...], Indices, Any]:
+        """Return rows, and their `Query.index` and `Query.unseen`. One with no label is NaN."""
+        (first, *others), known = arrays, self.batch.labels
         assert known is not None
         labels, codes = factorize(label_each(groups, len(first)), len(first), allow_missing=True)
         models = match_labels(known, labels) if allow_unseen else self.batch.locate(labels)
@@ -381,23 +426,24 @@ class Schema:
                     f"groups has a missing label at row {unlabelled.argmax()}; leave such rows out"
                 )
             first = np.where(unlabelled, np.nan, first.T).T
-        arrays = first, *others
-        return rows._replace(arrays=arrays, models=np.append(models, 0)[codes], unseen=unseen)
+        return (first, *others), np.append(models, 0)[codes], unseen
 
     # Parts and sums of statistics
 
     def with_batch(self, batch: Batch) -> "Schema":
         """Return the same columns, for other models."""
         sources = {k: v for k, v in self.sources.items() if k != "groups" or batch.kind == "group"}
-        return Schema(self.p, self.names, batch, sources)
+        return Schema(self.p, self.names, batch, sources, self.formula)
 
     def select(self, models: int | Indices) -> "Schema":
         """Return the schema of some of the models. A formula keeps only their responses."""
         selected = self.with_batch(self.batch.select(models))
-        if not (responses := self.batch.responses):
+        if not (self.formula and (responses := self.batch.responses)):
             return selected
         kept = tuple(responses[i] for i in np.atleast_1d(models))
-        return dataclasses.replace(selected, names=names_for_responses(self.names, kept))
+        return dataclasses.replace(
+            selected, formula=dataclasses.replace(self.formula, responses=kept)
+        )
 
     def merge(self, other: "Schema") -> tuple["Schema", list[int] | None, list[Indices]]:
         """Return the schema of merged statistics, and how the two sides fit into it.
@@ -409,7 +455,9 @@ class Schema:
             raise ValueError(
                 f"statistics must have the same columns to be merged; got {self.p} and {other.p}"
             )
-        names, order = merged_names(self.names, other.names), None
+        if self.formula and other.formula:
+            self.formula.check_same(other.formula)
+        names, order = self.names if self.names is not None else other.names, None
         if self.names and other.names and self.names != other.names:
             if differing := sorted(set(self.names) ^ set(other.names)):
                 raise ValueError(
@@ -418,11 +466,13 @@ class Schema:
             place = {name: j for j, name in enumerate(other.names)}
             order = [place[name] for name in self.names]
         batch, targets = self.batch.unite(other.batch)
-        return Schema(self.p, names, batch, {**other.sources, **self.sources}), order, targets
+        formula = self.formula or (other.formula if order is None else None)
+        sources = {**other.sources, **self.sources}
+        return Schema(self.p, names, batch, sources, formula), order, targets
 
     def state(self) -> dict[str, Any]:
         """Return the entries that describe the schema in a file."""
-        state = {"names": names_state(self.names)}
+        state: dict[str, Any] = {"names": self.formula or (self.names and list(self.names))}
         if self.batch is not SINGLE:
             column = {"column": self._group_column} if self._group_column is not None else {}
             state["batch"] = self.batch.state() | column
@@ -441,7 +491,9 @@ class Schema:
         for name, column in sources.items():
             if name not in _REMEMBERED or not isinstance(column, str):
                 raise ValueError(f"expected the name of the {name}' column; got {column!r}")
-        return cls(p, saved_names(state["names"], p), batch, sources)
+        formula = state["names"] if isinstance(state["names"], Formula) else None
+        names = saved_names(list(formula.names) if formula else state["names"], p)
+        return cls(p, names, batch, sources, formula)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema.from_state, (self.state(), self.p, self.batch.count)
@@ -453,7 +505,7 @@ def plain_schema(p: int, models: int | None = None) -> Schema:
     return Schema(p, None, SINGLE if models is None else Batch("model", models))
 
 
-def first_columns(X: Any) -> Any:
+def _first_columns(X: Any) -> Any:
     """Return a frame or a series as `Columns`, and anything else as it is."""
     if isinstance(X, Frame):
         return X.read()
@@ -470,7 +522,7 @@ def _through(
     values: dict[str, Any],
     missing: str = "raise",
     **options: Any,
-) -> tuple[Columns, Any]:
+) -> Evaluated:
     """Return a formula's columns and response. It learns nothing from rows that will be dropped."""
     n, gaps, groups = len(frame), None, values["groups"]
 
@@ -485,7 +537,7 @@ def _through(
     return evaluate(formula, frame, gaps=gaps, groups=codes, **options)
 
 
-def _data(X: Any, y: Any, bound: Bound, missing: str) -> Data:
+def _data(X: Any, y: Any, bound: Bound, missing: str, formula: Formula | None = None) -> Data:
     """Return columns that have been read, with the other arguments as numbers."""
     responses = None
     if type(y) is not np.ndarray:
@@ -500,7 +552,7 @@ def _data(X: Any, y: Any, bound: Bound, missing: str) -> Data:
     counts = None if counts is None else _factor(counts, "counts", responses)
     data = Data(X, y, weights, counts, missing, bound.values["groups"])
     names = X.names if type(X) is Columns else None
-    data.labels = Labels(names, responses, bound.sources, bound.rows)
+    data.labels = Labels(names, responses, bound.sources, bound.rows, formula)
     return data
 
 

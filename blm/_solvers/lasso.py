@@ -1,6 +1,5 @@
 """Penalised least squares in the caller's units, on the compiled solver."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,10 +11,9 @@ from blm._backend.blas import call_blas
 from blm._backend.linalg import EPSILON, blas_for
 from blm._backend.memory import check_memory
 from blm._common.typing import Array
-from blm._core import DenseColumns, SparseColumns, UnitColumns, UnitLasso, normalize_rows
-from blm._data.sparse import is_sparse
-from blm._stats.centring import compressed
-from blm._stats.least_squares import WeightedColumns
+from blm._common.warn import warn
+from blm._core import DenseColumns, UnitLasso
+from blm._stats.least_squares import WeightedColumns, normalize, unit_columns
 from blm.errors import ConvergenceWarning
 
 #: Growing the working set takes about log₂(p) passes, and refinement a few more.
@@ -65,9 +63,9 @@ class LassoSolver:
         self._threads = partial(blas_for, len(y) * p, _WORKING_SHARE)
         self._solver: UnitLasso | None = None
         with self._threads():
-            columns, self.norms = _unit_columns(X)
+            columns, self.norms = unit_columns(X)
             response = np.array(y, np.float64, ndmin=2)
-            self._response_norm = float(_normalize(response)[0]) or 1.0
+            self._response_norm = float(normalize(response)[0]) or 1.0
             if len(y) and p:
                 self._solver = self._blas(UnitLasso, columns, response[0], _check_room)
         self._rows, self._is_dense = len(y), isinstance(columns, DenseColumns)
@@ -147,31 +145,11 @@ def warn_of_misses(gaps: ArrayLike, tol: float) -> None:
     gaps = np.ravel(gaps)
     if misses := np.count_nonzero(~(gaps <= tol)):
         share = f" ({misses:,} of {len(gaps):,} fits missed it)" * (len(gaps) > 1)
-        warnings.warn(
+        warn(
             f"the lasso stopped at a duality gap of {gaps.max():.3g}, above tol={tol:.3g}{share}; "
             "raise tol, or if some columns are nearly collinear, drop them or raise the penalty",
             ConvergenceWarning,
-            stacklevel=3,
         )
-
-
-def _unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array]:
-    """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros."""
-    if not isinstance(X, WeightedColumns):
-        columns = np.array(X.T, np.float64, order="C")
-        norms = _normalize(columns)
-        return DenseColumns(columns), np.where(norms > 0, norms, 1)
-    norms = np.sqrt(np.where(X.columns.squares > 0, X.columns.squares, 1))
-    matrix = X.scaled(1 / norms)
-    if not is_sparse(matrix):
-        return DenseColumns(matrix.T), norms
-    axis = np.array(X.roots, ndmin=2)
-    shift = X.columns.offset * _normalize(axis) / norms
-    return SparseColumns(*compressed(matrix), axis[0], shift), norms
-
-
-def _normalize(rows: Array) -> Array:
-    return call_blas(normalize_rows, rows, cost=rows.shape[1])
 
 
 def _check_room(columns: int) -> None:

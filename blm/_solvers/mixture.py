@@ -8,8 +8,8 @@ import numpy as np
 
 from blm._common.typing import Array, Indices, Values
 from blm._data.query import Query
-from blm._solvers.base import Dependence, Solution
 from blm._solvers.detached import DetachedSource
+from blm._solvers.solution import Dependence, Solution
 from blm.distributions import Distribution
 from blm.distributions.mixture import Components, Mixture
 
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
 PartsReader: TypeAlias = Callable[[Indices], Parts]
 
 
-class MixedSolution(Solution):
+class MixtureSolution(Solution):
     """Posteriors that average conjugate ones, whose degrees of freedom ``df`` (models,) agree."""
 
     df: Array
@@ -58,7 +58,7 @@ class _Source(Dependence):
 
     __slots__ = ("_mixed", "_spread", "mean")
 
-    def __init__(self, solution: MixedSolution, query: Query) -> None:
+    def __init__(self, solution: MixtureSolution, query: Query) -> None:
         self._spread: Array | None = None
         self._mixed, self.mean = solution, solution.coef
         if query.arrays is not None:

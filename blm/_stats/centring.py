@@ -11,7 +11,7 @@ from blm._backend.range import check_underflow, out_of_range
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import centre_columns, columns_of_entries, measure_columns, measure_sparse
 from blm._data.sparse import is_sparse
-from blm._stats.rows import COPY_COST, READ_COST, HeldRows, by_columns
+from blm._stats.rows import COPY_COST, READ_COST, KeptRows, by_columns
 
 
 class Centred(NamedTuple):
@@ -79,7 +79,7 @@ def centre(matrix: Matrix, weights: Array, intercept: bool = True) -> Centred:
     return Centred(matrix, origin, *measure_sparse(*compressed(matrix), shares, weights))
 
 
-def centre_rows(rows: HeldRows, intercept: bool) -> tuple[Centred, Centred]:
+def centre_rows(rows: KeptRows, intercept: bool) -> tuple[Centred, Centred]:
     """Return X and Y as `centre` does, or raise if their squares overflow."""
     columns, responses = (centre(part, rows.weights, intercept) for part in (rows.X, rows.Y))
     if not (np.isfinite(columns.squares).all() and np.isfinite(responses.squares).all()):

@@ -7,15 +7,18 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from blm._backend.blas import call_blas
 from blm._backend.linalg import EPSILON
 from blm._backend.memory import check_memory
 from blm._backend.range import check_underflow, out_of_range
 from blm._common.typing import Array, Matrix
+from blm._core import DenseColumns, SparseColumns, UnitColumns, normalize_rows
 from blm._data.schema import Schema
 from blm._data.sparse import dense, is_sparse
-from blm._stats.centring import Centred, centre
-from blm._stats.rows import HeldRows
-from blm._stats.sufficient import SufficientStats, WideStats
+from blm._stats.centring import Centred, centre, compressed
+from blm._stats.forms import WideForm
+from blm._stats.rows import KeptRows
+from blm._stats.sufficient import SufficientStats
 from blm.errors import ImproperPosteriorError
 
 
@@ -63,8 +66,8 @@ class LeastSquares(NamedTuple):
 
 def from_stats(stats: SufficientStats, intercept: bool) -> LeastSquares:
     """Return the problem of one model: a triangle, or the rows if those are what is held."""
-    if isinstance(stats, WideStats):
-        return from_rows(stats._rows, intercept, stats.schema)
+    if isinstance(stats.form, WideForm):
+        return from_rows(stats.form.rows, intercept, stats.schema)
     if intercept:
         _require_a_row(float(stats.n))
     factor, mean = stats.factor(intercept), stats.mean if intercept else None
@@ -81,9 +84,9 @@ def from_stats(stats: SufficientStats, intercept: bool) -> LeastSquares:
 
 def dense_problem(stats: SufficientStats, intercept: bool) -> LeastSquares:
     """Return the problem of `from_stats` with an array for X, even if the rows are sparse."""
-    if not isinstance(stats, WideStats):
+    if not isinstance(stats.form, WideForm):
         return from_stats(stats, intercept)
-    rows = stats._rows
+    rows = stats.form.rows
     check_memory(5 * len(rows.Y) * stats.p, "the dense copies of X", "drop columns")
     problem = from_rows(rows._replace(X=dense(rows.X)), intercept, stats.schema)
     return problem._replace(X=cast(WeightedColumns, problem.X).scaled())
@@ -91,11 +94,11 @@ def dense_problem(stats: SufficientStats, intercept: bool) -> LeastSquares:
 
 def total_weight(stats: SufficientStats) -> float:
     """Return the sum of the rows' weights times their counts."""
-    return float(stats._triangles.pivots[0, 0])
+    return float(stats.form.triangles.pivots[0, 0])
 
 
 def from_rows(
-    rows: HeldRows, intercept: bool, schema: Schema, *, disposable: bool = False
+    rows: KeptRows, intercept: bool, schema: Schema, *, disposable: bool = False
 ) -> LeastSquares:
     """Return the problem as its centred and weighted rows. Sparse ones stay sparse."""
     if intercept:
@@ -110,6 +113,25 @@ def from_rows(
     mean = np.r_[design.mean, response.mean] if intercept else None
     n, weight = float(rows.tally[0]), float(rows.weights.sum())
     return LeastSquares(X, y, n, weight, mean, schema)
+
+
+def unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array]:
+    """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros."""
+    if not isinstance(X, WeightedColumns):
+        columns = np.array(X.T, np.float64, order="C")
+        norms = normalize(columns)
+        return DenseColumns(columns), np.where(norms > 0, norms, 1)
+    norms = np.sqrt(np.where(X.columns.squares > 0, X.columns.squares, 1))
+    matrix = X.scaled(1 / norms)
+    if not is_sparse(matrix):
+        return DenseColumns(matrix.T), norms
+    axis = np.array(X.roots, ndmin=2)
+    shift = X.columns.offset * normalize(axis) / norms
+    return SparseColumns(*compressed(matrix), axis[0], shift), norms
+
+
+def normalize(rows: Array) -> Array:
+    return call_blas(normalize_rows, rows, cost=rows.shape[1])
 
 
 def _require_a_row(n: float) -> None:

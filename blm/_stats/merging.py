@@ -7,7 +7,7 @@ from blm._backend.range import out_of_range
 from blm._common.typing import Indices
 from blm._core import Triangles
 from blm._data.sparse import is_sparse
-from blm._stats.rows import HeldRows, new_matrix
+from blm._stats.rows import KeptRows, new_matrix
 from blm._stats.triangles import new_triangles, separate, transform
 
 
@@ -32,8 +32,8 @@ def merge_triangles(
 
 
 def merge_rows(
-    first: HeldRows, second: HeldRows, order: list[int] | None, targets: Indices
-) -> HeldRows:
+    first: KeptRows, second: KeptRows, order: list[int] | None, targets: Indices
+) -> KeptRows:
     """Return the rows of both, which are sparse if either's are.
 
     ``order`` and ``targets`` are those of the second side, as in `merge_triangles`.
@@ -44,4 +44,4 @@ def merge_rows(
         X = scipy.sparse.vstack([scipy.sparse.csc_array(part) for part in parts], "csc")
     else:
         X = np.concatenate(parts, out=new_matrix(len(Y), first.X.shape[1]))
-    return HeldRows(X, Y, np.r_[first.weights, second.weights], first.tally + second.tally)
+    return KeptRows(X, Y, np.r_[first.weights, second.weights], first.tally + second.tally)

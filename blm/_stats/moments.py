@@ -4,11 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blm._backend.blas import dot
 from blm._common.typing import Array
-from blm._stats.centring import centre
-from blm._stats.sufficient import SufficientStats, WideStats
-from blm._stats.triangles import separate
 
 #: Every route from rows keeps more digits than this.
 _TOLERANCE = 1e-7
@@ -57,23 +53,3 @@ class Moments(NamedTuple):
         if (np.abs(self.products - other.products) > allowed).any():
             return "X and y are paired differently"
         return None
-
-
-def moments(stats: SufficientStats) -> Moments:
-    """Return the moments of each model."""
-    if isinstance(stats, WideStats):
-        X, Y, weights, tally = stats._rows
-        columns, responses, k = centre(X, weights), centre(Y, weights), Y.shape[1]
-        squares = np.c_[np.tile(columns.squares, (k, 1)), responses.squares]
-        with_y = dot(columns.scaled().T, weights[:, None] * responses.scaled()).T
-        n, weight, log_weight = np.tile([[[tally[0]]], [[weights.sum()]], [[tally[1]]]], (k, 1))
-        products = np.c_[with_y, responses.squares]
-    else:
-        triangles = separate(stats._triangles)
-        upper, pivots = triangles.upper[:, 1:, 1:], triangles.pivots[:, 1:]
-        squares = pivots + np.einsum("mi,mij,mij->mj", pivots[:, :-1], upper, upper)
-        with_y = pivots[:, :-1] * upper[..., -1]
-        products = np.einsum("mi,mij->mj", with_y, upper) + np.c_[with_y, pivots[:, -1]]
-        n, log_weight = triangles.tally[:, :1], triangles.tally[:, 1:2]
-        weight = triangles.pivots[:, :1]
-    return Moments(n, weight, log_weight, np.atleast_2d(stats.mean), squares, products)

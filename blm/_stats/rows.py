@@ -22,7 +22,7 @@ WIDE_COLUMNS = 256
 READ_COST, COPY_COST = 4, 16
 
 
-class HeldRows(NamedTuple):
+class KeptRows(NamedTuple):
     """The rows that count, in float64.
 
     Attributes
@@ -53,7 +53,7 @@ def is_wide(data: Data) -> bool:
     return data.y.ndim == 1 or (data.k > 0 and not data.responses_differ_in_rows())
 
 
-def hold(data: Data, *, copy: bool = True) -> HeldRows:
+def keep_rows(data: Data, *, copy: bool = True) -> KeptRows:
     """Return the rows of one design, or raise at a bad value. Its responses must share them.
 
     Without ``copy`` the result may share the memory of X.
@@ -83,10 +83,10 @@ def hold(data: Data, *, copy: bool = True) -> HeldRows:
         tally = np.array([counts.sum(), (counts * np.log(precisions)).sum(), (~complete).sum()])
         if not np.isfinite([*tally, weights.sum()]).all():
             data.reject()
-    return HeldRows(X if is_sparse(X) else np.asfortranarray(X), Y, weights, tally)
+    return KeptRows(X if is_sparse(X) else np.asfortranarray(X), Y, weights, tally)
 
 
-def rows_state(rows: HeldRows, *, responses: bool) -> dict[str, Any]:
+def rows_state(rows: KeptRows, *, responses: bool) -> dict[str, Any]:
     """Return the rows as a file holds them. y has two axes if it is several ``responses``."""
     X, Y, weights, tally = rows
     if not len(Y):  # a row of no weight, so that bytes back the shapes
@@ -96,7 +96,7 @@ def rows_state(rows: HeldRows, *, responses: bool) -> dict[str, Any]:
     return {"X": X, "y": Y if responses else Y[:, 0], "weights": weights, "tally": tally}
 
 
-def saved_rows(state: dict[str, Any]) -> HeldRows:
+def saved_rows(state: dict[str, Any]) -> KeptRows:
     """Return the rows of a `rows_state`, or raise if it is damaged."""
     X, y, weights, tally = (state[key] for key in ("X", "y", "weights", "tally"))
     if isinstance(X, dict):
@@ -107,7 +107,7 @@ def saved_rows(state: dict[str, Any]) -> HeldRows:
         raise ValueError("expected at least one row of X and y, and a weight for each")
     if tally.shape != (3,) or not np.isfinite(tally).all() or tally[0] < 0:
         raise ValueError("expected a finite tally with no negative count")
-    return hold(data)._replace(tally=tally)
+    return keep_rows(data)._replace(tally=tally)
 
 
 def new_matrix(n: int, p: int) -> Array:
@@ -117,7 +117,7 @@ def new_matrix(n: int, p: int) -> Array:
 
 
 def _gather(arrays: tuple[Any, ...], n: int, p: int, copy: bool) -> tuple[Array, bool]:
-    """Return arrays side by side, as `HeldRows` holds them, and whether every value is finite."""
+    """Return arrays side by side, as `KeptRows` holds them, and whether every value is finite."""
     parts = list(map(as_columns, arrays))
     source = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, out=new_matrix(n, p))
     ready = source.dtype == np.float64 and source.flags.f_contiguous and source.flags.aligned

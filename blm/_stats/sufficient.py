@@ -1,7 +1,4 @@
-"""Sufficient statistics: all that a fit needs to know of its rows.
-
-They take two forms, a triangle and wide rows, which turn into each other and so share this module.
-"""
+"""Sufficient statistics: all that a fit needs to know of its rows, and what those mean."""
 
 import functools
 import operator
@@ -11,26 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._backend.memory import check_memory
 from blm._backend.threads import check_workers, default_workers
-from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
-from blm._core import Triangles, from_fields, reduce_plain
-from blm._data.batch import SINGLE, Batch
+from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
-from blm._data.blocks import is_dask
+from blm._data.blocks import has_lazy_rows, is_dask
 from blm._data.data import Data, drops_missing
 from blm._data.frames import as_frame, is_frame
 from blm._data.names import Names
 from blm._data.schema import Schema, plain_schema
 from blm._data.slabs import slabs
-from blm._stats.centring import centre
 from blm._stats.covariance import from_covariance
-from blm._stats.merging import merge_rows, merge_triangles
+from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.reduce import reduce
-from blm._stats.rows import HeldRows, hold, is_wide, rows_are_cheaper, rows_state, saved_rows
+from blm._stats.rows import is_wide, keep_rows
 from blm._stats.tree import reduce_blocks
-from blm._stats.triangles import factors, select, separate
+from blm._stats.triangles import factors
 
 
 class SufficientStats:
@@ -40,21 +33,18 @@ class SufficientStats:
     `from_batches` or `from_moments`, and merge them with ``+`` or `sum`. They are immutable.
     They may describe a batch of models, as `blm.fit` does. Those of wide data, with more columns
     than rows, may hold the rows themselves, in O(np) memory.
+
+    Attributes
+    ----------
+    form, schema
+        The numbers, and what their columns and models stand for. These are for code that extends
+        blm, and may change between releases.
     """
 
-    __slots__ = ("_triangles", "schema")
+    __slots__ = ("form", "schema")
 
-    def __init__(self, triangles: Triangles, schema: Schema | None = None) -> None:
-        self._triangles = triangles
-        self.schema = schema or plain_schema(triangles.p)
-
-    @property
-    def _names(self) -> Names | None:
-        return self.schema.names
-
-    @property
-    def _batch(self) -> Batch | None:
-        return None if self.schema.batch is SINGLE else self.schema.batch
+    def __init__(self, form: Form, schema: Schema) -> None:
+        self.form, self.schema = form, schema
 
     @classmethod
     def from_data(
@@ -125,23 +115,23 @@ class SufficientStats:
             Their covariance, with ``ddof=1``. A frame gives the columns their names.
         """
         triangles, names = from_covariance(n, mean, cov)
-        return cls(triangles, Schema(triangles.p, names))
+        return cls(TriangleForm(triangles), Schema(triangles.p, names))
 
     @property
     def n(self) -> Values:
         """The rows counted: the sum of the counts of those with positive weight."""
-        if self._batch is None:
-            count = float(self._triangles.tally[0, 0])
+        if not self.schema.batch.shape:
+            count = float(self.form.tally[0, 0])
             return int(count) if count.is_integer() and count < 2**63 else count
-        counts = np.repeat(self._triangles.tally[:, 0], self._triangles.k)
+        counts = np.repeat(self.form.tally[:, 0], self.form.shape[2])
         whole = (counts % 1 == 0).all() and counts.max(initial=0) < 2**63
         return counts.astype(np.int64) if whole else counts
 
     @property
     def dropped(self) -> Values:
         """The rows left out because a value was missing."""
-        dropped = np.repeat(self._triangles.tally[:, 2], self._triangles.k).astype(np.int64)
-        return int(dropped[0]) if self._batch is None else dropped
+        dropped = np.repeat(self.form.tally[:, 2], self.form.shape[2]).astype(np.int64)
+        return dropped if self.schema.batch.shape else int(dropped[0])
 
     @property
     def groups(self) -> NDArray[Any] | None:
@@ -149,19 +139,9 @@ class SufficientStats:
         return self.schema.batch.labels
 
     @property
-    def _count(self) -> int:
-        """The number of models."""
-        return self._triangles.count * self._triangles.k
-
-    @property
-    def _log_weight(self) -> float:
-        """The sum of count * log(weight), for one model."""
-        return self._triangles.tally[0, 1]
-
-    @property
     def p(self) -> int:
         """The number of columns of X."""
-        return self._triangles.p
+        return self.schema.p
 
     @property
     def columns(self) -> Names:
@@ -171,135 +151,74 @@ class SufficientStats:
     @property
     def mean(self) -> Array:
         """The weighted means of the columns ``[X y]``: (p + 1,) for each model."""
-        triangles = separate(self._triangles)
-        mean = (triangles.origin + triangles.upper[:, 0])[:, 1:]
-        return mean[0] if self._batch is None else mean
+        return self.form.means()[self.schema.batch.each]
 
     def factor(self, centred: bool = True) -> Array:
         """Return the upper triangular R, (p + 1, p + 1), of the weighted columns ``[X y]``.
 
         ``R.T @ R`` holds their cross products, about their means if ``centred``.
         """
-        self._require_one_model("a factor")
-        return factors(self._triangles, centred)[0]
+        self.schema.batch.require_single("a factor")
+        return factors(self.form.triangles, centred)[0]
 
-    def _require_one_model(self, what: str) -> None:
-        self.schema.batch.require_single(what)
-
-    def _select(self, models: int | Indices) -> "SufficientStats":
-        """Return the statistics of one model of a batch, or of a smaller batch."""
-        schema = self.schema.select(models)
-        return SufficientStats(select(self._triangles, np.atleast_1d(models)), schema)
+    def select(self, models: int | Indices) -> "SufficientStats":
+        """Return the statistics of the model at one position, or of the batch at several."""
+        if not self.schema.batch.shape:
+            return self
+        return SufficientStats(self.form.select(np.atleast_1d(models)), self.schema.select(models))
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented
         schema, order, targets = self.schema.merge(other.schema)
-        count = schema.batch.count
-        if isinstance(self, WideStats) and isinstance(other, WideStats):
-            total = WideStats(merge_rows(self._rows, other._rows, order, targets[1]), schema)
-            if rows_are_cheaper(*total._rows.X.shape):
-                return total
-            triangles = total._triangles
-        else:
-            triangles = merge_triangles(self._triangles, other._triangles, order, count, targets)
-        return SufficientStats(triangles, schema)
+        return SufficientStats(
+            self.form.merge(other.form, order, schema.batch.count, targets), schema
+        )
 
     def __radd__(self, other: int) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
-    def _state(self) -> dict[str, Any]:
-        return {"triangles": self._triangles.fields()} | self.schema.state()
+    def state(self) -> dict[str, Any]:
+        """Return the entries that `blm.save` writes."""
+        return self.form.state(bool(self.schema.batch.shape)) | self.schema.state()
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "SufficientStats":
-        if "rows" in state:
-            return WideStats._from_state(state)
-        triangles = from_fields(state["triangles"])
-        count, k = triangles.count, triangles.k
-        schema = Schema.from_state(state, triangles.p, count * k)
-        if schema.batch.count != count * k or (
-            k > 1 and (count, schema.batch.kind) != (1, "response")
+    def from_state(cls, state: dict[str, Any]) -> "SufficientStats":
+        """Undo `state`, or raise if its entries do not agree."""
+        form = Form.from_state(state)
+        designs, p, k = form.shape
+        schema = Schema.from_state(state, p, designs * k)
+        kind = schema.batch.kind
+        if "rows" in state and kind != (
+            "response" if np.ndim(state["rows"]["y"]) > 1 else "single"
         ):
+            raise ValueError("expected responses that share their rows")
+        if schema.batch.count != designs * k or (k > 1 and (designs, kind) != (1, "response")):
             raise ValueError("expected a triangle for each model")
-        return cls(triangles, schema)
+        return cls(form, schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_state, (self._state(),)
+        return self.from_state, (self.state(),)
 
     def __repr__(self) -> str:
-        return f"SufficientStats({self._describe()})"
-
-    def _describe(self) -> str:
-        size = f"n={self.n}" if self._batch is None else self._batch.describe()
-        return f"{size}, p={self.p}"
+        return f"SufficientStats({describe_size(self)})"
 
 
-class WideStats(SufficientStats):
-    """The rows themselves, in O(np) memory. Their triangle is made only if something needs it."""
+def describe_size(stats: SufficientStats) -> str:
+    """Return words such as "n=40, p=3"."""
+    batch = stats.schema.batch
+    return f"{batch.describe() if batch.shape else f'n={stats.n}'}, p={stats.p}"
 
-    def __init__(self, rows: HeldRows, schema: Schema | None = None) -> None:
-        self._rows, self.schema = rows, schema or plain_schema(rows.X.shape[1])
-        counted = Triangles(1, 0, rows.Y.shape[1])
-        counted.tally[0] = rows.tally
-        self._counted = SufficientStats(counted, self.schema)
 
-    @lazy
-    def _triangles(self) -> Triangles:
-        check_memory(
-            2 * self.p**2,
-            f"the triangle of {self.p:,} columns",
-            "wide data avoids it in fit and update, under Ridge or a prior with a diagonal cov",
-        )
-        X, Y, weights, tally = self._rows
-        triangles = reduce(Data(X, Y if self._batch else Y[:, 0], weights), None)
-        triangles.tally[0] = tally
-        return triangles
-
-    @property
-    def n(self) -> Values:
-        return self._counted.n
-
-    @property
-    def dropped(self) -> Values:
-        return self._counted.dropped
-
-    @property
-    def _count(self) -> int:
-        return self._counted._count
-
-    @property
-    def _log_weight(self) -> float:
-        return self._counted._log_weight
-
-    @property
-    def p(self) -> int:
-        return self._rows.X.shape[1]
-
-    @property
-    def mean(self) -> Array:
-        X, Y, weights, _ = self._rows
-        mean = np.c_[np.tile(centre(X, weights).mean, (self._count, 1)), centre(Y, weights).mean]
-        return mean[0] if self._batch is None else mean
-
-    def _select(self, models: int | Indices) -> SufficientStats:
-        rows = self._rows._replace(Y=self._rows.Y[:, np.atleast_1d(models)])
-        schema = self.schema.select(models)
-        if not np.size(models):
-            return SufficientStats(Triangles(0, self.p, 1), schema)
-        return WideStats(rows, schema)
-
-    def _state(self) -> dict[str, Any]:
-        rows = rows_state(self._rows, responses=self._batch is not None)
-        return {"rows": rows} | self.schema.state()
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> "WideStats":
-        rows = saved_rows(state["rows"])
-        schema = Schema.from_state(state, rows.X.shape[1], rows.Y.shape[1])
-        if schema.batch.kind != ("response" if np.ndim(state["rows"]["y"]) > 1 else "single"):
-            raise ValueError("expected responses that share their rows")
-        return cls(rows, schema)
+def describe_rows(stats: SufficientStats) -> str:
+    """Return the line of a summary that counts the rows used and those dropped."""
+    batch, n = stats.schema.batch, stats.n
+    ends = [np.min(n), np.max(n)] if np.size(n) else [0]
+    line = "Rows: " + " to ".join(dict.fromkeys(f"{end:,.10g}" for end in ends))
+    line += f" for each {batch.kind}" * len(batch.shape)
+    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
+        line += f" ({dropped:,} dropped for missing values)"
+    return line
 
 
 def summarize(data: Data, workers: int | None) -> SufficientStats:
@@ -307,8 +226,25 @@ def summarize(data: Data, workers: int | None) -> SufficientStats:
     schema = Schema.of(data)
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
-            return WideStats(hold(data), schema)
-    return SufficientStats(reduce(data, workers), schema)
+            return SufficientStats(WideForm(keep_rows(data)), schema)
+    return SufficientStats(TriangleForm(reduce(data, workers)), schema)
+
+
+def add_rows(
+    stats: SufficientStats, missing: str, workers: int | None, **rows: Any
+) -> SufficientStats:
+    """Return the statistics of the old rows and these, which are matched to the old columns."""
+    schema = stats.schema
+    rows["groups"] = schema.batch.boxed(rows.get("groups"))
+    each = functools.partial(_summarize_more, schema, missing, workers)
+    lazy = has_lazy_rows(rows["X"], stats.p)
+    return stats + (reduce_blocks(each, **rows) if lazy else each(**rows))
+
+
+def _summarize_more(
+    schema: Schema, missing: str, workers: int | None, **rows: Any
+) -> SufficientStats:
+    return summarize(schema.read_more(missing=missing, **rows), workers)
 
 
 def collect(
@@ -324,7 +260,7 @@ def collect(
     if type(X) is np.ndarray:
         plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
         if plain and (triangles := reduce_plain(X, y)):
-            return SufficientStats(triangles)
+            return SufficientStats(TriangleForm(triangles), plain_schema(triangles.p))
         return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)

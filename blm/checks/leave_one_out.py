@@ -1,21 +1,23 @@
 """Each row's predictive from all the others, in closed form wherever that keeps its digits."""
 
 import copy
-import warnings
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._common.typing import Array, Indices, Values
+from blm._common.typing import Array, Values
+from blm._common.warn import warn
 from blm._core import leave_row_out
 from blm._data.data import Data
+from blm._data.parts import each_model, labelled_y, take_rows
 from blm._data.query import Query
-from blm._solvers.base import ConjugateSolution
-from blm._solvers.literal import held
+from blm._solvers.literal import literal_prior
+from blm._solvers.solution import ConjugateSolution
+from blm._solvers.solve import solve
+from blm._solvers.solved import Solved
 from blm._stats import summarize
-from blm.checks.fitted_rows import each_model, fitted_rows, take_rows
-from blm.checks.subject import Subject, conjugate_batch
+from blm.checks.fitted_rows import fitted_rows
 from blm.distributions import Normal, StudentT
 from blm.distributions.location_scale import LocationScale
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
@@ -31,26 +33,24 @@ class LeftOut(NamedTuple):
     df: Array
     leverage: Array
 
-    def distribution(self, post: Subject) -> LocationScale:
+    def distribution(self, solved: Solved) -> LocationScale:
         """Return the predictives."""
-        known = hasattr(post.prior, "noise_var")
+        known = (solved.solution.shared_prior or solved.prior).noise.is_known
         return Normal(*self[:4]) if known else StudentT(*self[:5])
 
 
-def loo(post: Subject, **rows: Any) -> LocationScale:
+def loo(solved: Solved, **rows: Any) -> LocationScale:
     """Return the leave-one-out predictives, in the shape of y."""
-    post._require_conjugate("loo")
-    data = fitted_rows(post, **rows)
-    left = leave_out(post, data) if post.stats._batch is None else _leave_out_of_batch(post, data)
+    data = fitted_rows(solved, **rows)
+    left = leave_out(solved, data)
     is_nan = np.isnan(left.mean)
     if np.count_nonzero(is_nan) and len(needed := np.argwhere(is_nan & ~np.isnan(left.leverage))):
-        warnings.warn(
+        warn(
             f"loo gives NaN for {len(needed):,} row{'s' * (len(needed) > 1)} without which there "
             f"is no proper posterior. The first is at y{needed[0].tolist()}",
             ImproperPosteriorWarning,
-            stacklevel=3,
         )
-    return left.distribution(post).labelled(post.stats.schema.row_axes(data.labels.rows))
+    return left.distribution(solved).labelled(solved.stats.schema.row_axes(data.labels.rows))
 
 
 def factors(data: Data) -> tuple[Array, Array]:
@@ -67,33 +67,23 @@ def _factor(given: Array | None, y: Array) -> Values:
     return np.asarray(given[:, None] if given.ndim < y.ndim else given, np.float64)
 
 
-def leave_out(post: Subject, data: Data) -> LeftOut:
-    """Return the results for the rows of one model. A row that counts often loses one count."""
-    solution = post._solution
-    if not isinstance(solution, ConjugateSolution):
-        prior = post._untuned_prior("loo")
-        solution = cast(ConjugateSolution, prior._solve(post.stats, post.intercept, post._workers))
-    left, cancels = _closed_form(solution, _query(post, data), data)
-    if np.count_nonzero(cancels):
-        _refit(post, data, np.flatnonzero(cancels), left)
-    return left
+def leave_out(solved: Solved, data: Data) -> LeftOut:
+    """Return the results for all the rows. A row that counts often loses one count.
 
-
-def _leave_out_of_batch(post: Subject, data: Data) -> LeftOut:
-    """Take all the models at once, and then those that need it one by one."""
-    alone = post.ok
-    if solution := conjugate_batch(post):
-        query = _query(post, data)
-        if data.groups is not None:  # a row with no label was dropped
-            y, data = np.where(data.groups.codes < 0, np.nan, data.y), copy.copy(data)
-            data.y = y
+    All the models are taken at once if they can be, and then those that need it one by one.
+    """
+    pending = solved.solution.ok
+    if solution := solved.conjugate():
+        query = solved.stats.schema.fitted(data, solved.intercept)
         left, cancels = _closed_form(solution, query, data)
-        models = np.broadcast_to(query.per_model(np.arange(len(post))), cancels.shape)
-        alone = np.isin(np.arange(len(post)), models[cancels])
+        if not np.count_nonzero(cancels):
+            return left
+        models = np.arange(len(pending))
+        pending = np.isin(models, np.broadcast_to(query.per_model(models), cancels.shape)[cancels])
     else:
         left = LeftOut(*np.full((len(LeftOut._fields), *data.y.shape), np.nan))
-    for i, place, own in each_model(data, alone):
-        for column, values in zip(left, leave_out(post[i], own), strict=True):
+    for i, place, own in each_model(data, pending):
+        for column, values in zip(left, _with_refits(solved.select(i), own), strict=True):
             column[place] = values
     return left
 
@@ -105,7 +95,7 @@ def _closed_form(
     df = np.full(len(solution.coef), np.nan) if solution.df is None else solution.df
     with np.errstate(all="ignore"):
         *left, cancels = leave_row_out(
-            data.y,
+            labelled_y(data),
             _factor(data.weights, data.y),
             _factor(data.counts, data.y),
             *map(query.arrange, solution.moments(query)),
@@ -114,34 +104,30 @@ def _closed_form(
     return LeftOut(*left), cancels.view(bool)
 
 
-def _query(post: Subject, data: Data) -> Query:
-    """Return the query for the fitted value of each row, in the shape of y."""
-    models = () if post.stats._batch is None else (len(post),)
-    return Query(
-        data.X,
-        data.p + post.intercept,
-        post.intercept,
-        models,
-        ones=True,
-        models_last=data.y.ndim > 1 and not data.stacked,
-        index=np.maximum(data.groups.codes, 0) if models and data.groups else None,
-    )
+def _with_refits(solved: Solved, data: Data) -> LeftOut:
+    """Return one model's results, fitting again without each row that the closed form fails at.
 
-
-def _refit(post: Subject, data: Data, rows: Indices, left: LeftOut) -> None:
-    """Replace the results of some rows by fits without them. The other rows are read once."""
-    prior = held(post._untuned_prior("loo"), post.stats, post.intercept)
+    The other rows are read once.
+    """
+    prior, schema = solved.fixed_prior("loo"), solved.stats.schema
+    left, cancels = _closed_form(solved.under(prior), schema.fitted(data, solved.intercept), data)
+    if not len(rows := np.flatnonzero(cancels)):
+        return left
+    prior = literal_prior(prior, solved.stats, solved.intercept)
     (weights, counts), others = factors(data), copy.copy(data)
     others.counts = np.where(np.isin(np.arange(data.n), rows), 0, counts)
-    common, X = summarize(others, post._workers), take_rows(data, rows)
+    common, X = summarize(others, solved.workers), take_rows(data, rows)
     for j, row in enumerate(rows):
         kept = np.maximum(counts[rows] - (rows == row), 0)
-        stats = common + summarize(Data(X, data.y[rows], weights[rows], kept), post._workers)
+        stats = common + summarize(Data(X, data.y[rows], weights[rows], kept), solved.workers)
         try:
-            solution = cast(ConjugateSolution, prior._solve(stats, post.intercept, post._workers))
+            solution = cast(
+                ConjugateSolution, solve(stats, prior, solved.intercept, solved.workers)
+            )
         except ImproperPosteriorError:
             left.mean[row] = left.spread[row] = left.variance[row] = np.nan
             continue
-        mean, spread = solution.moments(_query(post, Data(X[[j]], np.zeros(1))))
+        mean, spread = solution.moments(schema.fitted(Data(X[[j]], np.zeros(1)), solved.intercept))
         left.mean[row], left.spread[row] = mean.item(), spread.item()
         left.variance[row] = solution.variance[0]
+    return left

@@ -5,22 +5,16 @@ also pass a test that a sound model fails with probability ``chance``.
 """
 
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 from scipy import special
 
 from blm._common.lazy import lazy
 from blm._common.typing import Array
-from blm._data.query import coefficients
-from blm._solvers.base import ConjugateSolution
 from blm._solvers.conjugate.solution import TriangularSolution, condition
-from blm._stats import WideStats
-from blm._stats.moments import moments
+from blm._solvers.solved import Solved
 from blm.checks.findings import Finding, listed
 from blm.checks.shrinkage import shrinkage
-from blm.checks.subject import Subject
-from blm.errors import ImproperPosteriorError
 from blm.priors.flat import flat_rows
 
 _MOST_SCALE_RATIO = 100
@@ -32,14 +26,14 @@ _MOST_SHIFT = 2
 
 
 class ModelChecks:
-    """The checks of one model, with its prior held at any tuned values."""
+    """The checks of one model, with its prior fixed at any tuned values."""
 
-    def __init__(self, post: Subject, chance: float) -> None:
-        self.post, self.stats, self.chance = post, post.stats, chance
-        self.prior, self.first = post._untuned_prior("diagnose"), int(post.intercept)
-        solution = self.prior._solve(self.stats, post.intercept, post._workers)
-        self.solution = cast(ConjugateSolution, solution)
-        self.query = coefficients(self.first + self.stats.p, post.intercept)
+    def __init__(self, solved: Solved, chance: float) -> None:
+        self.solved, self.stats, self.chance = solved, solved.stats, chance
+        self.prior, self.first = solved.fixed_prior("diagnose"), int(solved.intercept)
+        self.solution = solved.under(self.prior)
+        self.query = self.stats.schema.coefficients[solved.intercept]
+        self.coef = solved.solution.distribution(self.query)
 
     def findings(self) -> Iterator[Finding]:
         """Yield the findings, likely causes before their effects."""
@@ -54,7 +48,7 @@ class ModelChecks:
     @lazy
     def _squares(self) -> Array:
         """The columns' sums of squares, about their means if there is an intercept."""
-        own = moments(self.stats)
+        own = self.stats.form.moments()
         squares = own.squares * (own.squares > 1e-28 * own.weight * own.mean**2)
         return (squares if self.first else squares + own.weight * own.mean**2)[0, :-1]
 
@@ -62,13 +56,10 @@ class ModelChecks:
     def _least_squares(self) -> TriangularSolution | None:
         """The flat prior's posterior, if it is proper and has some noise."""
         stats = self.stats
-        if min(stats.n, len(stats._rows.Y) if isinstance(stats, WideStats) else np.inf) <= stats.p:
+        if min(stats.n, stats.form.most_rank) <= stats.p:
             return None
-        try:
-            flat = condition(flat_rows(stats.p, self.post.intercept), stats, None)
-        except ImproperPosteriorError:
-            return None
-        return None if flat.is_exact()[0] else flat
+        flat = condition(flat_rows(stats.p, self.solved.intercept), stats.form.triangles)
+        return flat if flat.is_proper() and not flat.is_exact()[0] else None
 
     @lazy
     def _shifts(self) -> Array:
@@ -76,10 +67,10 @@ class ModelChecks:
         flat = self._least_squares
         assert flat is not None
         errors = np.sqrt(flat.variance[0] * flat.moments(self.query)[1][0])
-        return np.abs(self.post.coef.mean - flat.coef[0]) / errors
+        return np.abs(self.coef.mean - flat.coef[0]) / errors
 
     def _scales(self) -> Iterator[Finding]:
-        rows = self.prior._rows(self.stats.p, self.stats._names, self.post.intercept)
+        rows = self.prior.rows_for(self.stats.p, self.stats.schema.names, self.solved.intercept)
         if rows is None or rows.standardize or rows.zellner or rows.directions is not None:
             return
         # A tuned penalty that is infinite is one scale still, and the widest column chose it.
@@ -100,12 +91,12 @@ class ModelChecks:
             )
 
     def _dominance(self) -> Iterator[Finding]:
-        solution = self.post._solution
+        solution = self.solved.solution
         if solution.tuned() or solution.shared_prior or not self._squares.any():
             return
         if self.solution.core.conditioned.prior.flat_count == self.query.q:
             return
-        _, factors, effective = shrinkage(self.post)
+        _, factors, effective = shrinkage(self.solved)
         if factors.max(initial=0) < 0.5:
             yield Finding(
                 "dominance",
@@ -186,7 +177,7 @@ class ModelChecks:
             return
         before, after = (
             np.sign(coef.interval()).sum(axis=0)[self.first :] / 2
-            for coef in (flat.distribution(self.query), self.post.coef)
+            for coef in (flat.distribution(self.query), self.coef)
         )
         changed = np.count_nonzero(np.trunc(before) != np.trunc(after))
         columns, worst = self.stats.columns, self.first + moved[0]
@@ -194,7 +185,7 @@ class ModelChecks:
             "shrinkage",
             f"Shrinkage moved {listed([columns[j] for j in moved])} far from least squares: "
             f"{columns[moved[0]]!r} went from {flat.coef[0, worst]:.4g} to "
-            f"{self.post.coef.mean[worst]:.4g}, or {shifts.max():,.1f} standard errors. The sign "
+            f"{self.coef.mean[worst]:.4g}, or {shifts.max():,.1f} standard errors. The sign "
             f"that a 95% interval supports changed for {changed:,} of {len(shifts):,} slopes. "
             "Report the fit under Flat() beside this one, and check with blm.sensitivity.",
         )

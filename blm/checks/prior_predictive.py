@@ -6,17 +6,16 @@ import numpy as np
 
 from blm._common.arguments import flag
 from blm._data.arrays import as_columns
-from blm._data.binding import bind, formula_frame
-from blm._data.data import Data, design, noise_from_weights
-from blm._data.formulas import Formula
-from blm._data.frames import Columns
-from blm._data.schema import Schema, first_columns
-from blm._solvers.literal import held
+from blm._data.data import Data, noise_from_weights
+from blm._data.query import Query
+from blm._data.schema import Schema
+from blm._solvers.literal import literal_prior
+from blm._solvers.solved import Solved
 from blm._stats import summarize
 from blm.distributions import Distribution
-from blm.posterior import Posterior
-from blm.priors import Gaussian, GPrior, NormalInverseGamma, Prior
+from blm.priors import GPrior, Prior
 from blm.priors.base import check_prior
+from blm.priors.mixing import ScaleMixture
 
 
 def prior_predictive(
@@ -57,25 +56,15 @@ def prior_predictive(
     _check_noise(check_prior(prior))
     if isinstance(X, str) != (data is not None):
         raise TypeError("a formula needs its frame as data=, and nothing else takes that")
-    bound = bind(X if data is None else formula_frame(data), weights=weights)
-    if isinstance(X, str):
-        X = Formula.fit(X, bound.X, [], response=False).X
-    elif not isinstance(X := first_columns(bound.X), Columns):
-        X = design(X)
-    y, weights = np.zeros(X.shape[: 1 + (X.ndim == 3)]), bound.values["weights"]
-    data = Schema.read_first(X, y, weights, missing="drop")
-    no_rows = Data(np.empty((*y.shape[:-1], 0, data.p)), y[..., :0])
-    no_rows.labels = data.labels
+    rows = Schema.read_regressors(X, data, weights)
+    no_rows = Data(np.empty((*rows.y.shape[:-1], 0, rows.p)), rows.y[..., :0])
+    no_rows.labels = rows.labels
     nothing = summarize(no_rows, None)
-    intercept = nothing.schema.settle_intercept(intercept)
-    if isinstance(prior, GPrior):
-        if prior._rows(data.p, data.names, intercept) is None:
-            raise ValueError(f'the prior predictive needs g to be a number or "n"; got {prior.g!r}')
-        flat = np.r_[intercept, np.full(data.p, prior.g == np.inf)]
-    else:
-        assert isinstance(prior, (Gaussian, NormalInverseGamma))
-        rows = prior._rows(data.p, data.names, intercept)
-        flat = prior._diagonal(data.p, data.names, intercept)[0] == 0 if rows is None else rows.flat
+    schema = nothing.schema
+    intercept = schema.settle_intercept(intercept)
+    if isinstance(prior, GPrior) and prior.is_averaged:
+        raise ValueError(f'the prior predictive needs g to be a number or "n"; got {prior.g!r}')
+    flat = prior.flat_terms(schema.p, schema.names, intercept)
     if flat[0]:
         raise ValueError(
             "the intercept's prior is flat, so there is no prior predictive; pass "
@@ -87,19 +76,24 @@ def prior_predictive(
             "predictive; give it a finite variance"
         )
     if isinstance(prior, GPrior):
-        stats = summarize(data, None)
-        prior._solve(stats, intercept, None)  # refuses a design that has no g-prior
-        prior = held(prior, stats, intercept)
-    scatter = noise_from_weights(1.0 if weights is None else weights, y.shape)
-    columns = tuple(map(as_columns, data.X))
-    layout = {"noise": scatter if flag(noise, "noise") else 0.0, "names": data.names}
-    predictive = Posterior(nothing, prior, intercept)._ask(columns, ones=True, **layout)
-    return predictive.labelled(nothing.schema.row_axes(bound.rows))
+        stats = Solved(summarize(rows, None), prior, intercept).stats  # if it has a g-prior
+        prior = literal_prior(prior, stats, intercept)
+    scatter = noise_from_weights(1.0 if rows.weights is None else rows.weights, rows.y.shape)
+    query = Query(
+        tuple(map(as_columns, rows.X)),
+        schema.p + intercept,
+        intercept,
+        schema.batch.shape,
+        ones=True,
+        noise=scatter if flag(noise, "noise") else 0.0,
+        names=schema.names,
+        axes=schema.row_axes(rows.labels.rows),
+    )
+    return Solved(nothing, prior, intercept).ask(query)
 
 
 def _check_noise(prior: Prior) -> None:
-    proper = isinstance(prior, (NormalInverseGamma, GPrior)) and prior.nu and prior.s
-    if not (proper or isinstance(prior, Gaussian)):
+    if isinstance(prior, ScaleMixture) or not prior.noise.is_proper:
         raise ValueError(
             f"{prior!r} is not a proper conjugate prior: flat or improper parts, such as "
             "p(σ²) ∝ 1/σ², leave no prior predictive. Use Gaussian, or NormalInverseGamma with "

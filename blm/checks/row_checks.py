@@ -8,9 +8,9 @@ from scipy import special
 from blm._backend.blas import dot
 from blm._common.typing import Array, Indices
 from blm._data.data import Data
+from blm._solvers.solved import Solved
 from blm.checks.findings import Finding, listed
 from blm.checks.leave_one_out import factors, leave_out
-from blm.checks.subject import Subject
 
 #: Above this, a row's own response decides most of its fitted value.
 _MOST_LEVERAGE = 0.5
@@ -23,15 +23,17 @@ _RANGES = [
 ]
 
 
-def row_findings(post: Subject, data: Data, positions: Indices, chance: float) -> Iterator[Finding]:
+def row_findings(
+    solved: Solved, data: Data, positions: Indices, chance: float
+) -> Iterator[Finding]:
     """Yield the findings of one model, whose rows are at ``positions`` among the caller's."""
-    left, (weights, counts) = leave_out(post, data), factors(data)
+    left, (weights, counts) = leave_out(solved, data), factors(data)
     used = ~np.isnan(left.leverage) & (weights > 0) & (counts > 0)
     if not used.any():
         return
     yield from _leverage(left.leverage[used], counts[used], positions[used], chance)
 
-    below = left.distribution(post).cdf(data.y)
+    below = left.distribution(solved).cdf(data.y)
     used &= ~np.isnan(below) & (left.variance > 0)
     if used.any():
         yield from _outliers(below[used], counts[used], positions[used], 5 * chance)

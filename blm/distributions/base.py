@@ -10,7 +10,7 @@ import numpy as np
 from blm._backend.memory import check_memory
 from blm._backend.range import beyond_range, in_range
 from blm._backend.threads import in_threads
-from blm._common.arguments import real_number, whole_number
+from blm._common.arguments import real_number, whole_numbers
 from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.arrays import real_array
@@ -54,7 +54,7 @@ class Distribution(ABC):
     def cov(self) -> Values:
         """The covariance matrix of each model's elements."""
         var = self.var  # which raises if it is out of range
-        if (joint := self._dependence()) is not None:
+        if (joint := self.dependence()) is not None:
             return joint.cov()
         if np.ndim(var) == 0:
             return var
@@ -91,13 +91,19 @@ class Distribution(ABC):
         """Return joint draws, with the axes of ``size`` first."""
         each = np.shape(self.mean)
         shape = draw_shape(size, math.prod(each))
-        draw = self._draw if (joint := self._dependence()) is None else joint.draw
+        draw = self._draw if (joint := self.dependence()) is None else joint.draw
         with in_range("the draws"):
             draws = draw(math.prod(shape), generator_for(rng))
         return draws.reshape(shape + each)[()]
 
-    def _dependence(self) -> Joint | None:
+    def dependence(self) -> Joint | None:
+        """Return how the elements depend on each other, or None if they do not."""
         return self._joint() if callable(self._joint) else self._joint
+
+    def sample_apart(self, count: int, rng: np.random.Generator) -> Array:
+        """Return ``count`` draws in which each element is drawn on its own."""
+        with in_range("the draws"):
+            return self._draw(count, rng)
 
     def labelled(self, axes: Axes) -> Self:
         """Record what the axes of this new distribution stand for, and return it."""
@@ -152,10 +158,7 @@ class Distribution(ABC):
 
 def draw_shape(size: Size, values_per_draw: int) -> tuple[int, ...]:
     """Return the leading shape that ``size`` asks for."""
-    if size is None:
-        return ()
-    lengths = size if isinstance(size, (tuple, list)) else (size,)
-    shape = tuple([whole_number(length, "size", 0) for length in lengths])
+    shape = whole_numbers(size, "size")
     check_memory(math.prod(shape) * values_per_draw, "the draws", "take fewer at a time")
     return shape
 

@@ -7,8 +7,8 @@ import numpy as np
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag, positive_number
 from blm._solvers.lasso import LassoSolver, warn_of_misses
+from blm._stats.lasso_rows import least_squares, read
 from blm.fitting import fit
-from blm.lasso.problem import least_squares, read
 from blm.lasso.results import MapEstimate, Terms
 from blm.priors import Gaussian, Laplace
 from blm.priors.base import Prior, check_prior, y_and_prior

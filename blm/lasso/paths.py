@@ -10,9 +10,9 @@ from blm._common.arguments import flag
 from blm._common.progress import progress_bar
 from blm._data.binding import y_or_data
 from blm._solvers.lasso import warn_of_misses
-from blm.lasso.folds import make_folds
+from blm._stats.folds import make_folds
+from blm._stats.lasso_rows import least_squares, read
 from blm.lasso.penalty import Penalty
-from blm.lasso.problem import least_squares, read
 from blm.lasso.results import CrossValidatedPath, LassoPath
 
 
@@ -124,7 +124,7 @@ def lasso_cv(
     fold_error = np.empty((len(sizes), len(penalty)))
     with progress_bar(progress, (1 + len(sizes)) * len(penalty), "fit") as advance:
         path = penalty.trace(parts.whole, advance)
-        gaps, intercept = [path.gap], path._terms.intercept
+        gaps, intercept = [path.gap], path.terms.intercept
         for fold, training in enumerate(parts.training_sets()):
             trained = penalty.trace(training, advance, path.alphas)
             intercepts = trained.coef[:, 0] if intercept else np.zeros(len(path))
@@ -138,5 +138,5 @@ def lasso_cv(
     deviations = (fold_error - error) * np.sqrt(shares / (len(sizes) - 1))[:, None]
     error_se = np.hypot.reduce(deviations)  # their squares are y⁴, which could overflow
     return CrossValidatedPath(
-        path.alphas, path.coef, path.gap, path._terms, error, error_se, fold_error
+        path.alphas, path.coef, path.gap, path.terms, error, error_se, fold_error
     )

@@ -9,7 +9,6 @@ from blm._backend.memory import check_memory
 from blm._backend.range import in_range
 from blm._common.arguments import position_in
 from blm._common.typing import Array, Values
-from blm._data.query import Query
 from blm._data.schema import Schema
 
 
@@ -26,15 +25,13 @@ class Terms:
 
     def predict(self, X: Any, coef: Array) -> Values:
         """Return the fitted values of new rows, (m, ...), at coefficients of shape (..., q)."""
-        schema = self.schema
-        rows, bare, *_ = schema.read_new(X, noise=False)
-        query = Query(rows, coef.shape[-1], self.intercept, ones=True, names=schema.names)
+        query = self.schema.read_new(X, self.intercept, noise=False)
         values = query.m * len(np.atleast_2d(coef))
         check_memory(values, "the predictions", "predict fewer rows at a time")
         query.reject_infinite()
         with in_range("the results at these rows", "rescale X"):
             fitted = query.apply(np.atleast_2d(coef)).T.reshape(query.m, *coef.shape[:-1])
-        return fitted[0] if bare else fitted
+        return fitted[0] if query.bare else fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +49,16 @@ class MapEstimate:
 
     coef: Array
     gap: float
-    _terms: Terms = field(repr=False)
+    terms: Terms = field(repr=False)
 
     @property
     def names(self) -> list[str]:
         """The names of the coefficients."""
-        return self._terms.names
+        return self.terms.names
 
     def predict(self, X: Any) -> Values:
         """Return the fitted values, of shape (m,), of rows as `Posterior.predict` takes them."""
-        return self._terms.predict(X, self.coef)
+        return self.terms.predict(X, self.coef)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.coef, dtype, copy=copy)
@@ -83,27 +80,27 @@ class LassoPath:
     alphas: Array
     coef: Array
     gap: Array
-    _terms: Terms
+    terms: Terms
 
     @property
     def names(self) -> list[str]:
         """The names of the coefficients."""
-        return self._terms.names
+        return self.terms.names
 
     def predict(self, X: Any) -> Values:
         """Return the fitted values of m rows at every alpha, of shape (m, A)."""
-        return self._terms.predict(X, self.coef)
+        return self.terms.predict(X, self.coef)
 
     def __len__(self) -> int:
         return len(self.alphas)
 
     def __getitem__(self, index: int) -> MapEstimate:
         i = position_in(index, len(self), "alphas")
-        return MapEstimate(self.coef[i].copy(), float(self.gap[i]), self._terms)
+        return MapEstimate(self.coef[i].copy(), float(self.gap[i]), self.terms)
 
     def __repr__(self) -> str:
         span = f"from {self.alphas.max():.3g} to {self.alphas.min():.3g}"
-        return f"LassoPath({len(self)} alphas {span}, p={self._terms.schema.p})"
+        return f"LassoPath({len(self)} alphas {span}, p={self.terms.schema.p})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,5 +149,5 @@ class CrossValidatedPath(LassoPath):
     def __repr__(self) -> str:
         return (
             f"CrossValidatedPath(alpha={self.alpha:.3g}, alpha_1se={self.alpha_1se:.3g}, "
-            f"{len(self.fold_error)} folds, p={self._terms.schema.p})"
+            f"{len(self.fold_error)} folds, p={self.terms.schema.p})"
         )

@@ -6,12 +6,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._backend.memory import check_memory
-from blm._backend.range import in_range
 from blm._common.arguments import position_in, whole_number
 from blm._common.typing import Array, Indices
 from blm._core import BankCore, Triangles
 from blm._data.binding import index_of, shared_index
+from blm._solvers.solved import Solved
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
@@ -68,7 +67,7 @@ class StreamBank(BankCore, Online):
 
     def _posterior(self, i: int, data: Triangles) -> Posterior:
         try:
-            return self._settings.posterior(data)
+            return Posterior.of(self._settings.solve(data))
         except ValueError as error:
             raise type(error)(f"stream {i}: {error}") from None
 
@@ -115,29 +114,25 @@ class StreamBank(BankCore, Online):
         if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy()):
             data.reject("")
 
-    def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Posterior, Indices]:
-        """Return what predicts for some streams, each of which must be able to, and which."""
+    def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Solved, Indices]:
+        """Return what predicts for some streams, each of which must be able to, and which.
+
+        They answer the same rows, as the responses of one fit do.
+        """
         if mask is None and (cached := self._conditioned()) is not None:
-            return self._settings.cached(cached, stacked=True), np.arange(cached.data.count)
+            return self._settings.cached(cached, "response"), np.arange(cached.data.count)
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         data = data.take(streams)
-        batch = self._settings.posterior(data, stacked=True)
-        if self._settings.is_compiled and not batch.ok.all():
+        batch = self._settings.solve(data, "response")
+        if self._settings.is_compiled and not batch.solution.ok.all():
             batch = predictor(self._settings, data, streams)
-        for at in np.flatnonzero(~batch.ok):
+        for at in np.flatnonzero(~batch.solution.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
         return batch, streams
 
-    def _predictive(self, batch: Posterior, x: Any, noise: bool) -> Distribution:
-        rows, bare, axes, *_ = self._settings.schema.read_new(x)
-        values = 2 * len(batch) * rows[0].shape[0]
-        check_memory(values, "the predictions", "predict fewer rows at a time")
-        result = batch._ask(rows, ones=True, bare=bare, models_last=True, noise=float(noise))
-        return result.labelled(axes + batch.stats.schema.model_axes)
-
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
-        return self._predictive(self._batch(None)[0], x, noise)
+        return self._batch(None)[0].predict(x, noise=noise)
 
     def _thompson_rows(
         self, x: Any, rng: np.random.Generator, mask: NDArray[np.bool_] | None
@@ -150,14 +145,13 @@ class StreamBank(BankCore, Online):
                 "argmax would choose a withdrawn one"
             )
         batch, streams = self._batch(mask)
-        if (exact := batch._solution.is_exact()).any():
+        if (exact := batch.solution.is_exact()).any():
             _refuse_certainty(streams[exact.argmax()])
-        mean = self._predictive(batch, x, noise=False)
+        mean = batch.predict(x, noise=False)
         if np.isnan(mean.mean).any():
             raise ValueError("x has a missing value (NaN), so there is nothing to draw")
         draws = np.full((*mean.mean.shape[:-1], len(streams if mask is None else mask)), -np.inf)
-        with in_range("the draws"):
-            draws[..., streams] = mean._draw(1, rng)[0]
+        draws[..., streams] = mean.sample_apart(1, rng)[0]
         return draws
 
     def _refuse_draw(self) -> NoReturn:

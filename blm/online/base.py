@@ -25,13 +25,14 @@ from blm._data.names import (
     default_names,
 )
 from blm._data.schema import Schema
-from blm._solvers.base import Solution
 from blm._solvers.conjugate.solution import TriangularSolution
+from blm._solvers.solve import check_range
+from blm._solvers.solved import Solved
 from blm._stats import SufficientStats
+from blm._stats.forms import TriangleForm
 from blm._stats.triangles import footprint
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
-from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior
 
 
@@ -73,7 +74,7 @@ class Settings:
     @property
     def is_compiled(self) -> bool:
         """Whether the core can apply the prior."""
-        return self.prior._rows(self.p, self.names, self.intercept) is not None
+        return self.prior.rows_for(self.p, self.names, self.intercept) is not None
 
     def start(self, learners: Learners, count: int, state: Any = None) -> None:
         """Set up ``count`` streams: new ones, or those of ``state``."""
@@ -81,7 +82,7 @@ class Settings:
         check_memory(count * each, "the streams", "use fewer columns or a shorter window")
         learners._start(
             state or new_state(count, self.p, self.window),
-            self.prior._rows(self.p, self.names, self.intercept),
+            self.prior.rows_for(self.p, self.names, self.intercept),
             self.forget,
             self._keys(),
             Normal,
@@ -105,40 +106,37 @@ class Settings:
             raise ValueError(f"y must be a number or have shape (m,); got shape {np.shape(y)}")
         return data
 
-    def _schema_of(self, data: Triangles, stacked: bool) -> Schema:
-        return self.schema.with_batch(Batch("model", data.count)) if stacked else self.schema
+    def stats(self, data: Triangles, kind: str = "single") -> SufficientStats:
+        """Return the statistics of ``data``, a copy, unless the prior cannot take their units.
 
-    def stats(self, data: Triangles, stacked: bool = False) -> SufficientStats:
-        """Return the statistics of ``data``, a copy, unless the prior cannot take their units."""
-        stats = SufficientStats(data, self._schema_of(data, stacked))
+        ``kind`` is that of their `Batch`.
+        """
+        schema = (
+            self.schema if kind == "single" else self.schema.with_batch(Batch(kind, data.count))
+        )
+        stats = SufficientStats(TriangleForm(data), schema)
         try:
-            self.prior._check_range(stats)
+            check_range(stats, self.prior)
         except ValueError:  # a column that is being forgotten passes through all units
             erase_quiet_columns(data)
-            self.prior._check_range(stats)
+            check_range(stats, self.prior)
         return stats
 
-    def posterior(
-        self, data: Triangles, stacked: bool = False, workers: int | None = None
-    ) -> Posterior:
-        """Return the posterior of one stream, or raise; or of a batch, with NaN for failures."""
+    def solve(self, data: Triangles, kind: str = "single", workers: int | None = None) -> Solved:
+        """Return the solution of one stream, or raise; or of a batch, with NaN for failures."""
         try:
-            return Posterior(self.stats(data, stacked), self.prior, self.intercept, workers)
+            return Solved(self.stats(data, kind), self.prior, self.intercept, workers)
         except ImproperPosteriorError as error:
             raise ImproperPosteriorError(f"{error}{self.why_never_proper()}") from None
 
-    def cached(self, conditioned: Conditioned, stacked: bool = False) -> Posterior:
+    def cached(self, conditioned: Conditioned, kind: str = "single") -> Solved:
         """Return the same, where the core has already conditioned the data."""
-        stats = SufficientStats(conditioned.data, self._schema_of(conditioned.data, stacked))
-        return Posterior(stats, self.prior, self.intercept, None, TriangularSolution(conditioned))
-
-    def solve_stack(self, data: Triangles, workers: int | None = None) -> Solution:
-        """Return the solution of a batch."""
-        return self.posterior(data, True, workers)._solution
+        stats, solution = self.stats(conditioned.data, kind), TriangularSolution(conditioned)
+        return Solved(stats, self.prior, self.intercept, None, solution)
 
     def why_never_proper(self) -> str:
         """Return a sentence to add to a message if rows of count 1 can never be enough."""
-        rows = self.prior._rows(self.p, self.names, self.intercept)
+        rows = self.prior.rows_for(self.p, self.names, self.intercept)
         needed = 0 if rows is None or rows.noise_var else rows.flat_count - rows.nu
         if self.forget < 1 and 1 / (1 - self.forget) <= needed * (1 + 1e-12):
             return (
@@ -157,7 +155,8 @@ class Online(Learners):
 
     _settings: Settings
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
+        """Return the entries that `blm.save` writes."""
         settings, (data, ledgers, rings) = self._settings, self._copy_state()
         empty = data.count == 0
         if empty:  # arrays with no entries could claim any shape, so save one blank stream
@@ -165,7 +164,7 @@ class Online(Learners):
         return {
             "triangles": data.fields(),
             **settings.schema.state(),
-            "prior": settings.prior._state(),
+            "prior": settings.prior.state(),
             "intercept": settings.intercept,
             "forget": settings.forget,
             "ledgers": ledgers,
@@ -174,7 +173,8 @@ class Online(Learners):
         }
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Undo `state`, or raise if its entries do not agree."""
         data, rings = from_fields(state["triangles"]), state["rings"]
         empty = flag(state["empty"], "empty")
         if data.count == 0 or (issubclass(cls, StreamCore) and (empty or data.count > 1)):
@@ -187,7 +187,7 @@ class Online(Learners):
                 raise ValueError("expected finite rows in the window, with no negative weight")
         settings = Settings.checked(
             Schema.from_state(state, data.p, 1).with_batch(SINGLE),
-            Prior._from_state(state["prior"]),
+            Prior.from_state(state["prior"]),
             state["intercept"],
             state["forget"],
             None if rings is None else rings.shape[1],
@@ -202,7 +202,7 @@ class Online(Learners):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_state, (self._state(),)
+        return self.from_state, (self.state(),)
 
     def _describe(self) -> str:
         settings = self._settings

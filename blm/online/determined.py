@@ -4,35 +4,35 @@ Forgetting brings that about by itself, once a column has stopped moving. Rows i
 is still where it stopped do not need its slope, so they are predicted. The others are refused.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.typing import Array, Indices
+from blm._common.warn import warn
 from blm._core import Pinned, Trace, Triangles
 from blm._data.names import Names, coefficient_names
 from blm._data.query import Query
 from blm._solvers.conjugate.solution import TriangularSolution
+from blm._solvers.solved import Solved
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
 from blm.online.base import Settings
-from blm.posterior import Posterior
 
 _MOST_NAMED = 12
 _REMEDY = "A prior such as NormalInverseGamma(cov=...) keeps every slope determined"
 
 
-def predictor(settings: Settings, data: Triangles, streams: Indices | None = None) -> Posterior:
-    """Return a posterior that serves only to predict, of one stream or of a bank's ``streams``.
+def predictor(settings: Settings, data: Triangles, streams: Indices | None = None) -> Solved:
+    """Return a solution that serves only to predict, of one stream or of a bank's ``streams``.
 
     The core must be able to apply the prior. A stream that can predict no row is not `ok`.
     """
-    rows = settings.prior._rows(settings.p, settings.names, settings.intercept)
+    rows = settings.prior.rows_for(settings.p, settings.names, settings.intercept)
     assert rows is not None
-    stats = settings.stats(data, stacked=streams is not None)
+    stats = settings.stats(data, "single" if streams is None else "response")
     solution = _PinnedSolution(Pinned(rows, data), settings.names, streams)
-    return Posterior(stats, settings.prior, settings.intercept, None, solution)
+    return Solved(stats, settings.prior, settings.intercept, None, solution)
 
 
 class _PinnedSolution(TriangularSolution):
@@ -67,19 +67,16 @@ class _PinnedSolution(TriangularSolution):
         return self._pinned.departures(np.ascontiguousarray(X))
 
 
-def warn_of_lost(
-    settings: Settings, trace: Trace, lost: NDArray[np.bool_], what: str, stacklevel: int
-) -> None:
+def warn_of_lost(settings: Settings, trace: Trace, lost: NDArray[np.bool_], what: str) -> None:
     """Say why the results of some rows, (n, k), are NaN though the stream was past its start."""
     rows = np.flatnonzero(lost.any(axis=1))
     terms = coefficient_names(settings.p, settings.names)
     names = [repr(terms[j]) for j in np.flatnonzero(trace.pinned)]
     listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
-    warnings.warn(
+    warn(
         f"the {what} are NaN at {len(rows):,} of the rows, first at row {rows[0]}. In the rows "
         "remembered there, a column is constant or follows from the columns before it"
         + f" ({listed})" * bool(names)
         + f", so its slope is undetermined. {_REMEDY}",
         ImproperPosteriorWarning,
-        stacklevel + 1,
     )

@@ -7,8 +7,8 @@ import numpy as np
 
 from blm._common.typing import Seed, Size
 from blm._core import StreamCore, Triangles, new_state
-from blm._solvers.base import Draws
-from blm._stats import SufficientStats
+from blm._solvers.solution import Draws
+from blm._solvers.solved import Solved
 from blm.distributions import Distribution
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor, warn_of_lost
@@ -52,17 +52,20 @@ class Stream(StreamCore, Online):
         self._settings, self._last_fit = settings, None
 
     @classmethod
-    def _after(cls, stats: SufficientStats, prior: Prior, intercept: bool, forget: float) -> Self:
-        """Return a stream that carries on from some rows."""
-        self = cls.__new__(cls)
-        self._settings = Settings.checked(stats.schema, prior, intercept, forget, None)
-        self._settings.start(self, 1, new_state(1, stats.p, None, stats._triangles))
+    def after(cls, solved: Solved, forget: float) -> Self:
+        """Return a stream that carries on from a fit, as `Posterior.stream` does."""
+        stats, self = solved.stats, cls.__new__(cls)
+        stats.schema.batch.require_single("a stream")
+        self._settings = Settings.checked(
+            stats.schema, solved.prior, solved.intercept, forget, None
+        )
+        self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
         return self
 
     @property
     def posterior(self) -> Posterior:
         """An immutable snapshot. It raises while the posterior is improper."""
-        return self._settings.posterior(self._data())
+        return Posterior.of(self._settings.solve(self._data()))
 
     def sample(self, size: Size = None, rng: Seed = None) -> Draws:
         """Return joint draws ``(coef, noise_var)``, as `Posterior.sample` does."""
@@ -86,27 +89,27 @@ class Stream(StreamCore, Online):
         if result is None:
             data.reject("")
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
-            warn_of_lost(settings, trace, lost, "forecasts", stacklevel=2)
+            warn_of_lost(settings, trace, lost, "forecasts")
         return result.labelled(settings.schema.row_axes(data.labels.rows))
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
         if (cached := self._conditioned()) is not None:
-            return self._settings.cached(cached)
+            return Posterior.of(self._settings.cached(cached))
         if self._settings.is_compiled:
             pinned = predictor(self._settings, self._data())
-            if pinned._solution.ok.all():
-                return pinned
+            if pinned.solution.is_proper():
+                return Posterior.of(pinned)
         return self._current()
 
     def _current(self) -> Posterior:
         """Return `posterior`, in O(p²) where the core has it cached."""
         if (cached := self._conditioned()) is not None:
-            return self._settings.cached(cached)
+            return Posterior.of(self._settings.cached(cached))
         # Any other prior needs a fit, which serves until the data changes.
         data, last = self._data(), self._last_fit
         if last is None or not data.equals(last[0]):
-            last = self._last_fit = data, self._settings.posterior(data.take(slice(None)))
+            last = self._last_fit = data, Posterior.of(self._settings.solve(data.take(slice(None))))
         return last[1]
 
     def _update_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:

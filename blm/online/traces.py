@@ -44,7 +44,7 @@ def conjugate(
     joint: Joint | None = None,
 ) -> Distribution:
     """Return a Normal if the prior knows the noise variance, and otherwise a Student-t."""
-    rows = settings.prior._rows(settings.p, settings.names, settings.intercept)
+    rows = settings.prior.rows_for(settings.p, settings.names, settings.intercept)
     assert rows is not None
     return (Normal if rows.noise_var else StudentT)(mean, spread, noise, variance, df, joint)
 
@@ -60,8 +60,7 @@ def forecasts(settings: Settings, trace: Trace, data: Data, shape: tuple[int, ..
         mean, spread, variance, df = trace.forecast.reshape(4, *shape)
         return conjugate(settings, mean, spread, noise, variance, df)
     # The trace holds a triangle for each row, beside which dense rows are small.
-    X = np.column_stack(data.X) if data.sparse is None else data.sparse.dense(np.arange(data.n))
-    X = np.repeat(X, int(np.prod(shape[1:])), axis=0)
+    X = np.repeat(data.matrix(), int(np.prod(shape[1:])), axis=0)
     query = Query(
         (X[:, None],),
         settings.p + settings.intercept,
@@ -71,4 +70,4 @@ def forecasts(settings: Settings, trace: Trace, data: Data, shape: tuple[int, ..
         bare=True,
         noise=noise if data.weights is None else noise.reshape(-1, 1),
     )
-    return settings.solve_stack(trace.before).distribution(query)
+    return settings.solve(trace.before, "model").solution.distribution(query)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +15,7 @@ from blm._common.arguments import whole_number
 from blm._common.extras import require
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
+from blm._common.warn import warn
 from blm._core import Learners, Trace, sort_by_code
 from blm._data.axes import Axes
 from blm._data.batch import SINGLE
@@ -84,8 +84,7 @@ def rolling(
     if settings.window is not None and settings.window >= data.n:
         settings = dataclasses.replace(settings, window=None)
 
-    stored = data.n * data.p if data.sparse is None else data.sparse.size
-    check_memory(stored + data.y.size, "a copy of the rows", "take fewer rows at a time")
+    check_memory(data.size, "a copy of the rows", "take fewer rows at a time")
     bounds, order = np.array([0, data.n]), None
     if groups is not None:
         if (groups.codes < 0).any():
@@ -101,7 +100,7 @@ def rolling(
             ". Columns may be collinear, or their squares may underflow; "
             "blm.fit on the same rows may name the cause"
         )
-        warnings.warn(f"no row has a proper posterior{reason}", ImproperPosteriorWarning, 2)
+        warn(f"no row has a proper posterior{reason}", ImproperPosteriorWarning)
     else:
         result._warn_of_lost()
     return result
@@ -201,7 +200,7 @@ class _StackedCoef:
         query = coefficients(
             settings.p + settings.intercept, settings.intercept, series.data.y.shape
         )
-        return settings.solve_stack(triangles, series.workers).distribution(query)
+        return settings.solve(triangles, "model", series.workers).solution.distribution(query)
 
     def cov(self) -> Array:
         return self.distribution.cov
@@ -223,6 +222,23 @@ class Rolling:
         settings = self._series.settings
         return list(coefficient_names(settings.p, settings.names, settings.intercept))
 
+    @property
+    def intercept(self) -> bool:
+        """Whether the first coefficient is an intercept."""
+        return self._series.settings.intercept
+
+    @property
+    def index(self) -> Any:
+        """The pandas index of the rows, or None if they had none."""
+        return self._series.data.labels.rows
+
+    @property
+    def series(self) -> Indices:
+        """The series of each row, (n,): the position of its label among the sorted groups."""
+        bounds, order = self._series.bounds, self._series.order
+        series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        return series if order is None else series[np.argsort(order)]
+
     @lazy
     def coef(self) -> Distribution:
         """The distribution of the coefficients, (n, q): row i is the fit that ends with row i.
@@ -230,7 +246,7 @@ class Rolling:
         Reading more than the mean takes a second pass, of O(p³) a row.
         """
         series, trace, settings = self._series, self._trace, self._series.settings
-        axes = series.axes + settings.schema.coef_axes[settings.intercept]
+        axes = series.axes + settings.schema.coefficients[settings.intercept].axes
         if not series.settings.is_compiled:
             return _StackedCoef(series, trace).distribution.labelled(axes)
         shape = (*series.data.y.shape, len(self.names))
@@ -263,7 +279,7 @@ class Rolling:
         """Warn the caller of `rolling` of any fit that is improper after its series' start."""
         due = self._trace.due[1]
         if due.any() and (lost := due & ~self.ok.reshape(due.shape)).any():
-            warn_of_lost(self._series.settings, self._trace, lost, "coefficients", stacklevel=3)
+            warn_of_lost(self._series.settings, self._trace, lost, "coefficients")
 
     def to_pandas(self, statistic: str = "mean", level: float = 0.95) -> Any:
         """Return the coefficients as a frame, with the input's index if it had one.

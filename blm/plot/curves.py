@@ -46,7 +46,7 @@ def path(result: LassoPath, *, terms: Any = None, top: int = 7, ax: Axes | None 
     entry = np.where(is_in.any(axis=0), is_in.argmax(axis=0), len(alphas))
     sizes = np.abs(coef).max(axis=0)
     interest = sizes / (2 * sizes.max(initial=0) or 1) - entry  # size only breaks ties
-    shown, rest = choose_terms(result.names, terms, top, interest, result._terms.intercept)
+    shown, rest = choose_terms(result.names, terms, top, interest, result.terms.intercept)
 
     ax = axes(ax)
     if alphas[-1] > 0:
@@ -84,7 +84,7 @@ def sensitivity(
     """
     require_kind(result, Sensitivity, "blm.sensitivity")
     first, order = result.posteriors[0], np.argsort(result.scales)
-    first.stats._require_one_model("a picture of sensitivity")
+    first.stats.schema.batch.require_single("a picture of sensitivity")
     table = estimates(result.coef, level)[:, order]
     interest = clarity(*table).max(axis=0)
     shown, rest = choose_terms(result.names, terms, top, interest, first.intercept)
@@ -132,9 +132,7 @@ def rolling(
         table = table[:, :, position_in(response or 0, table.shape[2], "responses")]
     table, time = table[:, rows], _time(result)[rows]
     interest = np.minimum(clarity(*table), 1e3).sum(axis=0)
-    shown, rest = choose_terms(
-        result.names, terms, top, interest, result._series.settings.intercept
-    )
+    shown, rest = choose_terms(result.names, terms, top, interest, result.intercept)
 
     ax = axes(ax)
     handles, names = _curves(ax, time, table, result.names, shown, rest[:0])
@@ -178,25 +176,22 @@ def _curves(
 
 def _one_series(result: Rolling, rows: Any) -> Indices:
     """Return the positions of ``rows``, if they are all of one group."""
-    series = result._series
-    positions = np.arange(series.data.n)[slice(None) if rows is None else rows]
-    if series.order is not None:
-        groups = np.searchsorted(series.bounds, np.argsort(series.order)[positions], "right")
-        if (count := len(np.unique(groups))) > 1:
-            raise ValueError(
-                f"the rows are of {count:,} groups; pick one's, as in rows=(groups == label)"
-            )
+    series = result.series
+    positions = np.arange(len(series))[slice(None) if rows is None else rows]
+    if (count := len(np.unique(series[positions]))) > 1:
+        raise ValueError(
+            f"the rows are of {count:,} groups; pick one's, as in rows=(groups == label)"
+        )
     return positions
 
 
 def _time(result: Rolling) -> Any:
     """Return the rows' dates or numeric labels if they had any, and else their positions."""
-    data = result._series.data
-    index = data.labels.rows
+    index = result.index
     if hasattr(index, "to_timestamp"):
         index = index.to_timestamp()
     is_plottable = index is not None and index.dtype.kind in "Miuf"
-    return index.to_numpy() if is_plottable else np.arange(data.n)
+    return index.to_numpy() if is_plottable else np.arange(len(result.ok))
 
 
 def _ignore_outsized(ax: Axes, lower: Array, upper: Array) -> None:

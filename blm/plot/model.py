@@ -10,19 +10,17 @@ from matplotlib.ticker import MaxNLocator
 from blm._common.typing import Array
 from blm._data.binding import bind, formula_frame
 from blm._data.data import per_row
-from blm._data.formulas import formula_of
 from blm._data.frames import numbers
-from blm._data.query import Query
 from blm.checks.shrinkage import Shrinkage
 from blm.plot.canvas import GUIDE, LITERAL, add_legend, axes, estimates, label, require_kind
-from blm.posterior import Posterior
+from blm.posterior import BasePosterior, Posterior
 
 #: With more directions than this, bars merge into one outline.
 _MOST_BARS = 40
 
 
 def predictive(
-    post: Posterior,
+    post: BasePosterior,
     X: Any,
     y: Any = None,
     *,
@@ -46,10 +44,10 @@ def predictive(
     level, ax
         As in `coefficients`.
     """
-    require_kind(post, Posterior, "blm.fit")
-    post.stats._require_one_model("a picture of predictions")
+    require_kind(post, BasePosterior, "blm.fit")
+    post.stats.schema.batch.require_single("a picture of predictions")
     y_name = y if isinstance(y, str) else getattr(y, "name", None)
-    formula = formula_of(post.stats._names)
+    formula = post.stats.schema.formula
     if formula and isinstance(y, str) and y in formula.response_variables:
         y_name, y = formula.response_name, formula.apply(formula_frame(X), response=True).y
     y = bind(X, y=y).values["y"]
@@ -81,7 +79,7 @@ def predictive(
     return ax
 
 
-def _horizontal(post: Posterior, X: Any, against: Any, centre: Array) -> tuple[Array, Any]:
+def _horizontal(post: BasePosterior, X: Any, against: Any, centre: Array) -> tuple[Array, Any]:
     """Return the values on the horizontal axis, and what they are called."""
     stats = post.stats
     if against is None:
@@ -90,9 +88,8 @@ def _horizontal(post: Posterior, X: Any, against: Any, centre: Array) -> tuple[A
         against = stats.columns[0]
     name = against if isinstance(against, str) else getattr(against, "name", None)
     if isinstance(against, str) and against in stats.columns:
-        rows = stats.schema.read_new(X, noise=False).arrays
         unit = np.eye(1, stats.p, stats.columns.index(against))
-        return Query(rows, stats.p, False).apply(unit)[0], name
+        return stats.schema.read_new(X, noise=False).apply(unit)[0], name
     values = bind(X, against=against).values["against"]
     if isinstance(values, str):
         raise ValueError(f"against names {values!r}, which is not among {list(stats.columns[:20])}")
@@ -108,9 +105,9 @@ def shrinkage(post: Posterior | Shrinkage, *, ax: Axes | None = None) -> Axes:
     ax
         As in `coefficients`.
     """
-    require_kind(post, (Posterior, Shrinkage), "blm.fit or post.shrinkage()")
-    if isinstance(post, Posterior):
-        post.stats._require_one_model("a picture of shrinkage")
+    require_kind(post, (BasePosterior, Shrinkage), "blm.fit or post.shrinkage()")
+    if not isinstance(post, Shrinkage):
+        post.stats.schema.batch.require_single("a picture of shrinkage")
         post = post.shrinkage()
     if (factors := post.factors).ndim != 1:
         raise ValueError(f"a picture of shrinkage needs one model; got {len(factors):,}")

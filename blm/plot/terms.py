@@ -20,7 +20,7 @@ from blm.plot.canvas import (
     label,
     require_kind,
 )
-from blm.posterior import Posterior
+from blm.posterior import BasePosterior
 
 #: Matplotlib's default cycle has this many colours.
 _MOST_MODELS = 10
@@ -102,7 +102,7 @@ def inclusion(
 
 def _models(post: Any, level: float) -> list[tuple[Any, Sequence[str], Array]]:
     """Return each model's label, its names, and its centres and bounds, of shape (3, q)."""
-    is_batch = isinstance(post, Posterior) and post.stats._batch is not None
+    is_batch = isinstance(post, BasePosterior) and np.ndim(post.ok) > 0
     if not (is_batch or isinstance(post, Mapping)):
         return [(None, *_one_model(post, level))]
     if not 1 <= len(post) <= _MOST_MODELS:
@@ -112,15 +112,15 @@ def _models(post: Any, level: float) -> list[tuple[Any, Sequence[str], Array]]:
         )
     if not is_batch:
         return [(str(key), *_one_model(model, level)) for key, model in post.items()]
-    table, keys = estimates(post.coef, level), post.stats._batch.keys
+    table, keys = estimates(post.coef, level), post.stats.schema.batch.keys
     return [(str(key), post.names, table[:, i]) for i, key in enumerate(keys)]
 
 
 def _one_model(model: Any, level: float) -> tuple[Sequence[str], Array]:
-    require_kind(model, (Posterior, MapEstimate), "blm.fit or another verb that fits one model")
+    require_kind(model, (BasePosterior, MapEstimate), "blm.fit or another verb that fits one model")
     if isinstance(model, MapEstimate):
         return model.names, np.vstack([model.coef, np.full((2, len(model.coef)), np.nan)])
-    model.stats._require_one_model("each entry of the mapping")
+    model.stats.schema.batch.require_single("each entry of the mapping")
     return model.names, estimates(model.coef, level)
 
 

@@ -7,11 +7,7 @@ from numpy.typing import NDArray
 
 from blm._core import PriorRows
 from blm._data.names import Names
-from blm._solvers.base import Solution
-from blm._solvers.tuned.relevance import solve_relevance
-from blm._stats import SufficientStats
-from blm.priors.base import Prior, slope_rows
-from blm.priors.flat import flat_rows
+from blm.priors.base import Prior
 from blm.priors.parameters import parameter, per_term
 
 #: The summary names at most this many slopes.
@@ -50,24 +46,19 @@ class ARD(Prior):
             raise AttributeError("ARD() prunes nothing until it is fitted; read post.prior.pruned")
         return np.isinf(self.precision)
 
-    def _with(self, tuned: dict[str, Any]) -> "ARD":
-        return ARD(**tuned) if tuned["precision"].ndim == 1 else super()._with(tuned)
+    def filled(self, tuned: dict[str, Any]) -> "ARD":
+        return ARD(**tuned) if tuned["precision"].ndim == 1 else super().filled(tuned)
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         if self.precision is None:
             return None
         precision = per_term(self.precision, "precision", p, names)
-        return slope_rows(precision, np.zeros(p), intercept, standardize=True)
+        return self.slope_rows(precision, np.zeros(p), intercept, standardize=True)
 
-    def _widened(self, factor: float) -> Prior:
+    def widened(self, factor: float) -> Prior:
         return ARD(self.precision / factor)
 
-    def _solve_without_rows(
-        self, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> Solution:
-        return solve_relevance(stats, flat_rows(stats.p, intercept), workers)
-
-    def _notes(self, columns: Names) -> list[str]:
+    def notes(self, columns: Names) -> list[str]:
         pruned = self.pruned
         if pruned.ndim > 1:
             return [f"Pruned: {pruned.sum():,} of {pruned.size:,} slopes"]

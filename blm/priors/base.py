@@ -1,19 +1,18 @@
-"""What all priors share: they are immutable values, and know how to meet statistics."""
+"""What all priors share: they are immutable values that describe a belief, and solve nothing."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._common.typing import Array
 from blm._core import PriorRows
 from blm._data.binding import y_or_data
 from blm._data.names import Names
-from blm._solvers.base import Solution
-from blm._solvers.conjugate.solution import TriangularSolution, condition
-from blm._solvers.wide.solution import solve_wide
-from blm._stats import SufficientStats, WideStats
+from blm._stats import SufficientStats
+from blm.noise import GaussianNoise
 
 #: A description gives only the size of a parameter with more entries than this.
 _MOST_SHOWN = 9
@@ -21,59 +20,92 @@ _MOST_SHOWN = 9
 _KINDS: dict[str, type["Prior"]] = {}
 
 
+class Root(NamedTuple):
+    """The coefficients ``mean + basis @ z``, the intercept first, where z has the prior ``rows``.
+
+    The first z multiplies the ones, and the others are called ``names``. ``diagonal`` is the prior
+    without its correlations, which shows whether the data's units suit it.
+    """
+
+    mean: Array
+    basis: Array
+    rows: PriorRows
+    names: Names
+    diagonal: PriorRows
+
+
 @dataclass_transform(frozen_default=True)
 class Prior:
-    """The base of the priors. Each subclass is a frozen dataclass."""
+    """The base of the priors. Each subclass is made a frozen dataclass.
+
+    A new Gaussian prior implements `as_rows`, and then works in `blm.fit`, streams and checks.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _last_rows: tuple[Any, PriorRows | None] = (None, None)
-    _per_model: tuple[Any, ...] | None = None  # the arguments of `_with`, if it made this
+    _per_model: tuple[Any, ...] | None = None  # the arguments of `filled`, if it made this
 
     def __init_subclass__(cls, *, saved: bool = True) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         if saved and cls.__module__.startswith("blm."):
             _KINDS[cls.__name__] = cls
 
-    def _check_range(self, stats: SufficientStats) -> None:
-        """Raise if this prior needs a narrower range of units than the statistics do."""
+    @property
+    def noise(self) -> GaussianNoise:
+        """What is believed about the noise."""
+        return GaussianNoise()
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
-        """Return the prior as rows for the core, or None if `_solve` has a way of its own."""
+    @property
+    def is_averaged(self) -> bool:
+        """Whether fits under several values of the prior are weighed by their evidence."""
+        return False
+
+    @property
+    def is_per_model(self) -> bool:
+        """Whether this prior holds a tuned value for each model of a batch."""
+        return self._per_model is not None
+
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+        """Return the prior as rows of made-up data, or None if it is tuned or needs `as_root`.
+
+        The model has ``p`` columns, perhaps with ``names``.
+        """
         return None
 
-    def _rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
-        # Making the rows costs more than a small fit, and a prior mostly meets one shape.
+    def as_root(self, p: int, names: Names | None, intercept: bool) -> Root:
+        """Return a Gaussian prior whose covariance has no usable inverse."""
+        raise NotImplementedError(f"{type(self).__name__} must implement as_rows")
+
+    def rows_for(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+        """Return `as_rows`, and remember it: making the rows costs more than a small fit."""
         key, rows = self._last_rows
         if key != (p, names, intercept):
-            rows = self._make_rows(p, names, intercept)
+            rows = self.as_rows(p, names, intercept)
             self._set(_last_rows=((p, names, intercept), rows))
         return rows
 
-    def _solve(self, stats: SufficientStats, intercept: bool, workers: int | None) -> Solution:
-        """Return the posterior given ``stats``."""
-        rows = self._rows(stats.p, stats._names, intercept)
-        if rows is None:
-            return self._solve_without_rows(stats, intercept, workers)
-        if isinstance(stats, WideStats) and rows.directions is None:
-            return solve_wide(rows, stats, workers)
-        return condition(rows, stats, workers)
+    def slope_rows(
+        self, precisions: Array, means: Array, intercept: bool, **options: Any
+    ) -> PriorRows:
+        """Return rows for slopes βⱼ ~ N(meanⱼ, σ² / precisionⱼ), and for a flat intercept."""
+        return PriorRows(
+            np.concatenate(([0 if intercept else np.inf], precisions)),
+            np.concatenate(([0], means)),
+            intercept=intercept,
+            **vars(self.noise),
+            **options,
+        )
 
-    def _solve_without_rows(
-        self, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> Solution:
-        raise NotImplementedError
+    def flat_terms(self, p: int, names: Names | None, intercept: bool) -> NDArray[np.bool_]:
+        """Return whether the prior is flat for the intercept and for each slope, (1 + p,)."""
+        rows = self.rows_for(p, names, intercept)
+        return np.r_[intercept, np.zeros(p, bool)] if rows is None else rows.flat
 
-    def _solve_each(
-        self, tuned: dict[str, Array], stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> TriangularSolution | None:
-        """Return a batch's posteriors, each at its own ``tuned`` values, if one call can."""
-        return None
-
-    def _widened(self, factor: float) -> "Prior":
+    def widened(self, factor: float) -> "Prior":
         """Return this prior, which is not tuned, with its covariance times ``factor``."""
         raise ValueError(f"{self!r} has no scale to vary; use a proper prior, such as Ridge()")
 
-    def _notes(self, columns: Names) -> list[str]:
+    def notes(self, columns: Names) -> list[str]:
         """Return lines for the summary on what the data chose."""
         return []
 
@@ -81,48 +113,53 @@ class Prior:
         """Store checked values, past the guard of the frozen class."""
         self.__dict__.update(fields)
 
-    def _with(self, tuned: dict[str, Any]) -> Self:
+    def filled(self, tuned: dict[str, Any]) -> Self:
         """Return a copy with tuned values filled in. A batch has an array of each."""
         if all(np.isscalar(value) for value in tuned.values()):
             return dataclasses.replace(self, **tuned)
         copy = object.__new__(type(self))
-        copy._set(**(self._fields() | tuned), _per_model=(self, tuned))
+        copy._set(**(self.arguments() | tuned), _per_model=(self, tuned))
         return copy
 
-    def _fields(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         """Return the arguments that would make this prior again."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return _as_dicts(fields)
 
-    def _state(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, "fields": self._fields()}
+    def state(self) -> dict[str, Any]:
+        """Return the entries that `blm.save` writes. A user's class stands for itself."""
+        name = type(self).__name__
+        kind = name if _KINDS.get(name) is type(self) else type(self)
+        return {"kind": kind, "fields": self.arguments()}
 
     @staticmethod
-    def _from_state(state: dict[str, Any]) -> "Prior":
-        if state["kind"] not in _KINDS:
+    def from_state(state: dict[str, Any]) -> "Prior":
+        """Undo `state`."""
+        kind = state["kind"] if isinstance(state["kind"], type) else _KINDS.get(state["kind"])
+        if kind is None:
             raise ValueError(f"expected a prior that this version knows; got {state['kind']!r}")
-        return _KINDS[state["kind"]](**state["fields"])
+        return kind(**state["fields"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._per_model is not None:
-            return Prior._with, self._per_model
-        return Prior._from_state, (self._state(),)
+            return Prior.filled, self._per_model
+        return Prior.from_state, (self.state(),)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        theirs = other._fields()
-        return all(_equal(value, theirs[name]) for name, value in self._fields().items())
+        theirs = other.arguments()
+        return all(_equal(value, theirs[name]) for name, value in self.arguments().items())
 
     def __hash__(self) -> int:
-        return hash((type(self), *(v for v in self._fields().values() if np.isscalar(v))))
+        return hash((type(self), *(v for v in self.arguments().values() if np.isscalar(v))))
 
     def __repr__(self) -> str:
-        return self._describe(exact=True)
+        return self.describe(exact=True)
 
-    def _describe(self, *, exact: bool = False) -> str:
+    def describe(self, *, exact: bool = False) -> str:
         """Return the call that makes this prior, by default to the digits that a heading needs."""
-        fields, shown = self._fields(), []
+        fields, shown = self.arguments(), []
         for field in dataclasses.fields(self):
             value = fields[field.name] if exact else _rounded(fields[field.name])
             if isinstance(value, np.ndarray):
@@ -158,7 +195,7 @@ def check_prior(prior: Any) -> Prior:
             f"prior must be a blm prior, such as blm.Flat() or blm.Ridge(); "
             f"got {type(prior).__name__}"
         )
-    if prior._per_model is not None:
+    if prior.is_per_model:
         raise ValueError(
             "this prior holds a tuned value for each model of a batch; use post[i].prior for one"
         )
@@ -176,16 +213,6 @@ def y_and_prior(
     ):
         y, prior = None, y
     return y if data is None else y_or_data(X, y, data), prior
-
-
-def slope_rows(weights: Array, targets: Array, intercept: bool, **options: Any) -> PriorRows:
-    """Return rows for the slopes, after one that leaves the intercept flat or fixes it at zero."""
-    return PriorRows(
-        np.concatenate(([0 if intercept else np.inf], weights)),
-        np.concatenate(([0], targets)),
-        intercept=intercept,
-        **options,
-    )
 
 
 def _equal(first: Any, second: Any) -> bool:

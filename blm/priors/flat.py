@@ -6,7 +6,7 @@ import numpy as np
 
 from blm._core import PriorRows
 from blm._data.names import Names
-from blm.priors.base import Prior, slope_rows
+from blm.priors.base import Prior
 
 
 class Flat(Prior):
@@ -15,14 +15,14 @@ class Flat(Prior):
     It is the default because its intervals hold their coverage whatever the coefficients are.
     """
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows:
-        return flat_rows(p, intercept)
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows:
+        return self.slope_rows(np.zeros(p), np.zeros(p), intercept)
 
 
 @lru_cache(16)
 def flat_rows(p: int, intercept: bool) -> PriorRows:
     """Return the flat prior as the core takes it."""
-    return slope_rows(np.zeros(p), np.zeros(p), intercept)
+    return FLAT.as_rows(p, None, intercept)
 
 
 FLAT = Flat()

@@ -4,22 +4,18 @@ from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._backend.blas import dot
 from blm._backend.linalg import graded_rows, semidefinite_parts
-from blm._backend.range import beyond_range, in_range, out_of_range
+from blm._backend.range import beyond_range, in_range
 from blm._common.arguments import flag, positive_number
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._core import PriorRows
 from blm._data.names import Names, coefficient_names
-from blm._data.schema import Schema
-from blm._solvers.base import Solution
-from blm._solvers.conjugate.basis import BasisSolution
-from blm._solvers.conjugate.solution import condition
-from blm._stats import SufficientStats
-from blm._stats.triangles import transform
-from blm.priors.base import Prior
+from blm.noise import GaussianNoise
+from blm.priors.base import Prior, Root
 from blm.priors.parameters import Parameter, is_named_matrix, multiplied, parameter, per_term
 
 #: A covariance less well conditioned than this is applied through its root, not its inverse.
@@ -58,14 +54,10 @@ class _Normal(Prior, saved=False):
     def _given(self) -> str:
         return "precision" if self.cov is None else "cov"
 
-    def _widened(self, factor: float) -> Prior:
-        fields, factor = self._fields(), 1 / factor if self.cov is None else factor
+    def widened(self, factor: float) -> Prior:
+        fields, factor = self.arguments(), 1 / factor if self.cov is None else factor
         fields[self._given] = multiplied(fields[self._given], factor)
         return type(self)(**fields)
-
-    def _noise(self) -> dict[str, Any]:
-        """Return the prior of the noise variance, as arguments of `PriorRows`."""
-        raise NotImplementedError
 
     @lazy
     def _correlated(self) -> _Correlated | None:
@@ -103,21 +95,21 @@ class _Normal(Prior, saved=False):
         mean[first:] = per_term(self.mean, "mean", p, names, intercept=not first, default=0)
         return precision, mean, first
 
-    def _as_rows(self, precision: Array, targets: Array, **options: Any) -> PriorRows:
-        noise = self._noise()
+    def _weighted_rows(self, precision: Array, targets: Array, **options: Any) -> PriorRows:
+        noise = self.noise
         with np.errstate(over="ignore"):
-            weights = precision * noise.get("noise_var", 1)
+            weights = precision * (noise.noise_var or 1)
         proper = weights[(precision > 0) & (precision < np.inf)]
         if len(outside := proper[~((proper >= 1e-305) & (proper <= 1e305))]):
             direction = "overflow" if outside[0] > 1 else "underflow"
             raise beyond_range("the prior's precision, in units of σ²,", direction, _FOR_THE_LIMIT)
-        return PriorRows(weights, targets, **options, **noise)
+        return PriorRows(weights, targets, **options, **vars(noise))
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         precision, mean, first = self._diagonal(p, names, intercept)
         if self._correlated is None:
-            return self._as_rows(precision, mean, intercept=intercept)
-        self._as_rows(precision, mean, intercept=intercept)  # refuses a scale out of range
+            return self._weighted_rows(precision, mean, intercept=intercept)
+        self._weighted_rows(precision, mean, intercept=intercept)  # refuses a scale out of range
         terms, scales, values, vectors = self._correlated_among(p, names, first)
         if self.cov is not None:
             if values[0] * _MOST_CONDITION < values[-1]:
@@ -128,17 +120,18 @@ class _Normal(Prior, saved=False):
         directions = np.eye(1 + p)
         directions[np.ix_(first + terms, first + terms)] = block
         precision[first + terms] = kept
-        return self._as_rows(
+        return self._weighted_rows(
             precision, dot(directions, mean), intercept=intercept, directions=directions
         )
 
-    def _solve_without_rows(
-        self, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> Solution:
-        precision, mean, first = self._diagonal(stats.p, stats._names, intercept)
-        if self._as_rows(precision, mean, intercept=intercept).loses_digits(stats._triangles):
-            raise out_of_range("underflow")
-        terms, scales, values, vectors = self._correlated_among(stats.p, stats._names, first)
+    def flat_terms(self, p: int, names: Names | None, intercept: bool) -> NDArray[np.bool_]:
+        rows = self.rows_for(p, names, intercept)
+        return self._diagonal(p, names, intercept)[0] == 0 if rows is None else rows.flat
+
+    def as_root(self, p: int, names: Names | None, intercept: bool) -> Root:
+        precision, mean, first = self._diagonal(p, names, intercept)
+        diagonal = self._weighted_rows(precision, mean, intercept=intercept)
+        terms, scales, values, vectors = self._correlated_among(p, names, first)
         terms, kept = first + terms, values > 0
         root = np.zeros((len(mean), np.count_nonzero(kept)))
         root[terms] = graded_rows(np.sqrt(values[kept, None]) * vectors.T[kept] * scales).T
@@ -147,19 +140,14 @@ class _Normal(Prior, saved=False):
         alone = np.union1d([0], np.setdiff1d(np.arange(len(mean)), terms))
         basis = np.hstack([np.eye(len(mean))[:, alone], root])
         precision[terms] = np.inf
-        has_ones = bool(precision[0] < np.inf)
-        rows = self._as_rows(
+        rows = self._weighted_rows(
             np.r_[precision[alone], np.ones(root.shape[1])],
             np.zeros(basis.shape[1]),
-            intercept=has_ones,
+            intercept=bool(precision[0] < np.inf),
         )
-        names = (*(stats.columns[j - 1] for j in alone[1:]), *("the prior",) * root.shape[1])
-        mapped = SufficientStats(
-            transform(stats._triangles, basis, mean), Schema(len(names), names, stats.schema.batch)
-        )
-        inner = condition(rows, mapped, workers)
-        skipped = int(not intercept)
-        return BasisSolution(inner, basis[skipped:, int(not has_ones) :], mean[skipped:])
+        columns = coefficient_names(p, names)
+        parts = (*(columns[j] for j in alone[1:]), *("the prior",) * root.shape[1])
+        return Root(mean, basis, rows, parts, diagonal)
 
 
 class Gaussian(_Normal):
@@ -186,8 +174,9 @@ class Gaussian(_Normal):
         self._set(noise_var=positive_number(self.noise_var, "noise_var"))
         super().__post_init__()
 
-    def _noise(self) -> dict[str, Any]:
-        return {"noise_var": self.noise_var}
+    @property
+    def noise(self) -> GaussianNoise:
+        return GaussianNoise(self.noise_var)
 
 
 class NormalInverseGamma(_Normal):
@@ -211,5 +200,6 @@ class NormalInverseGamma(_Normal):
         )
         super().__post_init__()
 
-    def _noise(self) -> dict[str, Any]:
-        return {"nu": self.nu, "s": self.s}
+    @property
+    def noise(self) -> GaussianNoise:
+        return GaussianNoise(nu=self.nu, s=self.s)

@@ -25,10 +25,10 @@ class Horseshoe(ScaleMixture):
     def __post_init__(self) -> None:
         self._set(standardize=flag(self.standardize, "standardize"))
 
-    def _mixing(self) -> Mixing:
+    def mixing(self) -> Mixing:
         return Mixing(Tails.CAUCHY, None, self.standardize)
 
-    def _median_scale(self, p: int) -> float:
+    def median_scale(self, p: int) -> float:
         # A few slopes are then large, however many there are. If a fixed share of them were, wide
         # data would be fitted exactly, and leave nothing for the noise.
         return 1 / max(p, 1)

@@ -10,6 +10,7 @@ from blm._common.arguments import flag, positive_number
 from blm._common.typing import Array
 from blm._core import Tails
 from blm._data.names import Names
+from blm.noise import GaussianNoise
 from blm.priors.mixing import Mixing, ScaleMixture
 
 
@@ -29,11 +30,15 @@ class Laplace(ScaleMixture):
             noise_var=positive_number(self.noise_var, "noise_var"),
         )
 
-    def _mixing(self) -> Mixing:
+    @property
+    def noise(self) -> GaussianNoise:
+        return GaussianNoise(self.noise_var)
+
+    def mixing(self) -> Mixing:
         scale = 1 / self.rate / math.sqrt(self.noise_var) if self.rate else math.inf
         return Mixing(Tails.EXPONENTIAL, scale, False, self.noise_var)
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
         raise TypeError(
             "prior Laplace has no exact posterior; use blm.sample to draw from it, "
             "or blm.map_estimate for its mode"
@@ -62,17 +67,17 @@ class BayesianLasso(ScaleMixture):
             self._set(rate=positive_number(self.rate, "rate"))
         self._set(standardize=flag(self.standardize, "standardize"))
 
-    def _mixing(self) -> Mixing:
+    def mixing(self) -> Mixing:
         scale = None if self.rate is None else 1 / self.rate
         return Mixing(Tails.EXPONENTIAL, scale, self.standardize)
 
-    def _median_scale(self, p: int) -> float:
+    def median_scale(self, p: int) -> float:
         # The expected ratio of signal to noise then does not grow with the number of columns.
         return 1 / math.sqrt(max(p, 1))
 
-    def _hyper(self, scale: Array) -> Array:
+    def hyper_from(self, scale: Array) -> Array:
         with np.errstate(divide="ignore"):
             return 1 / scale
 
-    def _tuned(self, median: float) -> dict[str, float]:
+    def tuned_from(self, median: float) -> dict[str, float]:
         return {"rate": median} if 0 < median < math.inf else {}

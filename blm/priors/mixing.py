@@ -15,7 +15,7 @@ class Mixing(NamedTuple):
     ----------
     tails : Tails
         The distribution of the vⱼ.
-    scale : float, or None for a half-Cauchy whose median is `ScaleMixture._median_scale`
+    scale : float, or None for a half-Cauchy whose median is `ScaleMixture.median_scale`
     standardize : bool
         Whether sdⱼ is the standard deviation of column j, or 1.
     noise_var : float, or None for p(σ²) ∝ 1/σ²
@@ -30,22 +30,22 @@ class Mixing(NamedTuple):
 class ScaleMixture(Prior, saved=False):
     """The base of the priors that have no posterior in closed form."""
 
-    def _mixing(self) -> Mixing:
+    def mixing(self) -> Mixing:
         raise NotImplementedError
 
-    def _median_scale(self, p: int) -> float:
+    def median_scale(self, p: int) -> float:
         """Return the prior median of a `Mixing.scale` that is learnt, for ``p`` slopes."""
         raise NotImplementedError
 
-    def _hyper(self, scale: Array) -> Array:
+    def hyper_from(self, scale: Array) -> Array:
         """Return draws of `Mixing.scale` as the parameter that users know."""
         return scale
 
-    def _tuned(self, median: float) -> dict[str, float]:
+    def tuned_from(self, median: float) -> dict[str, float]:
         """Return the fields that the posterior median of that parameter fills in."""
         return {}
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
         raise TypeError(
             f"prior {type(self).__name__} has no exact posterior; use blm.sample to draw from it"
         )

@@ -10,13 +10,8 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._data.names import Names
-from blm._solvers.base import Solution
-from blm._solvers.pooling.learning import learn
-from blm._solvers.pooling.solution import PooledSolution
-from blm._stats import SufficientStats
-from blm._stats.ranges import check_range_for_averages
+from blm.noise import GaussianNoise
 from blm.priors.base import Prior
-from blm.priors.flat import flat_rows
 from blm.priors.gaussian import Gaussian
 
 
@@ -28,20 +23,15 @@ class Pooled(Prior):
     whose ``cov`` may be singular, and a label that the fit never saw is predicted from that prior.
     """
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
         raise TypeError(
             "prior Pooled is learnt from all the groups at once, so it cannot go row by row; "
             "use post = blm.fit(X, y, blm.Pooled(), groups=...), and pass post.prior here"
         )
 
-    def _check_range(self, stats: SufficientStats) -> None:
-        check_range_for_averages(stats)
-
-    def _solve(self, stats: SufficientStats, intercept: bool, workers: int | None) -> Solution:
-        if stats._batch is None:
-            raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
-        learnt = LearntGaussian(*learn(stats, flat_rows(stats.p, intercept), workers))
-        return learnt._solve(stats, intercept, workers)
+    @property
+    def is_averaged(self) -> bool:
+        return True
 
 
 class LearntGaussian(Prior):
@@ -68,13 +58,12 @@ class LearntGaussian(Prior):
             mean=self.mean, cov=dot(root, root.T), noise_var=self.noise_var, include_intercept=True
         )
 
-    def _widened(self, factor: float) -> Prior:
+    def widened(self, factor: float) -> Prior:
         return LearntGaussian(self.mean, self.root * np.sqrt(factor), self.noise_var)
 
-    def _solve_without_rows(
-        self, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> Solution:
-        return PooledSolution(self, stats, intercept, workers)
+    @property
+    def noise(self) -> GaussianNoise:
+        return GaussianNoise(self.noise_var)
 
     def __repr__(self) -> str:
         return repr(self.gaussian)

@@ -4,20 +4,16 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._common.arguments import positive_number
 from blm._common.lazy import lazy
 from blm._common.typing import Values
 from blm._core import PriorRows
 from blm._data.names import Names
-from blm._solvers.base import Solution
-from blm._solvers.tuned.base import Hyperprior
-from blm._solvers.tuned.zellner import ZellnerSolution
-from blm._solvers.wide.solution import solve_wide
-from blm._solvers.wide.undetermined import UndeterminedG
-from blm._stats import SufficientStats, WideStats
-from blm._stats.ranges import check_range_for_averages
-from blm.priors.base import Prior, slope_rows
+from blm.noise import GaussianNoise
+from blm.priors.base import Prior
+from blm.priors.hyperprior import Hyperprior
 from blm.priors.parameters import Parameter, parameter, per_term
 
 _TUNED = ("eb", "hyper-g", "hyper-g/n", "zellner-siow")
@@ -64,32 +60,30 @@ class GPrior(Prior):
         if self.a <= 2:
             raise ValueError(f"a must be over 2, or the prior of g is improper; got {self.a}")
 
-    def _check_range(self, stats: SufficientStats) -> None:
-        if self.g in _TUNED:
-            check_range_for_averages(stats)
-            if max(self.a, self.nu) > 1e14:
-                raise ValueError(
-                    "with a or nu over 1e14, differences in the posterior of g underflow its "
-                    "rounding; give g as a number"
-                )
+    @property
+    def noise(self) -> GaussianNoise:
+        return GaussianNoise(nu=self.nu, s=self.s)
 
-    def _make_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+    @property
+    def is_averaged(self) -> bool:
+        return self.g in _TUNED
+
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         if self.g in _TUNED:
             return None
         g, g_per_row = (0, 1) if isinstance(self.g, str) else (self.g, 0)
         g = _ENDLESS if g == np.inf else g
         mean = per_term(self.mean, "mean", p, names, default=0)
-        options = {"g": g, "g_per_row": g_per_row, "nu": self.nu, "s": self.s}
-        return slope_rows(np.zeros(p), mean, intercept, **options)
+        return self.slope_rows(np.zeros(p), mean, intercept, g=g, g_per_row=g_per_row)
 
-    def _widened(self, factor: float) -> Prior:
-        return self._with({"g": float(self.g) * factor})
+    def widened(self, factor: float) -> Prior:
+        return self.filled({"g": float(self.g) * factor})
 
     @lazy
     def _ends(self) -> list["GPrior"]:
-        return [self._with({"g": g}) for g in (0.0, np.inf)]
+        return [self.filled({"g": g}) for g in (0.0, np.inf)]
 
-    def _hyperprior(self, n: Values) -> Hyperprior:
+    def hyperprior(self, n: Values) -> Hyperprior:
         """Return the prior of g, where that is tuned, for ``n`` rows."""
         if self.g == "eb":
             return Hyperprior.none(1.0)
@@ -97,11 +91,9 @@ class GPrior(Prior):
             return Hyperprior(-0.5, 0.0, 1.0, n / 2)
         return Hyperprior.beta_prime(1.0, self.a / 2 - 1, n if self.g == "hyper-g/n" else 1.0)
 
-    def _solve_without_rows(
-        self, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> Solution:
-        ends: Any = [end._rows(stats.p, stats._names, intercept) for end in self._ends]
-        if isinstance(stats, WideStats):  # too few rows, at which one model raises
-            solve_wide(ends[1], stats, workers)
-            return UndeterminedG(ends[1], stats, averaged=self.g != "eb")
-        return ZellnerSolution(stats, ends, self._hyperprior, workers)
+    def extreme_rows(self, p: int, names: Names | None, intercept: bool) -> list[Any]:
+        """Return the prior's rows at g = 0 and at g = ∞."""
+        return [end.rows_for(p, names, intercept) for end in self._ends]
+
+    def flat_terms(self, p: int, names: Names | None, intercept: bool) -> NDArray[np.bool_]:
+        return np.r_[intercept, np.full(p, self.g == np.inf)]

@@ -9,16 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from blm._backend.blas import dot
 from blm._backend.range import in_range
 from blm._common.arguments import flag
 from blm._common.typing import Array
 from blm._data.columns import is_series, is_text, read_numbers
 from blm._data.data import check_values, per_row
 from blm._data.frames import as_frame, is_frame, numbers
-from blm._data.products import product
 from blm._data.schema import plain_schema
-from blm._data.sparse import is_sparse, snapshot
+from blm._data.unchecked import is_numeric, times_rows
 
 _REMEDY = "; drop or impute it first"
 
@@ -46,7 +44,8 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return flag(self.fit_intercept, "fit_intercept")
 
     def _rows(self, X: Any) -> Any:
-        if _is_numeric(X, 2, sparse=True) or is_frame(X):
+        """Return X as `check_array` does, which costs more than a small fit and so is skipped."""
+        if is_numeric(X, 2) or is_frame(X):
             return X
         return check_array(
             X, accept_sparse=True, ensure_all_finite=False, estimator=self, input_name="X"
@@ -69,7 +68,7 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         if is_series(y) and not is_text(y):
             y = read_numbers(y, "y")
-        if not (_is_numeric(y, 1) or _is_numeric(y, 2)):
+        if not (isinstance(y, np.ndarray) and (is_numeric(y, 1) or is_numeric(y, 2))):
             y = check_array(y, ensure_2d=False, ensure_all_finite=False, input_name="y")
         if sample_weight is None:
             return y, None
@@ -94,18 +93,10 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.intercept_ = intercept if intercept.ndim else float(intercept)
 
 
-def _is_numeric(value: Any, ndim: int, *, sparse: bool = False) -> bool:
-    """Return whether `check_array`, which costs more than a small fit, has nothing to do."""
-    is_array = isinstance(value, np.ndarray) or (sparse and is_sparse(value))
-    return is_array and value.ndim == ndim and all(value.shape) and value.dtype.kind in "fiub"
-
-
 def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
     with np.errstate(invalid="ignore"), in_range("the results at these rows", "rescale X"):
-        if is_sparse(X):  # SciPy multiplies any format in place
-            return dot(snapshot(X), slopes.T)
-        fitted = product(plain_schema(slopes.shape[-1]).read_new(X).arrays, np.atleast_2d(slopes))
+        fitted = times_rows(X, np.atleast_2d(slopes))
     return fitted[0] if slopes.ndim == 1 else fitted.T
 
 
@@ -119,7 +110,7 @@ def require_finite_rows(X: Any, fitted: Array) -> Array:
     """Return ``fitted``. A NaN in X shows there, and only then is X searched."""
     if not np.isfinite(fitted).all():
         names = as_frame(X, "X").names if is_frame(X) else None
-        check_values(plain_schema(X.shape[1]).read_new(X).arrays, "X", names, _REMEDY)
+        check_values(plain_schema(X.shape[1]).read_columns(X), "X", names, _REMEDY)
     return fitted
 
 

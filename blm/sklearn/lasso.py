@@ -11,10 +11,10 @@ from blm._common.arguments import positive_number, whole_number
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._solvers.lasso import LassoSolver, warn_of_misses
+from blm._stats.lasso_rows import least_squares, read
 from blm._stats.least_squares import LeastSquares
 from blm.lasso import LassoPath
 from blm.lasso.penalty import Penalty
-from blm.lasso.problem import least_squares, read
 from blm.sklearn.base import LinearRegressor, require_weight, sklearn_wording
 from blm.sklearn.splits import folds_from
 

@@ -7,8 +7,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from blm._stats import SufficientStats, collect
-from blm._stats.more import add_rows
+from blm._stats import SufficientStats, add_rows, collect
 from blm.errors import ImproperPosteriorError
 from blm.posterior import Posterior
 from blm.priors import Prior, Ridge
@@ -53,7 +52,7 @@ class BayesianRegressor(LinearRegressor):
         """Return the parameters; with ``deep``, also the prior's arguments as ``prior__name``."""
         params = super().get_params(deep)
         if deep and isinstance(prior := _or_default(self.prior), Prior):
-            params |= {_NESTED + name: value for name, value in prior._fields().items()}
+            params |= {_NESTED + name: value for name, value in prior.arguments().items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -61,10 +60,10 @@ class BayesianRegressor(LinearRegressor):
         nested = [key for key in params if key.startswith(_NESTED)]
         if changes := {key.removeprefix(_NESTED): params.pop(key) for key in nested}:
             prior = check_prior(_or_default(params.get("prior", self.prior)))
-            if unknown := sorted(changes.keys() - prior._fields().keys()):
+            if unknown := sorted(changes.keys() - prior.arguments().keys()):
                 raise ValueError(
                     f"Invalid parameter {_NESTED + unknown[0]!r}: the arguments of {prior!r} "
-                    f"are {list(prior._fields())}"
+                    f"are {list(prior.arguments())}"
                 )
             if (changed := dataclasses.replace(prior, **changes)) != prior:
                 params["prior"] = changed
@@ -132,10 +131,9 @@ class BayesianRegressor(LinearRegressor):
     def _solve(self, stats: SufficientStats, given: int) -> Posterior:
         """Return the posterior from ``stats``, which hold ``given`` rows of any weights."""
         prior = check_prior(_or_default(self.prior))
-        prior._check_range(stats)
         try:
             posterior = Posterior(stats, prior, self._intercept)
-            if stats._batch is not None and not (ok := posterior._solution.ok).all():
+            if not (ok := posterior.ok).all():
                 posterior[int(ok.argmin())]  # a batch only flags; one model raises
         except ImproperPosteriorError as error:
             message = f"{error} (n_samples={given})"

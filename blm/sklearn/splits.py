@@ -8,9 +8,9 @@ from sklearn.utils import _safe_indexing, indexable
 
 from blm._backend.blas import dot
 from blm._common.typing import Array, Indices
+from blm._stats.folds import RowFolds, TriangleFolds, make_folds
+from blm._stats.lasso_rows import least_squares, read
 from blm._stats.least_squares import LeastSquares
-from blm.lasso.folds import RowFolds, TriangleFolds, make_folds
-from blm.lasso.problem import least_squares, read
 from blm.sklearn.base import times_slopes
 
 

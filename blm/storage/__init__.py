@@ -8,7 +8,7 @@ from blm._stats import SufficientStats
 from blm.errors import TooLargeError
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
-from blm.posterior import Posterior
+from blm.posterior import PartialPosterior, Posterior
 from blm.storage.archive import FormatError, read_archive, write_archive
 from blm.storage.atomic import replacing
 
@@ -39,9 +39,11 @@ def save(
         its permissions.
     """
     kind = next((name for name, cls in _KINDS.items() if isinstance(obj, cls)), None)
+    if isinstance(obj, PartialPosterior):
+        obj.state()  # which raises, and says what to keep instead
     if kind is None:
         raise TypeError(f"obj must be one of {', '.join(_KINDS)}; got {type(obj).__name__}")
-    state = obj._state()
+    state = obj.state()
     with replacing(_check_path(path)) as file:
         write_archive(file, kind, state)
 
@@ -80,7 +82,7 @@ def _rebuild(kind: str, state: dict[str, Any]) -> Any:
     if kind not in _KINDS:
         raise FormatError(f"it holds a {kind!r:.80}, which this release of blm does not know")
     try:
-        return _KINDS[kind]._from_state(state)
+        return _KINDS[kind].from_state(state)
     except TooLargeError:
         raise  # the file may be sound, and this machine too small
     except KeyError as error:

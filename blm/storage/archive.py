@@ -74,6 +74,11 @@ def _encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         return {_escape(key): _encode(item, arrays) for key, item in value.items()}
     if isinstance(value, Formula):
         return {"$formula": _encode(value.state(), arrays)}
+    if isinstance(value, type):
+        raise TypeError(
+            f"a file can name only blm's own priors, and not {value.__name__}; use pickle, or save "
+            "post.stats and fit them again"
+        )
     if isinstance(value, list):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, np.ndarray):

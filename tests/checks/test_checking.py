@@ -58,7 +58,7 @@ def literal(post, X, w, scale=1.0):
         case blm.Flat():
             return prior
         case _:
-            return type(prior)(**prior._fields() | {"cov": prior.cov * scale**2})
+            return type(prior)(**prior.arguments() | {"cov": prior.cov * scale**2})
     return blm.NormalInverseGamma(cov=cov * scale**2)
 
 

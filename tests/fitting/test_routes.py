@@ -12,8 +12,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import blm
-from blm._stats import WideStats
 from blm._stats import rows as held
+from blm._stats.forms import WideForm
 
 LAPLACE = blm.Laplace(5.0, noise_var=1.0)
 LAYOUTS = {
@@ -109,7 +109,7 @@ class Case:
 
     @property
     def one(self):
-        return self.post if self.post.stats._batch is None else self.post[-1]
+        return self.post if not np.ndim(self.post.ok) else self.post[-1]
 
     @property
     def new(self):
@@ -151,7 +151,7 @@ CALLS = {
     "coef": lambda c: (read_distribution(c.post.coef), c.post.coef.cov),
     "noise_var": lambda c: read_distribution(c.post.noise_var),
     "hyper": lambda c: c.post.hyper and c.post.hyper.interval(),
-    "prior": lambda c: c.one.prior._fields(),
+    "prior": lambda c: c.one.prior.arguments(),
     "log_evidence": lambda c: c.post.log_evidence,
     "predict": lambda c: read_distribution(c.post.predict(c.new, weights=2.0)),
     "predict the mean": lambda c: c.post.predict(c.new, noise=False).cov,
@@ -189,7 +189,7 @@ CALLS = {
 
 def answers(seed, folder, wide):
     case, results = Case(seed, folder), {}
-    assert isinstance(case.stats, WideStats) == wide
+    assert isinstance(case.stats.form, WideForm) == wide
     for name, call in CALLS.items():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", blm.errors.ImproperPosteriorWarning)

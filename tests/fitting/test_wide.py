@@ -15,8 +15,8 @@ from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
 import blm
 from blm._data.sparse import dense
-from blm._stats import WideStats
 from blm._stats import rows as held
+from blm._stats.forms import WideForm
 
 N, P = 12, 30
 MEAN = np.linspace(-1, 1, P)
@@ -66,7 +66,7 @@ def test_matches_the_dense_posterior(name, weighted, intercept, layout, rng):
         blm.fit(layout(X), y, prior(**fields), **options),
         solve(X, y, **fields, **options),
     )
-    assert isinstance(post.stats, WideStats)
+    assert isinstance(post.stats.form, WideForm)
     assert_posterior(post, exact)
     new = np.vstack([X[1:4], make_data(4, seed=1)[0]])
     predictive = post.predict(layout(new), noise=False)
@@ -86,7 +86,7 @@ def test_draws_have_the_exact_covariance(name, intercept, layout):
     (X, y), (prior, solve, fields) = make_data(), PRIORS[name]
     post = blm.fit(layout(X), y, prior(**fields), intercept=intercept)
     exact, q = solve(X, y, **fields, intercept=intercept), P + intercept
-    root = post._solution.perturb(np.eye(q)[:, None].copy())[:, 0] - post.coef.mean
+    root = post.solved.solution.perturb(np.eye(q)[:, None].copy())[:, 0] - post.coef.mean
     std = np.linalg.norm(exact.root, axis=1)
     oracle.assert_within(root.T @ root, exact.root @ exact.root.T, np.outer(std, std))
     draws = post.sample(4000, rng=0).coef
@@ -243,7 +243,7 @@ def test_merging_turns_to_a_triangle_once_that_is_cheaper(layout):
     post = blm.fit(layout(X[:5]), y[:5], blm.Ridge(1.0))
     for n in range(10, 41, 5):
         post = post.update(X[n - 5 : n], y[n - 5 : n])
-        assert isinstance(post.stats, WideStats) == (n < P)
+        assert isinstance(post.stats.form, WideForm) == (n < P)
         assert_posterior(post, oracle.ridge(X[:n], y[:n], 1.0))
 
 
@@ -295,10 +295,10 @@ def test_saving_and_pickling(layout, tmp_path):
     [{"weights": -np.ones(N)}, {"y": np.ones(3)}, {"tally": np.ones(2)}, {"X": np.ones((0, 9))}],
 )
 def test_a_damaged_state_is_refused(damage):
-    state = blm.SufficientStats.from_data(*make_data())._state()
+    state = blm.SufficientStats.from_data(*make_data()).state()
     state["rows"] |= damage
     with pytest.raises(ValueError, match=r"must|expected"):
-        blm.SufficientStats._from_state(state)
+        blm.SufficientStats.from_state(state)
 
 
 def test_a_file_of_version_1_is_read():
@@ -369,10 +369,10 @@ def test_sparse_rows_by_entries_and_by_blocks(density, intercept, rng):
 
 def test_a_saved_sparse_matrix_is_checked():
     X, y = make_data()
-    state = blm.SufficientStats.from_data(scipy.sparse.csr_array(X), y)._state()
+    state = blm.SufficientStats.from_data(scipy.sparse.csr_array(X), y).state()
     state["rows"]["X"]["indices"] = state["rows"]["X"]["indices"] + 1
     with pytest.raises(ValueError, match="indices"):
-        blm.SufficientStats._from_state(state)
+        blm.SufficientStats.from_state(state)
 
 
 @pytest.mark.parametrize(
@@ -425,7 +425,7 @@ def test_tuned_ridge_refuses_graded_rows_that_are_too_wide_for_the_triangle():
 def test_tuned_ridge_keeps_its_digits_on_graded_rows(monkeypatch, p, seed):
     X, y, weights = graded_rows(p, seed)
     post = blm.fit(X, y, blm.Ridge(tune="evidence"), weights=weights)
-    assert isinstance(post.stats, WideStats)
+    assert isinstance(post.stats.form, WideForm)
     monkeypatch.setattr(held, "WIDE_COLUMNS", p + 1)
     fixed = blm.fit(X, y, blm.Ridge(post.prior.penalty), weights=weights)
     assert_allclose(*(each.predict(X, noise=False).std for each in (post, fixed)), rtol=1e-5)

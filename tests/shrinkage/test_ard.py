@@ -272,7 +272,7 @@ def test_a_miss_warns(monkeypatch):
 
 def test_tuning_can_be_interrupted():
     X, y = problem(700, 600)
-    triangles = blm.SufficientStats.from_data(X, y)._triangles
+    triangles = blm.SufficientStats.from_data(X, y).form.triangles
     variances, left = np.zeros((1, 600)), np.full(1, np.nan)
     ascent = Ascent(flat_rows(600, True), 1e-8, 1000, 0)
 

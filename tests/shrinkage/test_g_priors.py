@@ -17,8 +17,8 @@ MIXTURES = ["hyper-g", "hyper-g/n", "zellner-siow"]
 def stats_with(n, p, unexplained):
     """Statistics of p orthogonal columns, of which the first explains all but a share of y."""
     stats = blm.SufficientStats.from_moments(n, np.zeros(p + 1), np.eye(p + 1))
-    stats._triangles.upper[0, 1, -1] = np.sqrt(1 - unexplained)
-    stats._triangles.pivots[0, -1] *= unexplained
+    stats.form.triangles.upper[0, 1, -1] = np.sqrt(1 - unexplained)
+    stats.form.triangles.pivots[0, -1] *= unexplained
     return stats
 
 

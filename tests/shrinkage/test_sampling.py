@@ -9,6 +9,7 @@ from scipy import sparse, special, stats
 
 import blm
 from blm._solvers.gibbs import chains
+from blm._stats.forms import TriangleForm
 
 converged = pytest.mark.filterwarnings("error::blm.ConvergenceWarning")
 unconverged = pytest.mark.filterwarnings("ignore::blm.ConvergenceWarning")
@@ -155,7 +156,7 @@ def test_held_rows_match_their_triangle(layout):
     X, y = sparse_data(8, 300)
     options = {"weights": np.linspace(0.5, 2, 8), "counts": np.linspace(1, 1.2, 8)}
     held = blm.SufficientStats.from_data(layout(X), y, **options)
-    triangle = blm.SufficientStats(held._triangles)
+    triangle = blm.SufficientStats(TriangleForm(held.form.triangles), held.schema)
     runs = [
         blm.sample(source, blm.BayesianLasso(5.0), draws=500, warmup=50, rng=seed)
         for seed, source in enumerate([held, triangle])

@@ -346,7 +346,7 @@ def test_directions_of_every_size_and_spectrum(p, spectrum, rng):
     X = left * singular @ right.T
     y = X @ rng.normal(size=p) + rng.normal(size=p + 9) / 30
     post = blm.fit(X, y, blm.Ridge(standardize=False, tune="evidence"), intercept=False)
-    values = np.sort(post._solution.directions.values[0])
+    values = np.sort(post.solved.solution.directions.values[0])
     assert_allclose(np.sqrt(values), np.sort(singular), rtol=1e-10, atol=1e-14)
     gains = 1 / (singular**2 + post.prior.penalty)
     assert_allclose(post.coef.mean, right @ (gains * singular * (y @ left)), atol=1e-10)

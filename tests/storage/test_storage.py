@@ -45,7 +45,7 @@ def assert_same_models(actual, desired, tol=0):
 def test_a_break_changes_nothing(kind, clone):
     original = MAKERS[kind]()
     twin = clone(original)
-    assert_same_state(twin._state(), original._state())
+    assert_same_state(twin.state(), original.state())
     assert_same_models(twin, original)
     assert_same_models(feed(twin, LATER), feed(original, LATER))
 
@@ -54,7 +54,7 @@ def test_a_break_changes_nothing(kind, clone):
 def test_a_clone_shares_nothing(kind, clone):
     original = MAKERS[kind]()
     feed(clone(original), LATER)
-    assert_same_state(original._state(), MAKERS[kind]()._state())
+    assert_same_state(original.state(), MAKERS[kind]().state())
 
 
 def test_posterior_under_each_prior(model, data, intercept, clone):

@@ -196,7 +196,7 @@ def test_arrays_in_the_other_byte_order_and_layout(path):
         array, file = np.load(io.BytesIO(members[name])), io.BytesIO()
         np.save(file, array.astype(array.dtype.newbyteorder(), order="F"))
         repack(path, {name: file.getvalue()})
-    assert_same_state(blm.load(path)._state(), MAKERS["posterior"]()._state())
+    assert_same_state(blm.load(path).state(), MAKERS["posterior"]().state())
 
 
 @pytest.mark.parametrize("kind", MAKERS)
@@ -210,7 +210,7 @@ def test_damaged_bytes_are_refused_or_harmless(path, kind, rng):
             if (loaded := load_or_none(path)) is None:
                 refused += 1
             else:
-                assert_same_state(loaded._state(), obj._state())
+                assert_same_state(loaded.state(), obj.state())
     assert refused > 200
 
 
@@ -268,7 +268,7 @@ def variations(value):
 @pytest.mark.parametrize("kind", MAKERS)
 def test_each_entry_replaced_by_nonsense(path, kind):
     obj, outcomes = MAKERS[kind](), set()
-    for state in variations(obj._state()):
+    for state in variations(obj.state()):
         if state is not ABSENT:
             with path.open("wb") as file:
                 write_archive(file, type(obj).__name__, state)
@@ -314,7 +314,7 @@ def test_every_kind_is_refused_or_usable_after_damage(path, kind, rng):
     obj = EVERY_KIND[kind]()
     blm.save(obj, path)
     data, members, outcomes = path.read_bytes(), read_members(path), set()
-    states = [state for state in variations(obj._state()) if state is not ABSENT]
+    states = [state for state in variations(obj.state()) if state is not ABSENT]
     for i in rng.permutation(len(states))[:150]:
         for damage in "state", "bytes":
             if damage == "state":
@@ -339,7 +339,7 @@ def test_a_stack_of_no_triangles_cannot_claim_a_width(path, kind):
     triangles = {name: np.empty((0, *shape)) for name, shape in shapes.items()}
     changes = {"triangles": triangles, "ledgers": np.empty((0, 2 * p + 8)), "names": None}
     with path.open("wb") as file:
-        write_archive(file, kind, MAKERS["stream"]()._state() | changes)
+        write_archive(file, kind, MAKERS["stream"]().state() | changes)
     assert_refused(path, "not valid: expected .* triangle")
 
 

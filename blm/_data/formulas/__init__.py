@@ -4,12 +4,6 @@ Its model matrices are not used, since they copy each column several times, take
 levels for the baseline, and multiply integers as integers.
 """
 
-from blm._data.formulas.formula import (
-    Formula,
-    FormulaNames,
-    formula_of,
-    merged_names,
-    names_for_responses,
-)
+from blm._data.formulas.formula import Evaluated, Formula
 
-__all__ = ["Formula", "FormulaNames", "formula_of", "merged_names", "names_for_responses"]
+__all__ = ["Evaluated", "Formula"]

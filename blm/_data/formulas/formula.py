@@ -26,20 +26,12 @@ Factors = dict[str, Numbers | Labels]
 _ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
 
 
-class FormulaNames(tuple[str, ...]):
-    """The names of a formula's columns. They carry it wherever a model's names go."""
-
-    formula: "Formula"
-
-    def __bool__(self) -> bool:
-        return True  # even for "y ~ 1", since false means that there are no names
-
-
-class Design(NamedTuple):
-    """What a formula makes of some rows. ``y`` is a vector, `Columns` or None."""
+class Evaluated(NamedTuple):
+    """What a ``formula`` makes of some rows. ``y`` is a vector, `Columns` or None."""
 
     X: Columns
     y: Any
+    formula: "Formula"
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,8 +83,8 @@ class Formula:
         *,
         response: bool = True,
         groups: GroupCodes | None = None,
-    ) -> Design:
-        """Return the columns of a first frame, whose names carry the fitted formula.
+    ) -> Evaluated:
+        """Return the columns of a first frame, and the formula as fitted to them.
 
         ``gaps`` is None unless incomplete rows will be dropped, and then marks any others that
         will be. Nothing is learnt from those rows. ``groups`` is called only for ``lag``, which
@@ -100,7 +92,7 @@ class Formula:
         """
         self = cls(text, frame.remaining() if "." in text else ())
         sides = self._sides if response else self._sides[1:]
-        return self._design(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
+        return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
 
     def apply(
         self,
@@ -109,25 +101,23 @@ class Formula:
         response: bool,
         gaps: list[Mask] | None = None,
         groups: GroupCodes | None = None,
-    ) -> Design:
+    ) -> Evaluated:
         """Return the columns of later rows, perhaps with their response."""
         sides = self._sides if response else self._sides[1:]
         needed = self._reads(sides)
         if absent := [name for name in needed if name not in frame]:
             raise lacks_columns("X", absent, frame)
         columns = {name: frame[name] for name in needed}
-        return self._design(frame, columns, sides, gaps, groups, learn=False)
+        return self._evaluate(frame, columns, sides, gaps, groups, learn=False)
 
     @property
     def _sides(self) -> tuple[Side, Side]:
         return parse(self.text, self.available, self.legacy)
 
     @property
-    def names(self) -> FormulaNames:
+    def names(self) -> tuple[str, ...]:
         """The names of the columns, without the intercept."""
-        names = FormulaNames(itertools.chain.from_iterable(self.terms.values()))
-        names.formula = self
-        return names
+        return tuple(itertools.chain.from_iterable(self.terms.values()))
 
     @property
     def intercept(self) -> bool:
@@ -197,7 +187,7 @@ class Formula:
         self.variables = tuple(columns)
         return columns
 
-    def _design(
+    def _evaluate(
         self,
         frame: Frame,
         columns: Mapping[str, Any],
@@ -206,7 +196,7 @@ class Formula:
         groups: GroupCodes | None,
         *,
         learn: bool,
-    ) -> Design:
+    ) -> Evaluated:
         n, expressions = len(frame), {e.text: e for side in sides for e in side.expressions}
         memory = Memory(self.scope, self.transforms, self.summaries, self.legacy)
         run = Evaluation(columns, n, frame.index, memory, groups)
@@ -234,8 +224,8 @@ class Formula:
         for text, factor in labels.items():
             if len(factor.levels) < 2:  # it may have no column in which to be NaN
                 must_be_whole = gaps is None and len(sides) == 2
-                X, y = _mark_missing(Design(X, y), text, factor.missing()[0], must_be_whole)
-        return Design(join_if_small(X.arrays, self.names), y)
+                X, y = _mark_missing(X, y, text, factor.missing()[0], must_be_whole)
+        return Evaluated(join_if_small(X.arrays, self.names), y, self)
 
     def _learn(
         self,
@@ -296,6 +286,15 @@ class Formula:
             y = Columns(tuple(by_name[name] for name in self.responses), self.responses)
         return None if not y.names else y.arrays[0] if len(y.names) == 1 else y
 
+    def check_same(self, other: "Formula") -> None:
+        """Raise unless another formula means the same by its columns, as merging needs."""
+        if other is not self and not same(self._meaning(), other._meaning()):
+            raise ValueError(
+                f"the formulas {self.text!r} and {other.text!r} differ, or learnt different levels "
+                "or transforms from their rows, so their statistics cannot be merged; use update "
+                "or SufficientStats.from_batches, which reuse the first"
+            )
+
     def _meaning(self) -> list[Any]:
         responses = sorted(self.responses or map(str, self._sides[0].terms))
         learnt = [self.transforms, self.summaries, self.unrepeatable, self.levels, self.scope]
@@ -351,29 +350,6 @@ class Formula:
         return {term: by_term[term] for term in self.terms}
 
 
-def formula_of(names: Any) -> Formula | None:
-    """Return the formula that gave a model's columns, if one did."""
-    return names.formula if type(names) is FormulaNames else None
-
-
-def names_for_responses(names: Any, responses: tuple[str, ...]) -> Any:
-    """Return the names for the models of some responses, whose formula gives only those."""
-    formula = formula_of(names)
-    return dataclasses.replace(formula, responses=responses).names if formula else names
-
-
-def merged_names(first: Any, second: Any) -> Any:
-    """Return the names of merged statistics. Two formulas must mean the same by them."""
-    ours, theirs = formula_of(first), formula_of(second)
-    if ours and theirs and ours is not theirs and not same(ours._meaning(), theirs._meaning()):
-        raise ValueError(
-            f"the formulas {ours.text!r} and {theirs.text!r} differ, or learnt different levels "
-            "or transforms from their rows, so their statistics cannot be merged; use update or "
-            "SufficientStats.from_batches, which reuse the first"
-        )
-    return second if theirs and first == second else first or second
-
-
 def _undefined(name: str, frame: Frame) -> ValueError:
     name, called = name.removesuffix("()"), name.endswith("()")
     cut_short = [c for c in frame if c.startswith(name) and not c[: len(name) + 1].isidentifier()]
@@ -410,23 +386,24 @@ def _incomplete(
     return dropped if dropped.any() else None
 
 
-def _mark_missing(design: Design, text: str, rows: Mask, must_be_whole: bool) -> Design:
-    """Return a design with NaN in the rows that lack a factor, or raise if it cannot have any."""
+def _mark_missing(
+    X: Columns, y: Any, text: str, rows: Mask, must_be_whole: bool
+) -> tuple[Columns, Any]:
+    """Return X and y with NaN in the rows that lack a factor, or raise if they cannot have any."""
     if not rows.any():
-        return design
+        return X, y
 
     def blank(columns: Any) -> Any:
         if isinstance(columns, Columns):
             return Columns(tuple(map(blank, columns.arrays)), columns.names)
         return np.where(rows, np.nan, columns)
 
-    X, y = design
     if must_be_whole or (not X.names and y is None):
         raise ValueError(
             f"{text!r} has a missing value at row {rows.argmax()}. If that stands for a level, "
             'such as "no", fill it in; otherwise leave such rows out, as missing="drop" does'
         )
-    return Design(blank(X), y) if X.names else Design(X, blank(y))
+    return (blank(X), y) if X.names else (X, blank(y))
 
 
 def _multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[str, list[str]]]:

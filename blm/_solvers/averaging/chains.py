@@ -1,7 +1,5 @@
 """Sampling models by Markov chains, where there are too many to visit."""
 
-import warnings
-
 import numpy as np
 import scipy.linalg
 from scipy import special
@@ -11,6 +9,7 @@ from blm._backend.memory import check_memory
 from blm._backend.threads import run_tasks
 from blm._common.progress import progress_bar
 from blm._common.typing import Array, Indices
+from blm._common.warn import warn
 from blm._core import Evidence, ModelChain
 from blm._solvers.averaging.models import ModelList
 from blm._solvers.averaging.problem import Problem
@@ -93,12 +92,11 @@ def sample_models(
         error = np.maximum(error, by_chain.std(axis=0, ddof=1) / np.sqrt(chains))
     if (spread := np.ptp(by_chain, axis=0)).max() > _DISAGREEMENT:
         worst = spread.argmax()
-        warnings.warn(
+        warn(
             f"the chains disagree: they put the inclusion of {names[free[worst][0]]!r} between "
             f"{by_chain[:, worst].min():.2f} and {by_chain[:, worst].max():.2f}; raise steps "
             f"from {steps:,}",
             ConvergenceWarning,
-            stacklevel=3,
         )
     inclusion, errors, widths = np.ones(p), np.zeros(p), np.diff(bounds)
     inclusion[members[len(kept) :]] = by_chain.mean(axis=0).repeat(widths)

@@ -16,7 +16,7 @@ from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.thinning import thin
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.tuned.base import profile
-from blm._stats import summarize
+from blm._stats.reduce import reduce
 
 #: The most components that intervals and draws come from.
 MOST_COMPONENTS = 8192
@@ -109,9 +109,7 @@ class ModelList:
                 slopes, roots = np.ones((n, k + 1)), np.zeros((n, k + 1, k))
                 if k:
                     y = np.broadcast_to(rest[p], (n, rest.shape[1]))
-                    solved = condition(
-                        flat, summarize(Data(rest[columns[:, :k]].mT, y), None), None
-                    )
+                    solved = condition(flat, reduce(Data(rest[columns[:, :k]].mT, y), None))
                     slopes[:, :k] = solved.coef
                     roots[:, :k] = solved.roots(coefficients(k, False, (n,)))[..., 1:]
                 fits.append(Fits(part, columns, slopes, roots))
@@ -131,7 +129,7 @@ class ModelList:
         if not isinstance(prior.g, str) or prior.g in ("n", "eb"):
             parts = [np.arange(len(self.sizes)), self.weights, self.readings[1], self.readings[4]]
         else:
-            pieces, hyperprior = [], prior._hyperprior(problem.n)
+            pieces, hyperprior = [], prior.hyperprior(problem.n)
             for k, models in self._by_size():
                 ratios, ones = self.ratios[models], np.ones((1, 1))
                 explained = np.sqrt(1 - ratios)[:, None]

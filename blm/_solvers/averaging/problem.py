@@ -9,8 +9,8 @@ from blm._core import Evidence, ModelPrior
 from blm._solvers.averaging.prior import LogPrior
 from blm._solvers.averaging.repeats import rows_to_count
 from blm._solvers.averaging.terms import Terms
-from blm._solvers.base import log_evidence
 from blm._solvers.improper import too_few_rows
+from blm._solvers.solution import log_evidence
 from blm._stats import SufficientStats
 from blm._stats.least_squares import dense_problem
 from blm.priors import GPrior
@@ -59,7 +59,7 @@ class Problem:
         self.inflation = self.df / (self.df - 2) if self.df > 2 else 1.0
         self.log_prior = LogPrior.of(model_prior, terms, self.n - intercept)
 
-        volume = share * stats._log_weight - intercept * np.log(self.weight)
+        volume = share * stats.form.tally[0, 1] - intercept * np.log(self.weight)
         noise = {"noise_var": 0.0, "nu": prior.nu, "s": prior.s}
         self.null_evidence = log_evidence(self.n - intercept, squares[-1], volume, **noise)
         squares[-1] += prior.s
@@ -81,6 +81,6 @@ class Problem:
         if g in ("n", "eb"):
             g = self.n if g == "n" else np.nan
         elif isinstance(g, str):
-            hyperprior = self.prior._hyperprior(self.n)
+            hyperprior = self.prior.hyperprior(self.n)
             g = (*hyperprior, hyperprior.log_constant())
         return Evidence(self.df, largest, 1e200 if g == np.inf else g, many)

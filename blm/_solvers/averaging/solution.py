@@ -14,13 +14,13 @@ from blm._data.query import Query
 from blm._solvers.averaging.models import Moments
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.search import Search
-from blm._solvers.base import Draws
-from blm._solvers.mixture import MixedSolution, Parts, PartsReader
+from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
+from blm._solvers.solution import Draws
 from blm.distributions import Distribution, InverseGamma
 from blm.distributions.scale import NoiseMixture
 
 
-class AveragedSolution(MixedSolution):
+class AveragedSolution(MixtureSolution):
     """Means and variances come from the search's moments, and all else from its list of models."""
 
     def __init__(self, problem: Problem, search: Search) -> None:
@@ -139,7 +139,7 @@ class AveragedSolution(MixedSolution):
         listed = self.search.models
         models, weights, shares, noise = listed.components
         chosen = rng.choice(len(weights), count, p=weights)
-        noise = noise[chosen] * InverseGamma(np.float64(1), self.df[0])._draw(count, rng)
+        noise = noise[chosen] * InverseGamma(np.float64(1), self.df[0]).sample_apart(count, rng)
         slopes = listed.draw(models[chosen], shares[chosen], noise, rng)
         level = self._unit * np.sqrt(noise / self.problem.weight) * rng.standard_normal(count)
         return Draws(self._coef(slopes, level)[:, None], self._unit**2 * noise[:, None])

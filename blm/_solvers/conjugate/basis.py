@@ -4,10 +4,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.blas import dot
+from blm._backend.range import out_of_range
 from blm._common.typing import Array
+from blm._core import Triangles
 from blm._data.query import Query
-from blm._solvers.base import ConjugateSolution
-from blm._solvers.conjugate.solution import TriangularSolution
+from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.solution import ConjugateSolution
+from blm._stats.triangles import transform
+from blm.priors.base import Root
+
+
+def solve_by_root(
+    root: Root, data: Triangles, intercept: bool, workers: int | None
+) -> "BasisSolution":
+    """Return the posteriors, found in the basis of the prior covariance's root."""
+    if root.diagonal.loses_digits(data):
+        raise out_of_range("underflow")
+    inner = condition(root.rows, transform(data, root.basis, root.mean), root.names, workers)
+    skipped, unused = int(not intercept), int(not root.rows.intercept)
+    return BasisSolution(inner, root.basis[skipped:, unused:], root.mean[skipped:])
 
 
 class BasisSolution(ConjugateSolution):

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from blm._backend.blas import call_blas, dot
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array
-from blm._core import Conditioned, PriorRows, Projection, Status, perturb, project_plain
+from blm._core import Conditioned, PriorRows, Projection, Status, Triangles, perturb, project_plain
+from blm._data.names import Names
 from blm._data.query import Query
-from blm._solvers.base import ConjugateSolution, Dependence, log_evidence
 from blm._solvers.conjugate.sparse import covariance_pays, project_by_covariance
 from blm._solvers.improper import explain
-from blm._stats import SufficientStats
+from blm._solvers.solution import ConjugateSolution, Dependence, log_evidence
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint
 
@@ -22,25 +22,24 @@ _OK = np.uint8(Status.OK)
 
 
 def condition(
-    prior: PriorRows, stats: SufficientStats, workers: int | None, weights: Array | None = None
+    prior: PriorRows,
+    data: Triangles,
+    names: Names | None = None,
+    workers: int | None = None,
+    weights: Array | None = None,
 ) -> "TriangularSolution":
-    """Return the posteriors. For one model that has none, raise an error that says why.
-
-    ``weights`` replaces the prior's with a row for each triangle.
-    """
-    data = stats._triangles
+    """Return the posteriors. ``weights`` replaces the prior's with a row for each triangle."""
     conditioned = Conditioned(prior, data, weights)
-    if stats._batch is None:
+    if data.count == 1:
         conditioned.run(0, 1)
-        if conditioned.failures:
-            raise explain(conditioned, 0, stats._names)
     else:
         size = prior.size + 4
         cost = size * size * (2 + size * (conditioned.triangles is not data)) + 3000
         run_ranges(conditioned.run, data.count, cost, workers)
-        if data.k > 1:
-            run_ranges(conditioned.solve_responses, stats._count, 2 * size * size + 3000, workers)
-    return TriangularSolution(conditioned, workers)
+    if data.k > 1:
+        cost = 2 * (prior.size + 4) ** 2 + 3000
+        run_ranges(conditioned.solve_responses, data.count * data.k, cost, workers)
+    return TriangularSolution(conditioned, names, workers)
 
 
 def check_has_evidence(prior: PriorRows) -> None:
@@ -55,8 +54,10 @@ def check_has_evidence(prior: PriorRows) -> None:
 class TriangularSolution(ConjugateSolution):
     """Reads a conjugate posterior off its triangles."""
 
-    def __init__(self, conditioned: Conditioned, workers: int | None = None) -> None:
-        self.conditioned, self.workers = conditioned, workers
+    def __init__(
+        self, conditioned: Conditioned, names: Names | None = None, workers: int | None = None
+    ) -> None:
+        self.conditioned, self.names, self.workers = conditioned, names, workers
         self.coef, self.variance = conditioned.coef, conditioned.variance
         self.df = None if conditioned.prior.noise_var else conditioned.df
 
@@ -64,6 +65,14 @@ class TriangularSolution(ConjugateSolution):
     def ok(self) -> NDArray[np.bool_]:
         ok, k = self.conditioned.status == _OK, self.conditioned.data.k
         return ok if k == 1 else np.repeat(ok, k)
+
+    def is_proper(self) -> bool:
+        return not self.conditioned.failures
+
+    def failure(self) -> ValueError | None:
+        if not self.conditioned.failures:
+            return None
+        return explain(self.conditioned, int((self.conditioned.status != _OK).argmax()), self.names)
 
     def is_exact(self) -> NDArray[np.bool_]:
         prior = self.conditioned.prior

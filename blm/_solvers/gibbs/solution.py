@@ -10,7 +10,8 @@ from blm._backend.blas import dot
 from blm._backend.range import in_range
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
-from blm._solvers.base import Dependence, Draws, Solution
+from blm._solvers.gibbs.convergence import Convergence
+from blm._solvers.solution import Dependence, Draws, Solution
 from blm.distributions import Distribution
 from blm.distributions.sampled import Reader, Sampled, deviations
 
@@ -24,9 +25,9 @@ class SampledSolution(Solution):
         The q coefficients, σ², and the prior's hyperparameter if it has one.
     """
 
-    def __init__(self, table: Array, q: int) -> None:
+    def __init__(self, table: Array, q: int, convergence: Convergence) -> None:
         table.flags.writeable = False
-        self.table, self._q = table, q
+        self.table, self._q, self.convergence = table, q, convergence
         self._pooled = table.reshape(len(table), -1)
         constant = (self._pooled == self._pooled[:, :1]).all(axis=1)
         self._means = np.where(constant, self._pooled[:, 0], self._pooled.mean(axis=1))
@@ -34,7 +35,7 @@ class SampledSolution(Solution):
         self.coef = self._means[None, :q]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.table, self._q)
+        return type(self), (self.table, self._q, self.convergence)
 
     @property
     def ok(self) -> NDArray[np.bool_]:

@@ -1,17 +1,15 @@
 """From the groups' statistics to the Gaussian that maximises their summed evidence."""
 
-import warnings
-
 import numpy as np
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array
+from blm._common.warn import warn
 from blm._core import PriorRows, Triangles
-from blm._data.schema import Schema
+from blm._data.names import Names
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.pooling.deviance import Deviance
 from blm._solvers.pooling.newton import TOLERANCE, minimize
-from blm._stats import SufficientStats
 from blm._stats.triangles import separate, unit_rows
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 
@@ -20,20 +18,20 @@ MOST_COEFFICIENTS = 64
 
 
 def learn(
-    stats: SufficientStats, flat: PriorRows, workers: int | None
+    data: Triangles, names: Names | None, flat: PriorRows, workers: int | None
 ) -> tuple[Array, Array, float]:
     """Return μ, a root of Σ / σ², and σ². ``flat`` is the flat prior, with or without intercept."""
-    q = stats.p + flat.intercept
+    q = data.p + flat.intercept
     if not 0 < q <= MOST_COEFFICIENTS:
         raise ValueError(f"Pooled() takes 1 to {MOST_COEFFICIENTS} coefficients; got {q:,}")
-    groups = separate(stats._triangles)
+    groups = separate(data)
     groups = groups.take(np.flatnonzero(groups.pivots[:, 0] > 0))
     if groups.count < 2:
         raise ImproperPosteriorError(
             "Pooled() learns how groups differ, so it needs at least two that have rows; "
             f"got {groups.count}"
         )
-    total = _merged(stats, groups, flat)
+    total = _merged(names, groups, flat)
     origin = total.origin[0] * flat.intercept
     rows = unit_rows(groups)
     rows[:, 0] += groups.origin - origin
@@ -73,16 +71,14 @@ def learn(
     return mean, root, float(squares / n * point.squares / n)
 
 
-def _merged(stats: SufficientStats, groups: Triangles, flat: PriorRows) -> Triangles:
+def _merged(names: Names | None, groups: Triangles, flat: PriorRows) -> Triangles:
     """Return the triangle of all the rows, or raise if they do not determine μ."""
-    total = Triangles(1, stats.p, 1)
+    total = Triangles(1, groups.p, 1)
     total.merge(groups, np.zeros(groups.count, np.intp))
-    try:
-        condition(flat, SufficientStats(total, Schema(stats.p, stats._names)), None)
-    except ImproperPosteriorError as error:
-        raise ImproperPosteriorError(
-            f"Pooled() cannot learn the groups' mean, even from all their rows together: {error}"
-        ) from None
+    if failure := condition(flat, total, names).failure():
+        raise type(failure)(
+            f"Pooled() cannot learn the groups' mean, even from all their rows together: {failure}"
+        )
     return total
 
 
@@ -94,9 +90,8 @@ def _no_noise() -> ImproperPosteriorError:
 
 
 def _warn_of_miss(gain: float) -> None:
-    warnings.warn(
+    warn(
         f"Pooled() stopped where a step still promised {gain:.2g} in log evidence, over its "
         f"tolerance of {TOLERANCE:g}; the groups may be too few or too small for their columns",
         ConvergenceWarning,
-        stacklevel=7,
     )

@@ -8,33 +8,27 @@ from numpy.typing import NDArray
 from blm._backend.blas import dot
 from blm._common.typing import Array, Indices
 from blm._core import PriorRows, Triangles
-from blm._data.schema import Schema, plain_schema
-from blm._solvers.base import Draws, Solution
 from blm._solvers.conjugate.basis import BasisSolution
 from blm._solvers.conjugate.solution import condition
-from blm._stats import SufficientStats
+from blm._solvers.solution import Draws, Solution
 from blm._stats.triangles import transform
 
 
 class PooledSolution(BasisSolution):
     """Coefficients ``prior.mean + prior.root @ z``, where z ~ N(0, σ²I) before any rows."""
 
-    def __init__(
-        self, prior: Any, stats: SufficientStats, intercept: bool, workers: int | None
-    ) -> None:
-        q, size = len(prior.mean), 1 + stats.p
-        if q != stats.p + intercept:
-            raise ValueError(f"the prior is for {q} coefficients; got {stats.p + intercept}")
+    def __init__(self, prior: Any, data: Triangles, intercept: bool, workers: int | None) -> None:
+        q, size = len(prior.mean), 1 + data.p
+        if q != data.p + intercept:
+            raise ValueError(f"the prior is for {q} coefficients; got {data.p + intercept}")
         # The new columns are the ones, whose coefficient is fixed at zero, and the root's.
         basis, offset = np.zeros((size, 1 + q)), np.zeros(size)
         basis[0, 0], basis[-q:, 1:], offset[-q:] = 1, prior.root, prior.mean
         rows = PriorRows(
             np.r_[np.inf, np.ones(q)], np.zeros(1 + q), intercept=False, noise_var=prior.noise_var
         )
-        mapped = SufficientStats(
-            transform(stats._triangles, basis, offset), Schema(q, None, stats.schema.batch)
-        )
-        super().__init__(condition(rows, mapped, workers), prior.root, prior.mean)
+        inner = condition(rows, transform(data, basis, offset), None, workers)
+        super().__init__(inner, prior.root, prior.mean)
         self.shared_prior = prior
 
     def with_unseen(self, index: Indices, labels: NDArray[Any]) -> tuple[Solution, Indices]:
@@ -50,9 +44,7 @@ class _Guests(BasisSolution):
         known = host.inner.conditioned
         data = Triangles(len(labels) + len(seen), known.data.p, 1)
         data.merge(known.data.take(seen), np.arange(len(labels), data.count))
-        inner = condition(
-            known.prior, SufficientStats(data, plain_schema(data.p, data.count)), host.inner.workers
-        )
+        inner = condition(known.prior, data, None, host.inner.workers)
         super().__init__(inner, host.basis, host.offset)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:

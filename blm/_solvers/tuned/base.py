@@ -7,44 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Values
 from blm._core import Profiles, new_table
 from blm._data.query import Query
-from blm._solvers.base import Draws, locate
-from blm._solvers.mixture import MixedSolution
+from blm._solvers.mixture import MixtureSolution
+from blm._solvers.solution import Draws, locate
 from blm.distributions import Distribution, InverseGamma, StudentT
 from blm.distributions.scale import Hyper, NoiseMixture, draw_nodes
-
-
-class Hyperprior(NamedTuple):
-    """A density proportional to t^(power - 1) (1 + t / scale)^-decay exp(-barrier / t)."""
-
-    power: Values
-    decay: Values
-    scale: Values
-    barrier: Values
-
-    @classmethod
-    def beta_prime(cls, a: float, b: float, scale: Values) -> "Hyperprior":
-        """Return the density under which t / scale is beta prime."""
-        return cls(a, a + b, scale, 0.0)
-
-    @classmethod
-    def none(cls, scale: Values) -> "Hyperprior":
-        """Return the request to maximise the evidence; ``scale`` is a typical t."""
-        return cls(0.0, 0.0, scale, 0.0)
-
-    def log_constant(self) -> Values:
-        """Return the log of the factor that makes the density integrate to one."""
-        if self.power > 0:
-            log_beta = special.betaln(self.power, self.decay - self.power)
-            return -self.power * np.log(self.scale) - log_beta
-        if self.power < 0:
-            return -self.power * np.log(self.barrier) - special.gammaln(-self.power)
-        return 0.0
+from blm.priors.hyperprior import Hyperprior
 
 
 class Nodes(NamedTuple):
@@ -76,7 +48,7 @@ def profile(
     return profiles
 
 
-class TunedSolution(MixedSolution):
+class TunedSolution(MixtureSolution):
     """Posteriors that are conjugate given the scale t, which is chosen or averaged over.
 
     Attributes
@@ -142,7 +114,7 @@ class TunedSolution(MixedSolution):
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         t, noise, signal = draw_nodes(self.profiles, self._indices(slice(None)), count, rng)
-        factor = InverseGamma(np.ones(len(self.coef)), self.df)._draw(count, rng)
+        factor = InverseGamma(np.ones(len(self.coef)), self.df).sample_apart(count, rng)
         return Draws(self.coef_given(t, noise * factor, signal * factor, rng), noise * factor)
 
     def _indices(self, models: Any) -> Values:

@@ -6,16 +6,16 @@ import numpy as np
 
 from blm._backend.blas import vecdot
 from blm._backend.linalg import blas_for, matmul, rounding_floor
-from blm._backend.range import check_underflow, out_of_range
+from blm._backend.range import check_underflow
 from blm._backend.threads import default_workers, run_ranges
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
-from blm._core import PriorRows, Spectra, each_times
+from blm._core import PriorRows, Spectra, Triangles, each_times
 from blm._solvers.repeats import Credit, are_plenty, credit_rows
 from blm._solvers.tuned.eigenvectors import Eigenvectors
 from blm._solvers.wide.spectrum import Spectrum
-from blm._stats import SufficientStats, WideStats
 from blm._stats.centring import centre_rows, column_variances
+from blm._stats.forms import WideForm
 from blm._stats.row_products import Design
 from blm._stats.triangles import check_room
 
@@ -55,6 +55,8 @@ class Directions(ABC):
     level: Array
     weight: Array
     df: Array
+    #: Whether the squares of some model underflow, and whether the fitted rows are kept.
+    underflows = holds_rows = False
 
     def credit(self, intercept: bool) -> Credit | None:
         """Return the rows that each model is credited with, or None if all count in full."""
@@ -88,21 +90,20 @@ class TallDirections(Directions):
     """The directions of triangles."""
 
     def __init__(
-        self, stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
+        self, data: Triangles, flat: PriorRows, standardize: bool, workers: int | None
     ) -> None:
-        data, p = stats._triangles, stats.p
+        p = data.p
         check_room(2 * data.count, p, data.k)
         spectra = Spectra(data, flat, standardize)
         run_ranges(spectra.prepare, data.count, 20 * (p + 10) * (p + data.k), workers)
-        if spectra.underflows and stats._batch is None:
-            raise out_of_range("underflow")
+        self.underflows = spectra.underflows
         self._pending: Eigenvectors | None = None
         if p < _LAPACK_ROWS or spectra.filled.min(initial=p) < _LAPACK_ROWS:
             run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
         else:
             for i in range(data.count):
                 self._finish_by_lapack(spectra, i, p)
-        self._held = spectra.rows[..., :p]  # B, but for any pending turn
+        self._unturned = spectra.rows[..., :p]  # B, but for any pending turn
         self.values, self.scales = spectra.values, spectra.scales
         self.responses, self.residual = spectra.responses, spectra.residual
         self.origin, self.offset, self.level = spectra.origin, spectra.offset, spectra.level
@@ -123,7 +124,7 @@ class TallDirections(Directions):
     @lazy
     def _rows(self) -> Array:
         """B, (T, p, p)."""
-        return self._pending.turn(self._held[0])[None] if self._pending else self._held
+        return self._pending.turn(self._unturned[0])[None] if self._pending else self._unturned
 
     def log_weights(self) -> Array:
         return self._data.tally[:, 1]
@@ -133,22 +134,24 @@ class TallDirections(Directions):
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
         if self._pending and len(amounts) == 1:
-            return matmul(self._pending.turn_back(amounts.T).T, self._held[0])
+            return matmul(self._pending.turn_back(amounts.T).T, self._unturned[0])
         return times(amounts, self._rows, designs)
 
 
 class WideDirections(Directions):
     """The directions of rows that are fewer than their columns."""
 
+    holds_rows = True
+
     def __init__(
-        self, stats: WideStats, intercept: bool, standardize: bool, workers: int | None
+        self, form: WideForm, intercept: bool, standardize: bool, workers: int | None
     ) -> None:
-        _, _, weights, tally = stats._rows
+        _, _, weights, tally = form.rows
         with default_workers(workers), blas_for(len(weights) ** 2):
-            columns, responses = centre_rows(stats._rows, intercept)
+            columns, responses = centre_rows(form.rows, intercept)
             check_underflow(responses.squares)
             variances = column_variances(columns, weights.sum(), tally[0])
-            scales = 1 / np.sqrt(variances) if standardize else np.ones(stats.p)
+            scales = 1 / np.sqrt(variances) if standardize else np.ones(len(variances))
             self.spectrum = Spectrum(Design(columns, scales, weights, intercept), 0.0)
 
         seen = self.spectrum.values > 0
@@ -171,24 +174,25 @@ class WideDirections(Directions):
         return self.spectrum.combine(amounts)
 
 
-def find_directions(
-    stats: SufficientStats, flat: PriorRows, standardize: bool, workers: int | None
-) -> Directions:
-    """Return those of wide rows, unless they lose digits that the triangle would keep."""
-    if isinstance(stats, WideStats) and np.all(stats.n > 0):
-        wide = WideDirections(stats, flat.intercept, standardize, workers)
-        least = wide.values.min(initial=np.inf, where=wide.values > 0)
-        condition, weights = wide.spectrum.largest / least, stats._rows.weights
-        if condition <= _WIDE_CONDITION:
+def wide_directions(
+    form: WideForm, intercept: bool, standardize: bool, workers: int | None
+) -> WideDirections | None:
+    """Return the directions of wide rows, or None if they lose digits that a triangle keeps."""
+    if not form.tally[0, 0] > 0:
+        return None
+    wide, p = WideDirections(form, intercept, standardize, workers), form.shape[1]
+    least = wide.values.min(initial=np.inf, where=wide.values > 0)
+    condition, weights = wide.spectrum.largest / least, form.rows.weights
+    if condition <= _WIDE_CONDITION:
+        return wide
+    if p > 2 * len(weights):
+        # Beyond the data's own rounding, it takes unequal weights and nearly dependent rows.
+        if not 1e3 * weights.min() < weights.max() < 1e-4 * condition * weights.min():
             return wide
-        if stats.p > 2 * len(weights):
-            # Beyond the data's own rounding, it takes unequal weights and nearly dependent rows.
-            if not 1e3 * weights.min() < weights.max() < 1e-4 * condition * weights.min():
-                return wide
-            if stats.p > _AFFORDABLE_COLUMNS:
-                raise ValueError(
-                    "the rows nearly depend on each other and their weights differ widely, so "
-                    f"with {stats.p:,} columns a tuned fit would lose its digits; fix the "
-                    "penalty, as in Ridge(1.0), or narrow the weights"
-                )
-    return TallDirections(stats, flat, standardize, workers)
+        if p > _AFFORDABLE_COLUMNS:
+            raise ValueError(
+                "the rows nearly depend on each other and their weights differ widely, so "
+                f"with {p:,} columns a tuned fit would lose its digits; fix the "
+                "penalty, as in Ridge(1.0), or narrow the weights"
+            )
+    return None

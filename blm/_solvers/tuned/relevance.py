@@ -1,6 +1,5 @@
 """A prior precision for each slope, chosen by the evidence, and the posterior given those."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +10,17 @@ from blm._backend.blas import call_blas, dot, vecdot
 from blm._backend.memory import check_memory
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Matrix
+from blm._common.warn import warn
 from blm._core import Ascent, PriorRows, Triangles
+from blm._data.names import Names
 from blm._data.query import Query
-from blm._data.schema import Schema, plain_schema
 from blm._data.sparse import dense
 from blm._solvers.conjugate.basis import BasisSolution
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.repeats import credit_rows
 from blm._solvers.tuned.directions import TallDirections
-from blm._stats import SufficientStats, WideStats
 from blm._stats.centring import centre_rows, column_variances
+from blm._stats.forms import WideForm
 from blm._stats.triangles import separate
 from blm.errors import ConvergenceWarning
 
@@ -79,29 +79,45 @@ class SubsetSolution(BasisSolution):
 
 
 def solve_relevance(
-    stats: SufficientStats, flat: PriorRows, workers: int | None
-) -> RelevanceSolution | SubsetSolution:
+    data: Triangles, names: Names | None, flat: PriorRows, workers: int | None
+) -> RelevanceSolution:
     """Return the posteriors at the precisions that maximise each model's evidence."""
-    if isinstance(stats, WideStats):
-        credited, shares = _credit_wide(stats, flat)
-        columns, variances, left = _tune_wide(credited, flat)
-        triangles = _subset(stats, columns, slice(None))
-        names = tuple(np.take(stats._names, columns).tolist()) if stats._names else None
-    else:
-        triangles, names = separate(stats._triangles), stats._names
-        variances = np.zeros((triangles.count, stats.p))
-        recounted, shares = _credit_tall(triangles, flat, workers)
-        left = _ascend(recounted, flat, variances, workers)
+    triangles = separate(data)
+    variances = np.zeros((triangles.count, data.p))
+    recounted, shares = _credit_tall(triangles, flat, workers)
+    _warn_of_misses(_ascend(recounted, flat, variances, workers))
+    return _at_variances(triangles, names, flat, variances, shares, workers)
+
+
+def solve_wide_relevance(
+    form: WideForm, names: Names | None, flat: PriorRows, workers: int | None
+) -> SubsetSolution:
+    """Do the same for wide rows, with a triangle of just the columns that are kept."""
+    credited, shares = _credit_wide(form, flat)
+    columns, variances, left = _tune_wide(credited, flat)
     _warn_of_misses(left)
+    triangles = separate(form.part(columns, slice(None)).triangles)
+    names = tuple(np.take(names, columns).tolist()) if names else None
+    inner = _at_variances(triangles, names, flat, variances, shares, workers)
+    return SubsetSolution(inner, columns, form.shape[1])
+
+
+def _at_variances(
+    triangles: Triangles,
+    names: Names | None,
+    flat: PriorRows,
+    variances: Array,
+    shares: Array,
+    workers: int | None,
+) -> RelevanceSolution:
     variances *= shares[:, None]  # a smaller count made the columns' variances larger
 
     with np.errstate(divide="ignore"):
         weights = np.c_[np.full(len(variances), flat.weights[0]), 1 / variances]
     shape = np.r_[flat.weights[0], np.ones(triangles.p)]
     prior = PriorRows(shape, np.zeros_like(shape), intercept=flat.intercept, standardize=True)
-    kept = SufficientStats(triangles, Schema(triangles.p, names, stats.schema.batch))
-    solution = RelevanceSolution(condition(prior, kept, workers, weights).conditioned, workers)
-    return SubsetSolution(solution, columns, stats.p) if isinstance(stats, WideStats) else solution
+    conditioned = condition(prior, triangles, names, workers, weights).conditioned
+    return RelevanceSolution(conditioned, names, workers)
 
 
 def _credit_tall(
@@ -119,18 +135,18 @@ def _credit_tall(
         clear = np.count_nonzero(triangles.pivots[suspects, 1:-1] > 1e-12 * squares, axis=1)
         suspects = suspects[clear < np.minimum(n[suspects] - 1, triangles.p)]
     if len(suspects):
-        part = SufficientStats(triangles.take(suspects), plain_schema(triangles.p, len(suspects)))
+        part = triangles.take(suspects)
         if credit := TallDirections(part, flat, True, workers).credit(flat.intercept):
             triangles, shares[suspects] = triangles.take(np.arange(len(n))), credit.share
             triangles.tally[:, 0] *= shares
     return triangles, shares
 
 
-def _credit_wide(stats: WideStats, flat: PriorRows) -> tuple[WideStats, Array]:
+def _credit_wide(form: WideForm, flat: PriorRows) -> tuple[WideForm, Array]:
     """Do as `_credit_tall` does. Wide rows are at hand, so the distinct ones can be counted."""
-    rows = stats._rows
+    rows = form.rows
     if not len(rows.Y):
-        return stats, np.ones(1)
+        return form, np.ones(1)
     copies = np.unique(rows.Y, axis=0, return_inverse=True)[1].ravel()
     distinct = int(copies.max()) + 1
     if distinct < len(copies):  # rows with the same y may still differ in X
@@ -139,9 +155,9 @@ def _credit_wide(stats: WideStats, flat: PriorRows) -> tuple[WideStats, Array]:
     df, rank = rows.tally[:1] - flat.intercept, distinct - flat.intercept
     credit = credit_rows(df, rank, 0.0, 1.0, flat.intercept)  # so many columns fit any y exactly
     if credit is None:
-        return stats, np.ones(1)
+        return form, np.ones(1)
     tally = np.r_[rows.tally[:1] * credit.share, rows.tally[1:]]
-    return WideStats(rows._replace(tally=tally), stats.schema), credit.share
+    return WideForm(rows._replace(tally=tally)), credit.share
 
 
 def _ascend(
@@ -166,23 +182,17 @@ def _ascend(
     return left
 
 
-def _subset(stats: WideStats, columns: Indices, responses: slice) -> Triangles:
-    """Return a triangle of some columns for each of some responses."""
-    rows = stats._rows._replace(X=dense(stats._rows.X[:, columns]), Y=stats._rows.Y[:, responses])
-    return separate(WideStats(rows, Schema(len(columns), None, stats.schema.batch))._triangles)
-
-
-def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array]:
+def _tune_wide(form: WideForm, flat: PriorRows) -> tuple[Indices, Array, Array]:
     """Return the columns that any response keeps, their variances, and the misses.
 
     Each response is tuned on a working set: its kept columns, and those that would gain the most.
     """
-    X, Y, weights, tally = stats._rows
-    columns, responses = centre_rows(stats._rows, flat.intercept)
-    variances, left = np.zeros((Y.shape[1], stats.p)), np.zeros(Y.shape[1])
+    X, Y, weights, tally = form.rows
+    columns, responses = centre_rows(form.rows, flat.intercept)
+    variances, left = np.zeros((Y.shape[1], X.shape[1])), np.zeros(Y.shape[1])
     if tally[0] > flat.intercept:
         scales = column_variances(columns, weights.sum(), tally[0]) ** -0.5
-        offset = np.zeros(stats.p) if isinstance(X, np.ndarray) else columns.offset * scales
+        offset = np.zeros(X.shape[1]) if isinstance(X, np.ndarray) else columns.offset * scales
         unit = _Standardized(columns.scaled(scales), offset, columns.squares * scales**2)
         candidates, targets = int(np.count_nonzero(columns.squares)), responses.scaled()
         for i, own in enumerate(variances):
@@ -191,7 +201,10 @@ def _tune_wide(stats: WideStats, flat: PriorRows) -> tuple[Indices, Array, Array
                 merits = _merits(unit, targets[:, i], weights, own)
                 merits[kept] = np.inf
                 working = np.sort(np.argsort(-merits, kind="stable")[: len(kept) + _NEWCOMERS])
-                tuned, part = own[None, working].copy(), _subset(stats, working, slice(i, i + 1))
+                tuned, part = (
+                    own[None, working].copy(),
+                    form.part(working, slice(i, i + 1)).triangles,
+                )
                 left[i] = _ascend(part, flat, tuned, 1, candidates)[0]
                 settled = np.array_equal(tuned[0], own[working])
                 own[working] = tuned[0]
@@ -221,11 +234,10 @@ def _merits(columns: _Standardized, y: Array, weights: Array, variances: Array) 
 def _warn_of_misses(left: Array) -> None:
     if missed := np.count_nonzero(left):
         where = f" in {missed:,} of {len(left):,} models" * (len(left) > 1)
-        warnings.warn(
+        warn(
             f"ARD did not converge{where}: after {MOST_ROUNDS:,} rounds a variance would still "
             f"change by a share of {left.max():.2g}, over the tolerance of {TOLERANCE:g}. The "
             "posterior is exact for the precisions reached. Nearly collinear columns can cause "
             "this; drop some, or use Ridge()",
             ConvergenceWarning,
-            stacklevel=7,
         )

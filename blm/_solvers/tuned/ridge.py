@@ -17,17 +17,17 @@ import numpy as np
 from scipy import special
 
 from blm._backend.blas import call_blas, dot, vecdot
+from blm._backend.range import out_of_range
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm._core import PriorRows, Triangles, draw_normal, noise_mean, restore_units
 from blm._data.query import Query, coefficients
-from blm._data.schema import plain_schema
 from blm._data.sparse import dense, is_sparse
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.mixture import Parts, PartsReader
-from blm._solvers.tuned.base import Hyperprior, Nodes, TunedSolution, profile
-from blm._solvers.tuned.directions import Directions, TallDirections, WideDirections, times
-from blm._stats import SufficientStats
+from blm._solvers.tuned.base import Nodes, TunedSolution, profile
+from blm._solvers.tuned.directions import Directions, times
+from blm.priors import Ridge
 
 #: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
 #: this many new rows for each column to repay it, and at most this many columns for each direction.
@@ -73,10 +73,16 @@ class RidgeSolution(TunedSolution):
     field, power = "penalty", -1
 
     def __init__(
-        self, directions: Directions, intercept: bool, hyperprior: Hyperprior, workers: int | None
+        self, directions: Directions, prior: Ridge, intercept: bool, workers: int | None
     ) -> None:
         self.directions, self.intercept, self.workers = directions, intercept, workers
-        self.holds_rows = isinstance(directions, WideDirections)
+        self.holds_rows = directions.holds_rows
+        # The value of t = 1 / penalty at which the signal is as large as the noise.
+        even: Values = 1 / max(directions.scales.shape[1], 1)
+        if not prior.standardize:
+            total = directions.values.sum(axis=1)
+            even = np.divide(directions.df + intercept, total, np.ones_like(total), where=total > 0)
+        hyperprior = prior.hyperprior(even)
         self._sharing = len(directions.residual) // max(len(directions.values), 1) or 1
         responses, residual, df = directions.responses, directions.residual, directions.df
         self._shares: Array | None = None
@@ -92,6 +98,9 @@ class RidgeSolution(TunedSolution):
         if not responses.size:  # no direction carries the NaN of an improper model
             self.coef[~self.ok] = np.nan
         self.coef.setflags(write=False)
+
+    def failure(self) -> ValueError | None:
+        return out_of_range("underflow") if self.directions.underflows else None
 
     def _coef(self, amounts: Array, level: Array, models: Indices, missed: Any = None) -> Array:
         """Return the coefficients with these amounts of each direction, and this mean response."""
@@ -247,7 +256,7 @@ class RidgeSolution(TunedSolution):
         return mean, variance
 
     def _repays_matching(self, query: Query) -> bool:
-        if isinstance(self.directions, TallDirections) and query.q <= _FEW_COLUMNS:
+        if not self.holds_rows and query.q <= _FEW_COLUMNS:
             return query.m > query.q or not query.models
         rank = self.directions.values.shape[1]
         return query.q <= _NEARLY_TALL * rank and query.m >= _ROWS_PER_COLUMN * query.q
@@ -302,7 +311,7 @@ class RidgeSolution(TunedSolution):
         triangles.upper[:, 0, 1:-1] = directions.offset[designs]
         weights = np.r_[0 if self.intercept else np.inf, np.zeros(p)]
         flat = PriorRows(weights, np.zeros(1 + p), intercept=self.intercept, noise_var=1)
-        matched = condition(flat, SufficientStats(triangles, plain_schema(p, models)), self.workers)
+        matched = condition(flat, triangles, None, self.workers)
         return matched if matched.ok.all() else None
 
     def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
@@ -325,7 +334,7 @@ class RidgeSolution(TunedSolution):
             missed = self._missed(prior, designs) * np.sqrt(signal)[:, None]
         return self._coef(amounts, level, models, missed).reshape(count, *self.coef.shape)
 
-    def held(self) -> dict[str, Array]:
+    def fixed_values(self) -> dict[str, Array]:
         # A tuned penalty of zero is a limit, which exists even where a flat prior is improper.
         values, penalty = self.directions.values, self.tuned()["penalty"]
         least = values.min(axis=1, where=values > 0, initial=values.max(initial=1))

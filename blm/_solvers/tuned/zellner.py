@@ -13,13 +13,14 @@ from blm._backend.range import beyond_range
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm._core import PriorRows, draw_normal, noise_mean
+from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.mixture import Parts, PartsReader
 from blm._solvers.repeats import are_plenty, credit_rows
-from blm._solvers.tuned.base import Hyperprior, TunedSolution, profile
-from blm._stats import SufficientStats
-from blm._stats.moments import moments
+from blm._solvers.tuned.base import TunedSolution, profile
+from blm._stats.forms import Form
+from blm.priors.hyperprior import Hyperprior
 
 #: Models whose nodes are held at a time.
 _BLOCK = 4096
@@ -35,30 +36,34 @@ class ZellnerSolution(TunedSolution):
 
     def __init__(
         self,
-        stats: SufficientStats,
+        form: Form,
+        names: Names | None,
         ends: Sequence[PriorRows],
         hyperprior_for: Callable[[Values], Hyperprior],
         workers: int | None,
     ) -> None:
-        self.full = condition(ends[1], stats, workers)
-        self.null = condition(ends[0], stats, workers)
+        self.full = condition(ends[1], form.triangles, names, workers)
+        self.null = condition(ends[0], form.triangles, names, workers)
         surprise, residual = self.full.conditioned.surprise()
-        _check_reach(stats, surprise[:, 0], residual, ends[0].targets)
-        n, df, intercept = stats._triangles.tally[:, 0], self.full.df, ends[0].intercept
+        _check_reach(form, surprise[:, 0], residual, ends[0].targets)
+        n, df, intercept = form.triangles.tally[:, 0], self.full.df, ends[0].intercept
         assert df is not None
         counted = n - intercept
         self._credited: Values = 1.0  # each model's share of its rows; see `repeats`
-        if not are_plenty(counted, stats.p) and (
-            credit := credit_rows(counted, stats.p, residual, surprise[:, 0] ** 2, intercept)
+        if not are_plenty(counted, form.shape[1]) and (
+            credit := credit_rows(counted, form.shape[1], residual, surprise[:, 0] ** 2, intercept)
         ):
             self._credited, residual = credit.share, credit.residual
             n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
             surprise = surprise * np.sqrt(credit.share)[:, None]
-        values, hyperprior = np.ones((stats._triangles.count, 1)), hyperprior_for(n)
-        profiles = profile(values, surprise, residual, df, hyperprior, workers, stats.p)
+        values, hyperprior = np.ones((form.triangles.count, 1)), hyperprior_for(n)
+        profiles = profile(values, surprise, residual, df, hyperprior, workers, form.shape[1])
         super().__init__(profiles, hyperprior)
         self.coef = self.null.coef + profiles.gains * (self.full.coef - self.null.coef)
         self.coef.flags.writeable = False
+
+    def failure(self) -> ValueError | None:
+        return self.full.failure() or self.null.failure()
 
     @lazy
     def _averages(self) -> Array:
@@ -119,13 +124,13 @@ class ZellnerSolution(TunedSolution):
         return self.null.log_evidence() + np.where(np.isposinf(at_zero), 0, gain)
 
 
-def _check_reach(stats: SufficientStats, surprise: Array, residual: Array, mean: Array) -> None:
+def _check_reach(form: Form, surprise: Array, residual: Array, mean: Array) -> None:
     """Raise if g would be out of range, or if the prior's mean would swamp the fit's digits."""
     far = surprise * 1e-120 > np.sqrt(residual)
     if np.count_nonzero(far) and residual[far].any():
         raise beyond_range("g", "overflow", "check the prior's mean and s against the units of y")
     if np.count_nonzero(mean):
-        y = moments(stats).of_response()
+        y = form.moments().of_response()
         size = np.hypot(np.sqrt(y.squares), np.sqrt(y.weight) * y.mean)[:, 0]
         if ((surprise * 1e-9 > size) & (size > 0)).any():
             raise ValueError(

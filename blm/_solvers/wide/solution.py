@@ -11,12 +11,15 @@ from blm._backend.linalg import blas_for, matmul
 from blm._backend.threads import default_workers
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import PriorRows
+from blm._data.names import Names
 from blm._data.query import Query
 from blm._data.sparse import dense, is_sparse
-from blm._solvers.base import ConjugateSolution
+from blm._solvers.hat import spectrum
+from blm._solvers.solution import ConjugateSolution
 from blm._solvers.wide.split import Split
 from blm._solvers.wide.undetermined import Undetermined
-from blm._stats import WideStats
+from blm._stats.centring import centre
+from blm._stats.forms import Form, WideForm
 from blm._stats.row_products import BLOCK
 from blm.errors import ImproperPosteriorError
 
@@ -27,15 +30,15 @@ _LEAST_SHARE, _SHARE_PER_CONDITION = 0.05, 1e-5
 _TWO_PASS_CONDITION = 1e14
 
 
-def solve_wide(prior: PriorRows, stats: WideStats, workers: int | None) -> ConjugateSolution:
-    """Return the posteriors. For one model that has none, raise an error that says why."""
+def solve_wide(
+    prior: PriorRows, form: WideForm, names: Names | None, workers: int | None
+) -> ConjugateSolution:
+    """Return the posteriors."""
     try:
-        with default_workers(workers), blas_for(len(stats._rows.Y) ** 2):
-            return WideSolution(Split(prior, stats))
-    except ImproperPosteriorError:
-        if stats._batch is None:
-            raise
-        return Undetermined(prior, stats)  # the responses share the columns that are at fault
+        with default_workers(workers), blas_for(len(form.rows.Y) ** 2):
+            return WideSolution(Split(prior, form, names))
+    except ImproperPosteriorError as error:  # the responses share the columns that are at fault
+        return Undetermined(prior, form, error.with_traceback(None))
 
 
 class _Functions(NamedTuple):
@@ -84,6 +87,28 @@ class WideSolution(ConjugateSolution):
 
     def log_evidence(self) -> Array:
         return self.head.log_evidence() - self.split.tail.log_determinant()
+
+    def hat(self, form: Form, intercept: bool) -> tuple[Array, Array]:
+        """With the rows for R, each column of BₙRᵀ is a fit to one unit response."""
+        prior, rows = self.split.prior, self.split.form.rows
+        X, _, weights, _ = rows
+        if not len(weights):
+            return np.empty((1, 0, X.shape[1])), np.empty((1, 0))
+        columns = centre(X, weights, intercept)
+        units = centre(np.diag(1 / np.sqrt(weights)), weights, intercept).scaled()
+        about_zero = PriorRows(
+            prior.weights,
+            0 * prior.targets,
+            intercept=intercept,
+            standardize=prior.standardize,
+            noise_var=1,
+        )
+        probes = solve_wide(about_zero, WideForm(rows._replace(Y=units)), None, None)
+        gains = probes.coef[:, int(intercept) :]
+        factors, vectors = spectrum(
+            dot((weights[:, None] * units).T, dot(columns.scaled(), gains.T))
+        )
+        return (dot(vectors, gains) * (factors > 0)[:, None])[None], factors[None]
 
     def _complete(self, head: Array, targets: Array, start: Array | float) -> Array:
         """Return coefficients whose u is ``start`` plus a fit to what the head leaves over."""

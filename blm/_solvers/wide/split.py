@@ -8,15 +8,14 @@ from blm._backend.range import MOST_PRECISION, check_underflow, stiff_prior
 from blm._common.typing import Array, Indices
 from blm._core import PriorRows, Triangles
 from blm._data.names import Names
-from blm._data.schema import Schema
 from blm._data.sparse import dense
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.improper import too_few_rows
 from blm._solvers.wide.tail import Tail
-from blm._stats import SufficientStats, WideStats
 from blm._stats.centring import centre_rows, column_variances
+from blm._stats.forms import WideForm
 from blm._stats.row_products import Design, check_room_for_products
-from blm._stats.rows import HeldRows
+from blm._stats.rows import KeptRows
 from blm.errors import ImproperPosteriorError
 
 #: A column is diffuse if its prior lets it explain this many times more than the n-th column.
@@ -45,14 +44,14 @@ class Split:
         Those two side by side, with the tail's correlation of their rows taken out.
     """
 
-    def __init__(self, prior: PriorRows, stats: WideStats) -> None:
-        _check_enough_rows(prior, stats._rows)
-        check_room_for_products(len(stats._rows.Y))  # before the head is made dense
-        _check_flat_columns(prior, stats)
-        self.prior, self.stats = prior, stats
-        _, _, weights, tally = stats._rows
+    def __init__(self, prior: PriorRows, form: WideForm, names: Names | None) -> None:
+        _check_enough_rows(prior, form.rows)
+        check_room_for_products(len(form.rows.Y))  # before the head is made dense
+        _check_flat_columns(prior, form, names)
+        self.prior, self.form, self.names = prior, form, names
+        _, _, weights, tally = form.rows
         self.centred = bool(prior.flat[0])
-        columns, responses = centre_rows(stats._rows, self.centred)
+        columns, responses = centre_rows(form.rows, self.centred)
         if prior.noise_var + prior.s < _SWAMPING:
             check_underflow(responses.squares)
         check_underflow(columns.squares[prior.weights[1:] < _SWAMPING])
@@ -84,7 +83,7 @@ class Split:
 
         A flat intercept becomes the response at the means of the columns.
         """
-        prior, rows = self.prior, self.stats._rows
+        prior, rows = self.prior, self.form.rows
         triangles = Triangles(1, self.design.shape[1], rows.Y.shape[1])
         block = np.zeros((1, len(self.design), 1 + triangles.p + triangles.k))
         block[0, :, 1:] = self.whitened
@@ -94,19 +93,15 @@ class Split:
 
         weights = np.r_[prior.weights[0], self._precisions]
         targets = prior.targets[np.r_[0, 1 + self.head]]
-        names = _names(self.stats, self.head)
+        names = _names(self.names, self.head)
         if prior.intercept and not self.centred:  # the ones are then a column like any other
             weights, targets = np.r_[np.inf, weights], np.r_[0, targets]
             names = ("Intercept", *names)
         head_prior = _like(prior, weights, targets, self.centred)
-        return condition(
-            head_prior,
-            SufficientStats(triangles, Schema(triangles.p, names, self.stats.schema.batch)),
-            None,
-        )
+        return condition(head_prior, triangles, names)
 
 
-def _check_enough_rows(prior: PriorRows, rows: HeldRows) -> None:
+def _check_enough_rows(prior: PriorRows, rows: KeptRows) -> None:
     needed, (n, _, dropped) = int(prior.flat.sum()), rows.tally
     if needed > len(rows.Y):
         if not prior.noise_var and n + prior.nu <= prior.flat_count:
@@ -118,18 +113,15 @@ def _check_enough_rows(prior: PriorRows, rows: HeldRows) -> None:
         )
 
 
-def _check_flat_columns(prior: PriorRows, stats: WideStats) -> None:
+def _check_flat_columns(prior: PriorRows, form: WideForm, names: Names | None) -> None:
     """Raise unless the rows determine the coefficients whose prior is flat."""
-    rows, flat = stats._rows, np.flatnonzero(prior.flat[1:])
+    flat = np.flatnonzero(prior.flat[1:])
     if len(flat):
-        part = WideStats(rows._replace(X=dense(rows.X[:, flat]), Y=rows.Y[:, :1]))
+        part = form.part(flat, slice(1)).triangles
         weights = np.r_[0 if prior.flat[0] else np.inf, np.zeros(len(flat))]
         flat_prior = _like(prior, weights, np.zeros_like(weights), bool(prior.flat[0]))
-        condition(
-            flat_prior,
-            SufficientStats(part._triangles, Schema(len(flat), _names(stats, flat))),
-            None,
-        )
+        if failure := condition(flat_prior, part, _names(names, flat)).failure():
+            raise failure
 
 
 def _like(prior: PriorRows, weights: Array, targets: Array, intercept: bool) -> PriorRows:
@@ -139,9 +131,8 @@ def _like(prior: PriorRows, weights: Array, targets: Array, intercept: bool) -> 
     )
 
 
-def _names(stats: WideStats, columns: Indices) -> Names:
-    names = stats.columns if len(columns) else ()
-    return tuple(names[j] for j in columns)
+def _names(names: Names | None, columns: Indices) -> Names:
+    return tuple(names[j] if names else f"x{j}" for j in columns)
 
 
 def _is_diffuse(reach: Array, n: int) -> NDArray[np.bool_]:

@@ -8,24 +8,28 @@ from numpy.typing import NDArray
 from blm._common.typing import Array
 from blm._core import PriorRows
 from blm._data.query import Query
-from blm._solvers.base import ConjugateSolution
 from blm._solvers.conjugate.solution import check_has_evidence
-from blm._stats import SufficientStats
+from blm._solvers.solution import ConjugateSolution
+from blm._stats.forms import Form
 from blm.distributions import Distribution
 
 
 class Undetermined(ConjugateSolution):
     """A batch whose results are all NaN."""
 
-    def __init__(self, prior: PriorRows, stats: SufficientStats) -> None:
-        self._prior, self._n = prior, stats.n
-        self.coef = np.broadcast_to(np.nan, (stats._count, prior.intercept + stats.p))
-        self.variance = np.broadcast_to(np.nan, stats._count)
+    def __init__(self, prior: PriorRows, form: Form, failure: ValueError | None) -> None:
+        _, p, count = form.shape
+        self._prior, self._n, self._failure = prior, form.tally[0, 0], failure
+        self.coef = np.broadcast_to(np.nan, (count, prior.intercept + p))
+        self.variance = np.broadcast_to(np.nan, count)
         self.df = None if prior.noise_var else self.variance
 
     @property
     def ok(self) -> NDArray[np.bool_]:
         return np.zeros(len(self.coef), bool)
+
+    def failure(self) -> ValueError | None:
+        return self._failure
 
     def is_exact(self) -> NDArray[np.bool_]:
         return self.ok
@@ -47,14 +51,16 @@ class Undetermined(ConjugateSolution):
 
     def tuned(self) -> dict[str, Array]:
         per_row = self._prior.g_per_row
-        return {"g": per_row * np.asarray(self._n)} if per_row else {}
+        return {"g": np.full(len(self.coef), per_row * self._n)} if per_row else {}
 
 
 class UndeterminedG(Undetermined):
     """The same under a g-prior whose g is tuned, or with ``averaged`` has a hyperprior."""
 
-    def __init__(self, prior: PriorRows, stats: SufficientStats, *, averaged: bool) -> None:
-        super().__init__(prior, stats)
+    def __init__(
+        self, prior: PriorRows, form: Form, failure: ValueError | None, *, averaged: bool
+    ) -> None:
+        super().__init__(prior, form, failure)
         self._averaged = averaged
 
     def tuned(self) -> dict[str, Array]:

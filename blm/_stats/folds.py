@@ -18,10 +18,10 @@ from blm._data.blocks import is_dask, is_dask_frame
 from blm._data.data import Data
 from blm._data.groups import Groups
 from blm._data.schema import Schema
-from blm._stats import SufficientStats, summarize
+from blm._stats.lasso_rows import least_squares, prefers_rows, read
 from blm._stats.least_squares import LeastSquares, from_rows, total_weight
-from blm._stats.rows import HeldRows, hold
-from blm.lasso.problem import least_squares, prefers_rows, read
+from blm._stats.rows import KeptRows, keep_rows
+from blm._stats.sufficient import SufficientStats, summarize
 
 
 class TriangleFolds:
@@ -37,7 +37,7 @@ class TriangleFolds:
     def __init__(self, stats: SufficientStats, intercept: bool) -> None:
         counted = np.asarray(stats.n, np.float64)
         self.sizes, self._intercept = _require_two(counted[counted > 0]), intercept
-        self._parts = [stats._select(i) for i in np.flatnonzero(counted).tolist()]
+        self._parts = [stats.select(i) for i in np.flatnonzero(counted).tolist()]
         # Sums from each end give every training set by one merge, and with no subtraction.
         self._tails = list(itertools.accumulate(self._parts[::-1], operator.add))[::-1]
         self.whole = least_squares(self._tails[0], intercept, None)
@@ -65,7 +65,7 @@ class RowFolds:
         self._schema = Schema.of(data).with_batch(SINGLE)
         intercept = self._schema.settle_intercept(intercept)
         self._data, self._codes, self._intercept = data, data.groups.codes, intercept
-        rows = hold(data, copy=False)  # which also checks the rows that have no label
+        rows = keep_rows(data, copy=False)  # which also checks the rows that have no label
         if (self._codes < 0).any():
             rows = self._rows(self._codes >= 0)
         self.whole = from_rows(rows, intercept, self._schema)
@@ -74,10 +74,10 @@ class RowFolds:
         )
         self.sizes, self._folds = _require_two(counted[counted > 0]), np.flatnonzero(counted)
 
-    def _rows(self, chosen: Any) -> HeldRows:
+    def _rows(self, chosen: Any) -> KeptRows:
         data = copy.copy(self._data)
         data.counts = np.where(chosen, 1 if data.counts is None else data.counts, 0)
-        return hold(data, copy=False)
+        return keep_rows(data, copy=False)
 
     def training_sets(self) -> Iterator[LeastSquares]:
         for fold in self._folds:

@@ -14,6 +14,8 @@ from blm._common.typing import Array, Indices, Values
 from blm._core import draw_normal, noise_mean
 from blm._data.query import Query
 from blm._solvers.detached import Conjugate, Detached
+from blm._solvers.hat import hat_of_triangles
+from blm._stats.forms import Form
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
 from blm.distributions.inverse_gamma import draw_inverse_gamma
 
@@ -75,6 +77,14 @@ class Solution(ABC):
     def log_evidence(self) -> Array:
         """Return the log marginal likelihoods."""
 
+    def is_proper(self) -> bool:
+        """Return whether every model is `ok`."""
+        return bool(self.ok.all())
+
+    def failure(self) -> ValueError | None:
+        """Return the error that says why the first model that is not `ok` has no posterior."""
+        return None
+
     def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
         """Return the predictive of one model at a small array, if there is a quick way."""
         return None
@@ -83,14 +93,14 @@ class Solution(ABC):
         """Return the values that the data chose for fields of the prior."""
         return {}
 
-    def held(self) -> dict[str, Array]:
+    def fixed_values(self) -> dict[str, Array]:
         """Return values like those of `tuned` that give this posterior when they are fixed."""
         return self.tuned()
 
-    def with_unseen(self, index: Indices, labels: NDArray[Any]) -> "tuple[Solution, Indices]":
+    def with_unseen(self, index: Any, labels: NDArray[Any]) -> "tuple[Solution, Indices]":
         """Return models and a new index for rows, of which some have only the `shared_prior`.
 
-        The arguments are as `Batch.find` returns them.
+        The arguments are as a `Query` has them.
         """
         raise NotImplementedError
 
@@ -236,6 +246,13 @@ class ConjugateSolution(Solution):
     @abstractmethod
     def perturb(self, noise: Array) -> Array:
         """Turn Normal noise of variance σ², (count, models, q), into draws given that σ²."""
+
+    def failure(self) -> ValueError | None:
+        return self.core.failure()
+
+    def hat(self, form: Form, intercept: bool) -> tuple[Array, Array]:
+        """Return the directions and factors of `blm.Shrinkage`, for the rows that were fitted."""
+        return hat_of_triangles(form.triangles, self.ok, self.unit_covariance, intercept)
 
     def distribution(self, query: Query) -> Distribution:
         mean, spread, joint = locate(self, query, self.moments)

@@ -8,9 +8,9 @@ from blm._backend.threads import default_workers
 from blm._data.blocks import is_dask
 from blm._data.data import Data
 from blm._data.schema import Schema
-from blm._stats import SufficientStats, collect, summarize
 from blm._stats.least_squares import LeastSquares, from_rows, from_stats
-from blm._stats.rows import hold
+from blm._stats.rows import keep_rows
+from blm._stats.sufficient import SufficientStats, collect, summarize
 
 #: With more rows for each column than this, their triangle is the cheaper thing to work on.
 _TALL = 2
@@ -52,9 +52,9 @@ def least_squares(
     if isinstance(source, Data):
         if prefers_rows(source, one_penalty=one_penalty):
             with default_workers(workers):
-                rows = hold(source, copy=False)
+                rows = keep_rows(source, copy=False)
                 is_copy = source.sparse is None and not np.may_share_memory(rows.X, source.X[0])
                 return from_rows(rows, intercept, schema, disposable=one_penalty and is_copy)
         source = summarize(source, workers)
-    source._require_one_model("the lasso")
+    source.schema.batch.require_single("the lasso")
     return from_stats(source, intercept)

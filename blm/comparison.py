@@ -7,9 +7,10 @@ import numpy as np
 from scipy import special
 
 from blm._common.typing import Array
-from blm._stats.moments import moments
-from blm.posterior import Posterior
-from blm.summary import Summary, describe_rows
+from blm._stats.sufficient import describe_rows
+from blm.noise import GaussianNoise
+from blm.posterior import PartialPosterior, Posterior
+from blm.summary import Summary
 
 
 class Comparison(Summary):
@@ -26,7 +27,7 @@ class Comparison(Summary):
 
     def __init__(self, posteriors: Mapping[Any, Posterior], evidence: Array) -> None:
         names, stats = list(posteriors), next(iter(posteriors.values())).stats
-        order = np.arange(len(names)) if stats._batch else np.argsort(-evidence, kind="stable")
+        order = np.arange(len(names)) if evidence.ndim > 1 else np.argsort(-evidence, kind="stable")
         self.names, self.log_evidence = [names[i] for i in order], evidence[order]
         self.log_bayes_factor = self.log_evidence - evidence.max(axis=0)
         self.probability = special.softmax(self.log_evidence, axis=0)
@@ -34,9 +35,7 @@ class Comparison(Summary):
         heading = [describe_rows(stats), "Probabilities: from equal prior odds"]
         if chosen := [name for name, post in posteriors.items() if _is_maximised(post)]:
             heading.append(f"Flattered by tuning the prior to y: {', '.join(map(repr, chosen))}")
-        index: dict[str, Any] = {"name": self.names}
-        if stats._batch:
-            index[stats._batch.kind] = stats._batch.keys
+        index = {"name": self.names} | stats.schema.batch.index
         columns = ("log_evidence", "log_bayes_factor", "probability")
         super().__init__(heading, index, {name: getattr(self, name) for name in columns})
 
@@ -73,9 +72,13 @@ def compare(posteriors: Mapping[Any, Posterior]) -> Comparison:
 
 
 def _evidence(name: Any, post: Any) -> Array:
+    if isinstance(post, PartialPosterior):
+        raise TypeError(
+            f"compare needs one Gaussian prior, which a {type(post).__name__} does not have; "
+            "check a model from blm.fit"
+        )
     if not isinstance(post, Posterior):
         raise TypeError(f"{name!r} must be a Posterior; got {type(post).__name__}")
-    post._require_conjugate("compare")
     try:
         evidence = post.log_evidence
     except ValueError as error:
@@ -88,15 +91,14 @@ def _evidence(name: Any, post: Any) -> Array:
     return evidence
 
 
-def _members(post: Posterior) -> list[Any] | None:
-    batch = post.stats._batch
-    return None if batch is None else list(batch.keys)
+def _members(post: Posterior) -> list[list[Any]]:
+    return [list(keys) for keys in post.stats.schema.batch.index.values()]
 
 
 def _other_data(first: Posterior, second: Posterior) -> str | None:
     if _members(first) != _members(second):
         return "they are not batches of the same models"
-    ours, theirs = (moments(post.stats).of_response() for post in (first, second))
+    ours, theirs = (post.stats.form.moments().of_response() for post in (first, second))
     if difference := ours.difference(theirs):
         return f"they were fitted to different data, since {difference}; fit both to the same rows"
     return None
@@ -118,22 +120,18 @@ def _other_constant(first: Posterior, second: Posterior) -> str | None:
 
 
 def _has_flat_intercept(post: Posterior) -> bool:
-    prior, stats = post.prior, post.stats
-    if post.intercept and getattr(prior, "include_intercept", False):
-        precisions, _, _ = prior._diagonal(stats.p, stats._names, True)
-        return bool(precisions[0] == 0)
-    return post.intercept
+    prior, schema = post.solved.prior, post.stats.schema
+    prior = post.prior if post.solved.solution.shared_prior else prior
+    return bool(prior.flat_terms(schema.p, schema.names, post.intercept)[0])
 
 
-def _improper_noise(post: Posterior) -> tuple[float, float] | None:
-    """Return nu and s, unless the noise is known or has a proper prior."""
-    prior = post.prior
-    nu, s = getattr(prior, "nu", 0.0), getattr(prior, "s", 0.0)
-    return None if hasattr(prior, "noise_var") or (nu and s) else (nu, s)
+def _improper_noise(post: Posterior) -> GaussianNoise | None:
+    noise = (post.solved.solution.shared_prior or post.solved.prior).noise
+    return None if noise.is_proper else noise
 
 
 def _is_maximised(post: Posterior) -> bool:
     """Return whether the evidence chose part of the prior, and did not average over it."""
-    solution = post._solution
-    chosen = bool(solution.tuned()) and getattr(post._prior, "g", None) != "n"
+    solution = post.solved.solution
+    chosen = bool(solution.tuned()) and getattr(post.solved.prior, "g", None) != "n"
     return (chosen and post.hyper is None) or solution.shared_prior is not None

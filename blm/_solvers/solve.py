@@ -1,0 +1,119 @@
+"""Statistics and a prior to a solution. This is the one place that chooses the route."""
+
+import numpy as np
+
+from blm._backend.range import beyond_range
+from blm._common.typing import Array
+from blm._core import PriorRows
+from blm._solvers.conjugate.basis import solve_by_root
+from blm._solvers.conjugate.solution import condition
+from blm._solvers.improper import too_few_rows
+from blm._solvers.pooling.learning import learn
+from blm._solvers.pooling.solution import PooledSolution
+from blm._solvers.solution import ConjugateSolution, Solution
+from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
+from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
+from blm._solvers.tuned.ridge import RidgeSolution
+from blm._solvers.tuned.zellner import ZellnerSolution
+from blm._solvers.wide.solution import solve_wide
+from blm._solvers.wide.undetermined import UndeterminedG
+from blm._stats import SufficientStats
+from blm._stats.forms import WideForm
+from blm._stats.ranges import check_range_for_averages
+from blm.priors import ARD, GPrior, Pooled, Prior, Ridge
+from blm.priors.flat import flat_rows
+from blm.priors.pooled import LearntGaussian
+
+
+def solve(
+    stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None = None
+) -> Solution:
+    """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
+    form, schema = stats.form, stats.schema
+    rows = prior.rows_for(schema.p, schema.names, intercept)
+    solution: Solution
+    if rows is None:
+        check_range(stats, prior)
+        solution = _solve_without_rows(stats, prior, intercept, workers)
+    elif type(form) is WideForm and rows.directions is None:
+        solution = solve_wide(rows, form, schema.names, workers)
+    else:
+        solution = condition(rows, form.triangles, schema.names, workers)
+    if not schema.batch.shape and (failure := solution.failure()):
+        raise failure
+    return solution
+
+
+def _solve_without_rows(
+    stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None
+) -> Solution:
+    """Solve under a prior that the data tune, or whose covariance has no inverse."""
+    form, p, names = stats.form, stats.p, stats.schema.names
+    flat, single = flat_rows(p, intercept), not stats.schema.batch.shape
+    wide = form if isinstance(form, WideForm) else None
+    match prior:
+        case Ridge():
+            if single and not stats.n > intercept * (1 + 1e-12):
+                raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)
+            directions: Directions | None = None
+            if wide:
+                directions = wide_directions(wide, intercept, prior.standardize, workers)
+            directions = directions or TallDirections(
+                form.triangles, flat, prior.standardize, workers
+            )
+            return RidgeSolution(directions, prior, intercept, workers)
+        case GPrior():
+            ends = prior.extreme_rows(p, names, intercept)
+            if wide:  # which has too few rows
+                failure = solve_wide(ends[1], wide, names, workers).failure()
+                return UndeterminedG(ends[1], wide, failure, averaged=prior.g != "eb")
+            return ZellnerSolution(form, names, ends, prior.hyperprior, workers)
+        case ARD() if wide:
+            return solve_wide_relevance(wide, names, flat, workers)
+        case ARD():
+            return solve_relevance(form.triangles, names, flat, workers)
+        case Pooled():
+            if single:
+                raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
+            learnt = LearntGaussian(*learn(form.triangles, names, flat, workers))
+            return PooledSolution(learnt, form.triangles, intercept, workers)
+        case LearntGaussian():
+            return PooledSolution(prior, form.triangles, intercept, workers)
+    return solve_by_root(prior.as_root(p, names, intercept), form.triangles, intercept, workers)
+
+
+def solve_each(
+    stats: SufficientStats,
+    prior: Prior,
+    tuned: dict[str, Array],
+    intercept: bool,
+    workers: int | None,
+) -> ConjugateSolution | None:
+    """Return a batch's posteriors, each at ``tuned`` values of its own, if one call can do that."""
+    form, p = stats.form, stats.p
+    if not isinstance(prior, Ridge) or isinstance(form, WideForm) or form.shape[2] > 1:
+        return None
+    rows: PriorRows = prior.slope_rows(
+        np.ones(p), np.zeros(p), intercept, standardize=prior.standardize
+    )
+    penalties = tuned["penalty"]
+    weights = np.tile(rows.weights, (len(penalties), 1))
+    weights[:, 1:] = np.where(np.isnan(penalties), 0, penalties)[:, None]  # those stay improper
+    return condition(rows, form.triangles, stats.schema.names, workers, weights)
+
+
+def check_range(stats: SufficientStats, prior: Prior) -> None:
+    """Raise if the prior needs a narrower range of units than the statistics do."""
+    if not prior.is_averaged:
+        return
+    check_range_for_averages(stats)
+    if isinstance(prior, GPrior) and max(prior.a, prior.nu) > 1e14:
+        raise ValueError(
+            "with a or nu over 1e14, differences in the posterior of g underflow its "
+            "rounding; give g as a number"
+        )
+    if isinstance(prior, Ridge) and not prior.standardize and stats.p:
+        largest = stats.form.variances(True).max(axis=1)  # the penalty has the units of X²
+        if len(outside := largest[(largest < 1e-220) | (largest > 1e220)]):
+            direction = "overflow" if outside[0] > 1 else "underflow"
+            raise beyond_range("the penalties to try", direction, "rescale or standardize X")
