@@ -33,6 +33,7 @@ from blm._stats.forms import TriangleForm
 from blm._stats.triangles import footprint
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
+from blm.priors import Pooled
 from blm.priors.base import Prior, check_prior
 
 
@@ -57,6 +58,11 @@ class Settings:
                 f"forget must be over 0 and at most 1, which forgets nothing; got {forget}"
             )
         window = None if window is None else whole_number(window, "window", 1)
+        if isinstance(prior, Pooled):
+            raise TypeError(
+                "prior Pooled is learnt from all the groups at once, so it cannot go row by row; "
+                "use post = blm.fit(X, y, blm.Pooled(), groups=...), and pass post.prior here"
+            )
         schema = p if isinstance(p, Schema) else Schema(*column_spec(p))
         intercept = schema.settle_intercept(flag(intercept, "intercept"))
         return cls(schema, check_prior(prior), intercept, forget, window)

@@ -1,7 +1,5 @@
 """The prior that groups learn from each other."""
 
-from typing import NoReturn
-
 import numpy as np
 
 from blm._backend.blas import dot
@@ -9,7 +7,6 @@ from blm._common.arguments import positive_number
 from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
-from blm._data.names import Names
 from blm.noise import GaussianNoise
 from blm.priors.base import Prior
 from blm.priors.gaussian import Gaussian
@@ -22,12 +19,6 @@ class Pooled(Prior):
     ``groups=``, a stack or several responses. `Posterior.prior` is then the learnt `Gaussian`,
     whose ``cov`` may be singular, and a label that the fit never saw is predicted from that prior.
     """
-
-    def as_rows(self, p: int, names: Names | None, intercept: bool) -> NoReturn:
-        raise TypeError(
-            "prior Pooled is learnt from all the groups at once, so it cannot go row by row; "
-            "use post = blm.fit(X, y, blm.Pooled(), groups=...), and pass post.prior here"
-        )
 
     @property
     def is_averaged(self) -> bool:

@@ -195,7 +195,7 @@ def test_loo_of_wide_data(prior, form):
     post = blm.fit(form(X), y, prior, weights=w)
     check_loo(post, X, y, w, form)
     post.diagnose(form(X), y, weights=w)
-    assert "_triangles" not in vars(post.stats)
+    assert "triangles" not in vars(post.stats.form)
 
 
 @pytest.mark.parametrize("prior", [PRIORS[i] for i in (0, 2, 5, 8, 10)], ids=repr)
@@ -316,7 +316,12 @@ def test_loo_refuses_other_rows():
 def test_averages_are_refused():
     X, y, _ = rows()
     post = blm.average_models(X, y)
-    checks = [post.shrinkage, post.diagnose, lambda: post.loo(X, y), lambda: blm.compare({0: post})]
+    checks = [
+        lambda: post.shrinkage(),
+        lambda: post.diagnose(),
+        lambda: post.loo(X, y),
+        lambda: blm.compare({0: post}),
+    ]
     for check in checks:
         with pytest.raises(TypeError, match="needs one Gaussian prior"):
             check()
