@@ -26,7 +26,7 @@ from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lass
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
 from blm.online.windows import Rolling, rolling
-from blm.posterior import Posterior
+from blm.posterior import BasePosterior, Posterior
 from blm.priors import (
     ARD,
     BayesianLasso,
@@ -60,6 +60,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARD",
+    "BasePosterior",
     "BayesianLasso",
     "Comparison",
     "ConvergenceWarning",

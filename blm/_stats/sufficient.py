@@ -167,6 +167,14 @@ class SufficientStats:
             return self
         return SufficientStats(self.form.select(np.atleast_1d(models)), self.schema.select(models))
 
+    def difference(self, other: "SufficientStats") -> str | None:
+        """Return in words how other statistics differ by more than rounding, if they do."""
+        if not self.schema.batch.is_same(other.schema.batch):
+            return "the models differ"
+        if self.form.is_identical(other.form):  # as those of the same rows mostly are
+            return None
+        return self.form.moments().difference(other.form.moments())
+
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented

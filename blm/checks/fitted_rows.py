@@ -12,13 +12,7 @@ def fitted_rows(solved: Solved, **rows: Any) -> Data:
     stats = solved.stats
     data = stats.schema.read_more(missing="drop", **rows)
     given = summarize(data, solved.workers)
-    if not given.schema.batch.is_same(stats.schema.batch):
-        problem: str | None = "the models differ"
-    elif stats.form.is_identical(given.form):  # as the same rows mostly are
-        problem = None
-    else:
-        problem = stats.form.moments().difference(given.form.moments())
-    if problem:
+    if problem := stats.difference(given):
         raise ValueError(
             f"X and y must be all the rows that were fitted, but {problem}; pass the same "
             "weights, counts and groups as to fit, or use predict for other rows"
