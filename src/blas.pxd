@@ -3,7 +3,7 @@
 from blas_int cimport blas_int
 from scipy.linalg.cython_blas cimport daxpy, ddot, dgemm, dgemv, drot, dsyrk, dtrsm, dtrsv
 from scipy.linalg.cython_blas cimport dnrm2
-from scipy.linalg.cython_lapack cimport dpotrf
+from scipy.linalg.cython_lapack cimport dpotrf, dtpmqrt, dtpqrt
 
 
 # C += A.T @ A on the lower triangle, for column-major A (k, n) and C (n, n)
@@ -19,6 +19,22 @@ cdef inline bint cholesky(blas_int n, double* A, blas_int lda) noexcept nogil:
     cdef blas_int info
     dpotrf("L", &n, A, &lda, &info)
     return info == 0
+
+
+# R = the first n rows of Q.T @ [R; B], for the orthogonal Q that zeroes the first n columns of B.
+# R (n, n + k) is upper triangular, as B (m, n + k) may be, and both are column-major. The last k
+# columns of B become their residuals. `work` holds 2 * panel * (n + k) doubles, with panel <= n.
+cdef inline void update_qr(
+    blas_int m, blas_int n, blas_int k, bint triangular, blas_int panel, double* R, double* B,
+    blas_int ldb, double* work
+) noexcept nogil:
+    cdef blas_int sloping = m if triangular else 0, info
+    cdef double* T = work + <Py_ssize_t>panel * (n + k)
+    dtpqrt(&m, &n, &sloping, &panel, R, &n, B, &ldb, T, &panel, work, &info)
+    dtpmqrt(
+        "L", "T", &m, &k, &n, &sloping, &panel, B, &ldb, T, &panel, R + <Py_ssize_t>n * n, &n,
+        B + <Py_ssize_t>n * ldb, &ldb, work, &info,
+    )
 
 
 # x @ y

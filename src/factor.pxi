@@ -8,7 +8,7 @@ cdef struct Queue:  # rows on their way into a triangle, which takes them fastes
 
 
 cdef inline Queue new_queue(const Triangle* into, double* scratch) noexcept nogil:
-    """``scratch`` holds BATCH rows."""
+    """Return an empty queue of rows for a triangle. ``scratch`` holds BATCH rows."""
     cdef Queue queue
     queue.into, queue.rows, queue.count = into, scratch, 0
     return queue
@@ -46,11 +46,16 @@ cdef inline void adopt_origin(const Triangle* t, Py_ssize_t column, double origi
     t.origin[column] = origin
 
 
-cdef void merge(const Triangle* to, const Triangle* source, double* scratch) noexcept nogil:
-    """Add the rows behind ``source`` to ``to``. ``scratch`` holds BATCH rows."""
+cdef void merge(
+    const Triangle* to, const Triangle* source, double* scratch, double* lapack_memory
+) noexcept nogil:
+    """Add the rows behind ``source`` to ``to``. ``scratch`` holds BATCH rows.
+
+    LAPACK may do the work unless ``lapack_memory``, of `merge_scratch` doubles, is NULL.
+    """
     cdef Queue queue = new_queue(to, scratch)
     cdef double* row
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t rows_to_rotate = to.size, i, j
     for j in range(TALLIES):
         to.tally[j] += source.tally[j]
     if source.pivots[0] == 0:
@@ -62,7 +67,10 @@ cdef void merge(const Triangle* to, const Triangle* source, double* scratch) noe
         for j in range(1, to.width):
             adopt_origin(to, j, source.origin[j])
 
-    for i in range(to.size):
+    if lapack_memory != NULL and suits_reflections(to, source, scratch):
+        merge_centred_rows(to, source, scratch, lapack_memory)
+        rows_to_rotate = 1  # the intercept's, since the two sets of means may lie far apart
+    for i in range(rows_to_rotate):
         if source.pivots[i] > 0:
             row = enqueue(&queue, source.pivots[i])
             copy(row, source.upper + i * to.ld, to.width)
@@ -118,7 +126,7 @@ cdef double inflation(
     ``squares``, and S = diag(sqrt(scales)). A column whose scale is zero takes no part. Where a
     cheap upper bound is under ``enough``, that is returned. ``scratch`` holds two rows.
     """
-    # A correlation matrix has no eigenvalue under its determinant over e.
+    # The bound holds since a correlation matrix has no eigenvalue under its determinant over e.
     cdef double determinant = 1, worst = 0, reciprocal
     cdef Py_ssize_t j
     for j in range(t.size):

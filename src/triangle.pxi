@@ -4,12 +4,13 @@
 # U.T @ diag(pivots) @ U, with U unit upper triangular. It has a row for each of its `size` = 1 + p
 # regressors, and `width` = size + k columns. So pivots[0] is the total weight, the rest of row 0 is
 # the means less the origin, later rows are centred, and pivots[size:] are the residual sums of
-# squares. In memory come the rows of U, the pivots, the origin and the tally, each `ld` long.
+# squares. The origin is a point near the means, which is subtracted so that large means cost no
+# digits. In memory come the rows of U, the pivots, the origin and the tally, each `ld` long.
 
-cdef enum:
-    COUNT  # the tally: rows counted,
-    LOG_WEIGHT  # the sum of count * log(weight),
-    DROPPED  # and rows left out as missing
+cdef enum:  # the entries of a triangle's tally
+    COUNT  # the number of rows, each taken as often as its count says
+    LOG_WEIGHT  # the sum of count * log(weight)
+    DROPPED  # the number of rows left out as missing
     TALLIES
 
 
@@ -69,8 +70,9 @@ cdef class Triangles:
     cdef inline void prefetch(self, Py_ssize_t i) noexcept nogil:
         """Start to read triangle i, if there is one. A large stack is not in the cache."""
         cdef Py_ssize_t line
-        for line in range(min(self.step // PADDING, 128) if i < self.count else 0):
-            simd.prefetch(self.first + i * self.step + line * PADDING)
+        if i < self.count:
+            for line in range(min(self.step // PADDING, 128)):
+                simd.prefetch(self.first + i * self.step + line * PADDING)
 
     cdef inline Py_ssize_t ld(self) noexcept nogil:
         return leading_dimension(1 + self.p + self.k)
@@ -128,7 +130,7 @@ cdef class Triangles:
         return out[:, 1:1 + self.p]
 
     def slope_squares(self):
-        """Return the least and the most that a response's squares are, over a column's."""
+        """Return the least and greatest ratios of a response's sum of squares to a column's."""
         cdef Buffer memory = new_buffer(self.ld())
         cdef double* squares = memory.values
         cdef double least = 1, most = 1, narrowest, widest
@@ -157,19 +159,26 @@ cdef class Triangles:
             exact[model] = fits_exactly(&t, model % self.k)
         return np.asarray(exact).view(bool)
 
-    def merge(self, Triangles other not None, const Py_ssize_t[::1] targets not None):
+    def merge(
+        self, Triangles other not None, const Py_ssize_t[::1] targets not None, bint use_blas=False
+    ):
         """Add the rows behind ``other[i]`` to ``self[targets[i]]``, in order."""
         require(other is not self and other.p == self.p and other.k == self.k, "equal widths")
         require(targets.shape[0] == other.count, "a target for each triangle")
         cdef Buffer scratch = new_buffer(BATCH * self.ld())
+        cdef Buffer memory
+        cdef double* lapack_memory = NULL
         cdef Triangle to, source
         cdef Py_ssize_t i
+        if use_blas:
+            memory = new_buffer(merge_scratch(1 + self.p, 1 + self.p + self.k))
+            lapack_memory = memory.values
         for i in range(other.count):
             require(0 <= targets[i] < self.count, "targets in range")
         with nogil:
             for i in range(other.count):
                 to, source = self.at(targets[i]), other.at(i)
-                merge(&to, &source, scratch.values)
+                merge(&to, &source, scratch.values, lapack_memory)
 
     def absorb(self, const double[:, :, ::1] rows not None, const double[:, ::1] weights not None):
         """Rotate ``rows[i]``, already relative to the origin, into triangle i. Not tallied."""

@@ -1,12 +1,13 @@
 """Rows to triangles: how the work is cut up between threads and BLAS."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from blm._backend.blas import call_blas
+from blm._backend.linalg import blas_for
 from blm._backend.threads import (
     GRAIN,
     WORTH_THREADS,
@@ -24,6 +25,7 @@ from blm._core import (
     instruction_set,
     reduce_rows,
     reduce_stack,
+    reflect_rows,
     sort_by_code,
     sum_band,
 )
@@ -37,6 +39,9 @@ _NARROWEST_BAND = 32
 _BROAD_COLUMNS = 4 * _NARROWEST_BAND
 #: From this many, BLAS forms the cross products, on its own threads.
 BLAS_COLUMNS = 128 if instruction_set() == "baseline" else 1500
+#: From these many, LAPACK beats the core at reducing ill-conditioned rows, and at merging.
+_LAPACK_COLUMNS = 128 if instruction_set() == "baseline" else 300
+_LAPACK_MERGE_COLUMNS = {"baseline": 160, "avx2": 400, "avx512": 1500}[instruction_set()]
 #: Responses are taken this many at a time: enough to stream, and few enough to share out.
 _NARROWEST_PANEL, _WIDEST_PANEL = 100, 1000
 
@@ -50,6 +55,20 @@ def reduce(data: Data, workers: int | None) -> Triangles:
     if triangles is None:
         data.reject()
     return triangles
+
+
+def merge_into(total: Triangles, parts: Triangles, targets: Indices) -> None:
+    """Add the rows behind ``parts[i]`` to ``total[targets[i]]``."""
+    if total.p < _LAPACK_MERGE_COLUMNS:
+        total.merge(parts, targets)
+    else:
+        _call_lapack(total.p, total.merge, parts, targets, True)
+
+
+def _call_lapack(p: int, routine: Callable[..., None], *args: object) -> None:
+    """Call one of the core's blocked QR routines, whose narrow panels gain little from threads."""
+    with blas_for(p * p, share=0.1):
+        call_blas(routine, *args, cost=p**3)
 
 
 def _reduce_dense(data: Data, workers: int | None) -> Triangles | None:
@@ -121,7 +140,7 @@ def _chunks(n: int, p: int, k: int) -> int:
 
 
 def _reduce_all(rows: Rows, p: int, k: int, workers: int | None) -> Triangles | None:
-    if rows.n * _row_cost(p, k) < WORTH_THREADS and p < BLAS_COLUMNS:
+    if rows.n * _row_cost(p, k) < WORTH_THREADS and p < _LAPACK_COLUMNS:
         out = Triangles(1, p, k, False)
         return out if reduce_rows(rows, out, False, 0, 1) else None
     chunks = _chunks(rows.n, p, k)
@@ -163,13 +182,19 @@ def _reduce_segments(
         run_tasks(lambda i: sum_band(rows, out, *divmod(i, bands), bands), count * bands, workers)
     ):
         return None
+    # LAPACK takes one segment at a time, so it is slower than threads that have a segment each.
+    may_defer = p >= BLAS_COLUMNS or (p >= _LAPACK_COLUMNS and count == 1)
+    deferred = np.zeros(count, np.uint8) if may_defer else None
     if p >= BLAS_COLUMNS:
         # A segment a call, so that an interrupt gets through.
-        by_blas = partial(call_blas, reduce_rows, rows, out, True, cost=p**3)
+        by_blas = partial(call_blas, reduce_rows, rows, out, True, deferred=deferred, cost=p**3)
         valid = all(by_blas(i, i + 1) for i in range(count))
     else:
-        task = partial(reduce_rows, rows, out, False, summed=bands > 1)
+        task = partial(reduce_rows, rows, out, False, summed=bands > 1, deferred=deferred)
         valid = all(run_tasks(lambda i: task(cuts[i], cuts[i + 1]), len(cuts) - 1, workers))
+    if valid and deferred is not None:
+        for segment in np.flatnonzero(deferred):
+            _call_lapack(p, reflect_rows, rows, out, segment)
     return out if valid else None
 
 
@@ -177,7 +202,7 @@ def _merged(parts: Triangles | None, owners: Indices, count: int) -> Triangles |
     if parts is None or parts.count == count:
         return parts
     out = new_triangles(count, parts.p, parts.k)
-    out.merge(parts, owners)
+    merge_into(out, parts, owners)
     return out
 
 

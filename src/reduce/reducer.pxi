@@ -4,8 +4,10 @@
 # would leave under about ten digits, a second pass replaces it: reflections or rotations if the
 # columns of X are the cause, or a step of refinement if they only fit a response almost exactly.
 
-cdef Py_ssize_t MOST_MOVES = 10  # of the origin, each of which gains about 15 digits
-cdef Py_ssize_t FEW_ROWS = 100  # which cost so little to rotate that two more digits are worth it
+# How often the origin may move to the means. Each move brings it about 15 digits closer.
+cdef Py_ssize_t MOST_MOVES = 10
+# So few rows cost little to rotate, and so get a second pass unless twelve digits would be left.
+cdef Py_ssize_t FEW_ROWS = 100
 cdef Py_ssize_t CACHED_COLUMNS = 400  # a broader block does not fit in the second cache
 cdef Py_ssize_t BLAS_BLOCK_ROWS = 1024
 
@@ -21,12 +23,13 @@ cdef class Reducer:
     cdef Block block
     cdef Buffer memory
     cdef bint use_blas
-    cdef double* squares  # of the shifted columns
+    cdef unsigned char* deferred  # if not NULL, set to leave a second pass to `reflect_rows`
+    cdef double* squares  # each column's sum of squares about the origin
     cdef double* scales
     cdef double* scratch  # BATCH rows
     cdef double[TALLIES] recount  # takes the tally of a second pass
-    cdef double* spare  # a triangle's worth, for refinement
-    cdef double* coef  # and a padded column for each response
+    cdef double* spare  # room for one more triangle, for a second pass
+    cdef double* coef  # the first pass's coefficients, in a padded column for each response
     cdef CacheLines apart
 
     cdef bint reduce(self, const Triangle* t) noexcept nogil:
@@ -97,7 +100,9 @@ cdef class Reducer:
         cdef bint weighted = self.rows.weights.width or self.rows.counts.width
         if not inflated <= MOST_INFLATION / (100 if cheap else 1):
             clear(t.upper, t.origin - t.upper)
-            if cheap or weighted or t.width > CACHED_COLUMNS:
+            if self.deferred != NULL and not cheap and self.suits_lapack(t):
+                self.deferred[0] = True
+            elif cheap or weighted or t.width > CACHED_COLUMNS:
                 self.rotate(t)
             else:
                 self.reflect(t)
@@ -106,6 +111,20 @@ cdef class Reducer:
         for j in range(t.width):
             if 0 < self.squares[j] < LEAST_SQUARES:
                 t.pivots[j] = UNDERFLOWED
+
+    cdef bint suits_lapack(self, const Triangle* t) noexcept nogil:
+        """Whether the rows that count are enough to fill the triangle, and of like weight."""
+        cdef Segment rest = self.segment
+        cdef double least = INFINITY, most = 0, root
+        cdef Py_ssize_t count = 0, i
+        if self.rows.is_plain():
+            return rest.stop - rest.start >= t.size
+        while self.reload(t, &rest):
+            for i in range(self.block.count):
+                root = self.block.values[i]
+                if root > 0:
+                    least, most, count = min(least, root), max(most, root), count + 1
+        return count >= t.size and most <= sqrt(MOST_WEIGHT_RATIO) * least
 
     cdef inline bint load(self, const Triangle* t, Segment* rest, double* tally) noexcept nogil:
         """Move the first rows of ``rest`` into the block."""
@@ -202,14 +221,16 @@ cdef Reducer new_reducer(Rows rows, Triangles like, bint use_blas):
 
 def reduce_rows(
     Rows rows not None, Triangles out not None, bint use_blas, Py_ssize_t first, Py_ssize_t last,
-    bint summed=False,
+    bint summed=False, unsigned char[::1] deferred=None,
 ):
     """Reduce segments ``first`` to ``last`` to the same triangles; false at a bad value.
 
-    They may be ``summed`` already, by `sum_band`.
+    They may be ``summed`` already, by `sum_band`. If ``deferred`` is given, a second pass that
+    suits LAPACK is only marked there, and the caller must finish that segment by `reflect_rows`.
     """
     require(rows.width == out.p + out.k and rows.segments == out.count, "a triangle a segment")
     require(0 <= first <= last <= out.count, "segments in range")
+    require(deferred is None or deferred.shape[0] == out.count, "a mark for each segment")
     cdef Reducer reducer = new_reducer(rows, out, use_blas)
     cdef Py_ssize_t i
     cdef bint valid = True
@@ -219,6 +240,8 @@ def reduce_rows(
             t = out.at(i)
             reducer.segment = rows.segment(i)
             reducer.next_segment = rows.segment(i + 1) if i + 1 < last else NO_ROWS
+            if deferred is not None:
+                reducer.deferred = &deferred[i]
             valid = reducer.finish(&t) if summed else reducer.reduce(&t)
             if not valid:
                 break

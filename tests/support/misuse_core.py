@@ -121,7 +121,7 @@ CALLS = {
     "Triangles": lambda: (
         [1, P, 1, True],
         {
-            "merge": [data(), FIRST],
+            "merge": [data(), FIRST, True],
             "absorb": [np.ones((1, 2, P + 2)), np.ones((1, 2))],
             "take": [FIRST],
             "equals": [data()],
@@ -145,7 +145,11 @@ CALLS = {
         [(X, Y), WEIGHTS, WEIGHTS, True, False],
         {"split": [np.array([3, 5, N]), np.arange(N)], read_rows: []},
     ),
-    "reduce_rows": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), True, 0, 1], {}),
+    "reduce_rows": lambda: (
+        [core.Rows((X, Y)), core.Triangles(1, P, 1), True, 0, 1, False, np.zeros(1, np.uint8)],
+        {},
+    ),
+    "reflect_rows": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0], {}),
     "reduce_plain": lambda: ([X, Y], {}),
     "sum_band": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0, 1, 2], {}),
     "reduce_stack": lambda: ([stack_cut_at(P), core.Triangles(9, P, 1), 0, 2], {}),

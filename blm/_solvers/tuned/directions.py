@@ -10,7 +10,7 @@ from blm._backend.range import check_underflow, out_of_range
 from blm._backend.threads import default_workers, run_ranges
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
-from blm._core import PriorRows, Spectra, each_times
+from blm._core import PriorRows, Spectra, each_times, instruction_set
 from blm._solvers.repeats import Credit, are_plenty, credit_rows
 from blm._solvers.tuned.eigenvectors import Eigenvectors
 from blm._solvers.wide.spectrum import Spectrum
@@ -20,7 +20,9 @@ from blm._stats.row_products import Design
 from blm._stats.triangles import check_room
 
 #: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
-_LAPACK_ROWS = 256
+_LAPACK_ROWS = 128 if instruction_set() == "baseline" else 200
+#: LAPACK takes a stack's triangles in turn where the core's threads share them, so it gains later.
+_LAPACK_STACK_ROWS = 256
 #: Products with wide rows keep about ten digits while their values span no more than this.
 _WIDE_CONDITION = 1e12
 #: Up to this many columns, the triangle takes seconds at most.
@@ -97,7 +99,8 @@ class TallDirections(Directions):
         if spectra.underflows and stats._batch is None:
             raise out_of_range("underflow")
         self._pending: Eigenvectors | None = None
-        if p < _LAPACK_ROWS or spectra.filled.min(initial=p) < _LAPACK_ROWS:
+        least = _LAPACK_ROWS if data.count == 1 else _LAPACK_STACK_ROWS
+        if p < least or spectra.filled.min(initial=p) < least:
             run_ranges(spectra.finish, data.count, (1000 + 10 * p) * p * p, workers)
         else:
             for i in range(data.count):
