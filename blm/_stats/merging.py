@@ -7,6 +7,7 @@ from blm._backend.range import out_of_range
 from blm._common.typing import Indices
 from blm._core import Triangles
 from blm._data.sparse import is_sparse
+from blm._stats.reduce import merge_into
 from blm._stats.rows import HeldRows, new_matrix
 from blm._stats.triangles import new_triangles, separate, transform
 
@@ -25,7 +26,7 @@ def merge_triangles(
         first, second = separate(first), separate(second)
     total = new_triangles(count // first.k, first.p, first.k)
     for part, target in zip((first, second), targets, strict=True):
-        total.merge(part, target[: part.count])
+        merge_into(total, part, target[: part.count])
     if not np.isfinite(total.pivots).all():
         raise out_of_range("overflow")
     return total
