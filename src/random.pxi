@@ -1,12 +1,5 @@
 # NumPy's bit generators, through their C interface.
 
-from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport uint64_t
-from numpy.random cimport bitgen_t
-from numpy.random.c_distributions cimport (
-    random_standard_gamma, random_standard_normal, random_standard_t
-)
-
 cdef object GENERATOR = np.random.Generator
 # For calls with no ``rng``: seeding a generator would cost more than the call.
 cdef object unseeded = None
@@ -38,7 +31,7 @@ cdef inline bitgen_t* bits_of(bit_generator) except NULL:
 
 
 cdef enum:
-    NORMAL_PAIRS = 256  # that are made at a time
+    NORMAL_PAIRS = 256  # the most pairs of normal draws that are made at a time
 
 
 cdef void fill_normal(bitgen_t* bits, double* out, Py_ssize_t count) noexcept nogil:
@@ -84,6 +77,8 @@ def draw_variances(rng, Py_ssize_t count, variances, dfs):
     cdef Py_ssize_t models = cnp.PyArray_SIZE(scales), model, _draw
     require(cnp.PyArray_SIZE(shapes) == models, "degrees of freedom for each variance")
     cdef cnp.ndarray draws = new_matrix(count, models)
+    if models == 0:
+        return draws
     cdef double* out = values_of(draws)
     cdef const double* variance = values_of(scales)
     cdef const double* df = values_of(shapes)
@@ -92,7 +87,7 @@ def draw_variances(rng, Py_ssize_t count, variances, dfs):
     source = generator_for(rng).bit_generator
     cdef bitgen_t* bits = bits_of(source)
     with source.lock, nogil:
-        for _draw in range(count if models else 0):
+        for _draw in range(count):
             for model in range(models):
                 shape = df[model] / 2  # which is NaN for a model with no posterior
                 gamma = random_standard_gamma(bits, shape if 0 < shape <= DBL_MAX else 1)

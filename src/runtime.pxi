@@ -1,7 +1,14 @@
-# What every part of the core shares: imports, the choice of kernels, status codes and memory.
+# What every part of the core shares: imports, status codes, the limits of float64, the choice of
+# kernels, memory, and the reading of NumPy's arrays.
+#
+# Some words recur. A *kernel* is an inner loop in simd/. It uses vectors of several doubles, each
+# in its own *lane*. A length is *padded* to a whole number of the widest vectors, and `ld` is the
+# distance between the rows of a matrix. The *squares* of a column are its weighted sum of squares.
+# *Scratch* is working memory that the caller provides. triangle.pxi explains *triangles*.
 
 import os
 from functools import partial
+from threading import RLock
 
 import numpy as np
 
@@ -10,16 +17,30 @@ cimport cython
 cimport numpy as cnp
 cimport simd
 from cpython.dict cimport PyDict_GetItem
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_EPSILON, DBL_MAX
+from libc.limits cimport INT_MAX
 from libc.math cimport (
-    INFINITY, M_E, M_PI, NAN, exp, fabs, isfinite, isinf, isnan, lgamma, log, log1p, nearbyint, sqrt
+    INFINITY, M_E, M_LN2, M_PI, NAN, asinh, copysign, cos, exp, fabs, hypot, isfinite, isinf, isnan,
+    lgamma, log, log1p, nearbyint, sinh, sqrt
 )
-from libc.string cimport memcpy, memset
-from simd cimport ABREAST, BATCH, BLOCK_ROWS, PADDING, Lookahead, Span, Triangle
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memcpy, memmove, memset
+from numpy.random cimport bitgen_t
+from numpy.random.c_distributions cimport (
+    random_standard_exponential, random_standard_gamma, random_standard_normal, random_standard_t,
+    random_standard_uniform
+)
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from simd cimport (
+    ABREAST, BATCH, BLOCK_ROWS, DEFICIENT, FLOORS, MASS, NODE_NOISE, PADDING, SIZE, SUBSET, TERMS,
+    Lookahead, Span, Triangle, ascent_entries, descent_entries
+)
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -40,12 +61,28 @@ cpdef enum Status:
 # Sums of squares are exact to rounding between these bounds.
 cdef double LEAST_SQUARES = 1e-280
 cdef double MOST_SQUARES = 1e290
-# Beside a prior's term this large, a sum under LEAST_SQUARES is lost in rounding.
+# If the prior adds this much to a sum under LEAST_SQUARES, that sum's lost digits do not matter.
 cdef double SWAMPING = 1e-260
-# What others leave of a column is rounding if it has under this share of the uncentred squares.
+# A column's residuals on other columns are only rounding under this share of its uncentred squares.
 cdef double ROUNDING_SHARE = 1e-26
 # Stands for a sum of squares that underflowed, to tell such a column from a constant one.
 cdef double UNDERFLOWED = 1e-295
+# Cross products magnify rounding by the columns' variance inflation. Up to here, ten digits remain.
+cdef double MOST_INFLATION = 1e6
+# A prior's precision must leave this much room to be added to the data's without overflow.
+cdef double MOST_PRECISION = 1e305
+
+
+def sum_limits():
+    """Return the bounds on sums of squares, so that the Python layer uses the same ones."""
+    return {
+        "most_inflation": MOST_INFLATION,
+        "least_squares": LEAST_SQUARES,
+        "most_squares": MOST_SQUARES,
+        "most_precision": MOST_PRECISION,
+        "rounding_share": ROUNDING_SHARE,
+    }
+
 
 cdef const simd.Kernels* kernels = NULL
 
@@ -128,6 +165,68 @@ cdef inline cnp.ndarray view_of(cnp.ndarray owner, Py_ssize_t start, int axes, c
     return view
 
 
+cdef int element_type(cnp.ndarray array) noexcept:
+    """The kernels' code for an array's type, or -1 if they cannot read it."""
+    cdef int number = cnp.PyArray_TYPE(array), size = cnp.PyArray_ITEMSIZE(array)
+    cdef int halvings = (size < 8) + (size < 4) + (size < 2)
+    if number == cnp.NPY_FLOAT64 or number == cnp.NPY_FLOAT32:
+        return simd.BLM_FLOAT64 + halvings
+    if cnp.PyTypeNum_ISSIGNED(number):
+        return simd.BLM_INT64 + halvings
+    if cnp.PyTypeNum_ISUNSIGNED(number):
+        return simd.BLM_UINT64 + halvings
+    return simd.BLM_BOOL if number == cnp.NPY_BOOL else -1
+
+
+cpdef bint is_readable(value):
+    """Whether ``value`` is a plain NumPy array of a type that the kernels read in place."""
+    return type(value) is cnp.ndarray and element_type(value) >= 0
+
+
+cdef inline bint is_small(Py_ssize_t n, Py_ssize_t p) noexcept:
+    """Whether a fit or a prediction is too little work for a second thread, or for BLAS."""
+    return p < 128 and <double>n * (p + 1) * (p + 61) < 32e6
+
+
+cdef inline bint is_float64(x) noexcept:
+    """Whether ``x`` is a plain array of aligned, native doubles."""
+    return (
+        type(x) is cnp.ndarray
+        and cnp.PyArray_TYPE(x) == cnp.NPY_FLOAT64
+        and cnp.PyArray_ISBEHAVED_RO(x)
+    )
+
+
+def is_surely_finite(values):
+    """Whether ``values`` is one finite float, or one unbroken block of them."""
+    if isinstance(values, float):
+        return isfinite(values) != 0
+    return (
+        is_float64(values)
+        and cnp.PyArray_ISONESEGMENT(values)
+        and all_finite(values_of(values), cnp.PyArray_SIZE(values))
+    )
+
+
+cdef inline int row_axes(x, Py_ssize_t p) noexcept:
+    """1 or 2 if ``x`` is a plain float64 array of shape (p,) or (1, p), and otherwise 0."""
+    if not is_float64(x):
+        return 0
+    cdef int axes = cnp.PyArray_NDIM(x)
+    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(x)
+    return axes if (axes == 1 or axes == 2 and shape[0] == 1) and shape[axes - 1] == p else 0
+
+
+cdef inline void read_row(cnp.ndarray x, double* out) noexcept:
+    cdef const char* data = cnp.PyArray_BYTES(x)
+    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1], j
+    if stride == sizeof(double):
+        copy(out, <const double*>data, p)
+    else:
+        for j in range(p):
+            out[j] = (<const double*>(data + j * stride))[0]
+
+
 cdef inline cnp.ndarray frozen(cnp.ndarray array):
     cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
     return array
@@ -141,7 +240,7 @@ cdef inline object scalar(double value):
 cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 
 
-# The last field of one thread's scratch object, so that the next thread's shares no line with it.
+# Ends each thread's scratch object. Threads that write to one cache line would slow each other.
 ctypedef char[128] CacheLines
 
 
@@ -165,7 +264,7 @@ cdef Buffer new_buffer(Py_ssize_t count):
 
 
 cdef inline int require(bint holds, str what) except -1:
-    """Guard the raw pointers. The Python layer checks first, with better words."""
+    """Refuse arguments that would take a pointer out of bounds. Users meet earlier checks."""
     if not holds:
         raise ValueError(f"expected {what}")
     return 0

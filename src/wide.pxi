@@ -1,8 +1,7 @@
-# Passes over held columns. They centre and scale on the way, so that one copy serves them all.
+# Passes over wide data, which have too few rows for a triangle and so are kept as they came. Each
+# pass centres and scales the columns as it reads them, so that one copy of X serves every model.
 #
 # A dense `columns` is X.T, of shape (p, n). A sparse one is the three arrays of a CSC matrix.
-
-from libc.limits cimport INT_MAX
 
 # Values of X that are centred at a time, and the least columns that make a product worth a call.
 cdef Py_ssize_t WIDE_BLOCK = 16384
@@ -55,9 +54,10 @@ def measure_columns(
             &columns[0, 0], n, p, &shares[0], &weights[0], &origin[0], &offset[0], &squares[0]
         )
         for j in range(p):
-            for i in range(n if squares[j] == 0 else 0):
-                if columns[j, i] - origin[j] != offset[j]:
-                    squares[j] = UNDERFLOWED
+            if squares[j] == 0:
+                for i in range(n):
+                    if columns[j, i] - origin[j] != offset[j]:
+                        squares[j] = UNDERFLOWED
 
 
 def centre_columns(
@@ -149,15 +149,8 @@ def add_row_products(const double[:, ::1] columns not None, double[:, ::1] total
         blas.add_outer(n, p, 1, &columns[0, 0], n, &total[0, 0], n)
 
 
-cdef require_compressed(values, rows, starts, Py_ssize_t n):
-    require(
-        len(values) == len(rows) and sparse_pattern(np.asarray(starts), np.asarray(rows), n)
-        not in (Pattern.BAD_POINTERS, Pattern.BAD_INDICES), "compressed columns",
-    )
-
-
 cdef new_sums(shape):
-    """Return zeros to add to. Those of `np.zeros` would fault twice, at a read and at a write."""
+    """Return zeros to add to. The system would map each page of `np.zeros` twice, which is slow."""
     return np.full(shape, 0.0)
 
 

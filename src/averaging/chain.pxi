@@ -6,7 +6,9 @@
 # the digits of a model that is nearly collinear or fits almost exactly. Such a model is judged by
 # rotating the columns themselves instead, and its factor is never handed on.
 
-cdef double LEAST_PIVOT = 1e-6  # of columns of unit norm, over the rounding that they inherit
+# The factor keeps its digits while earlier columns leave this share of each column unexplained.
+# The share is raised for a column with large slopes on them, which inherits their rounding.
+cdef double LEAST_PIVOT = 1e-6
 cdef Py_ssize_t MOVES_PER_REFACTOR = 2000
 
 
@@ -144,7 +146,7 @@ cdef class ModelChain:
         cdef Py_ssize_t kind = self.below(7) // 2, count = 2
         cdef Py_ssize_t inside = self.chosen, outside = self.terms - inside
         cdef bint adds = kind != 1, drops = kind != 0
-        cdef double odds = 1  # of proposing the way back
+        cdef double odds = 1  # the chance of proposing the reverse move, over that of this one
         if kind == 3:
             flips[0] = self.below(self.terms)
             count = self.choose_companions(flips)
@@ -164,7 +166,10 @@ cdef class ModelChain:
         return count if self.move(flips, count, bar) else 0
 
     cdef Py_ssize_t choose_companions(self, Py_ssize_t* flips) noexcept nogil:
-        """Add to the first flip, whatever the model is; return how many there are, or 0."""
+        """Choose terms to flip along with the first; return how many there are in all, or 0.
+
+        The choice ignores the current model, so the proposal is symmetric.
+        """
         cdef Py_ssize_t term = flips[0], count = 1, i
         cdef Py_ssize_t first = self.prior.parent_bounds[term]
         cdef Py_ssize_t last = self.prior.parent_bounds[term + 1]

@@ -1,11 +1,9 @@
 # Every subset of the terms, visited by the kernels of simd/subsets.h.
 #
-# The last few terms branch, and make a subtree. The choices for the earlier ones, its prefix,
-# differ from lane to lane. Each subtree starts afresh from the root, so no rounding carries over.
-
-from simd cimport (
-    DEFICIENT, FLOORS, MASS, NODE_NOISE, SIZE, SUBSET, TERMS, ascent_entries, descent_entries,
-)
+# Subsets are the leaves of a tree that includes or omits one term at each level. A subtree covers
+# every choice of the last few terms. Its prefix is the choice of the earlier ones, and each lane of
+# a vector has its own. The way down finds each model's residuals, and the way up averages their
+# coefficients. Each subtree starts afresh from the root, so no rounding carries over.
 
 cdef enum:
     KEPT = -1  # in place of a term's number, for a column that is in every model

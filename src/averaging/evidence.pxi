@@ -1,9 +1,8 @@
-# What a g-prior makes of a model, which depends only on its size and its share of the squares.
+# What a g-prior makes of a model, which depends only on its number of columns and on its `ratio`:
+# the share of the response's squares that it leaves unexplained, or 1 - R².
 #
 # Under a hyperprior each model needs a quadrature. For many models those are interpolated, in
 # pieces that are fitted as they are met and checked by their last Chebyshev coefficient.
-
-from libc.math cimport M_LN2, asinh, cos, sinh
 
 
 cdef extern from *:
@@ -22,8 +21,8 @@ cdef enum:  # with s = g / (1 + g), and the noise as a share of the total square
     READINGS
 
 cdef enum:
-    KNOTS = 10  # of a piece
-    PIECES = 200  # of one size, which reach past any share that is more than rounding
+    KNOTS = 10  # the points at which each polynomial piece is fitted
+    PIECES = 200  # for each model size; enough to cover every ratio that is more than rounding
 
 cdef enum:
     UNFITTED

@@ -1,7 +1,7 @@
 # The prior over models. A term is eligible when the model has all the terms that it needs, and a
 # model with a term that is not eligible has probability zero.
 
-cdef enum:  # the counts that a model's log prior probability is a sum of functions of
+cdef enum:  # a model's log prior probability is a sum, with a function of each of these counts
     CHOSEN_TERMS
     DECLINED_TERMS  # terms that are eligible and left out
     ELIGIBLE_TERMS
@@ -41,10 +41,11 @@ cdef class ModelPrior:
         order, each = np.argsort(parent, kind="stable"), np.arange(terms + 1)
         self.parents, self.parent_bounds = parent, np.searchsorted(child, each)
         self.children, self.child_bounds = child[order], np.searchsorted(parent[order], each)
-        for term in np.unique(child) if terms < 63 else ():
-            self.dependent_bits[self.dependents] = 1 << term
-            self.parent_bits[self.dependents] = (1 << parent[child == term]).sum()
-            self.dependents += 1
+        if terms < 63:
+            for term in np.unique(child):
+                self.dependent_bits[self.dependents] = 1 << term
+                self.parent_bits[self.dependents] = (1 << parent[child == term]).sum()
+                self.dependents += 1
 
     cdef inline double of_counts(
         self, Py_ssize_t chosen, Py_ssize_t eligible, Py_ssize_t columns

@@ -49,9 +49,11 @@ def normalize_rows(double[:, ::1] rows not None):
     cdef double norm
     require(rows.shape[1] <= INT_MAX, "rows that BLAS can index")
     result = np.zeros(rows.shape[0])
+    if rows.shape[1] == 0:
+        return result
     cdef double[::1] norms = result
     with nogil:
-        for i in range(rows.shape[0] if rows.shape[1] else 0):
+        for i in range(rows.shape[0]):
             norms[i] = norm = blas.norm(rows.shape[1], &rows[i, 0])
             if norm > 0:
                 for j in range(rows.shape[1]):

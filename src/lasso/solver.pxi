@@ -1,16 +1,17 @@
 # Minimise ½‖y − Xβ‖² + Σ l1ⱼ|βⱼ| + ½ Σ l2ⱼβⱼ², for y and columns of unit or zero norm.
 #
 # Each pass solves a working set on its Gram matrix, then returns to the design for the residual,
-# the duality gap and the columns to admit next. The certificate so owes nothing to the Gram
-# matrix, and a further pass is a step of iterative refinement.
+# the duality gap and the columns to admit next. So the gap is free of the Gram matrix's
+# rounding, and a further pass is a step of iterative refinement.
 
 # Columns are admitted at least this many at a time, to keep their products in level-3 BLAS.
 cdef Py_ssize_t LEAST_ADMISSION = 32
-# Direct sweeps are tried once this many are affordable, and given this many passes to finish.
+# A direct sweep is a round of coordinate descent on the columns themselves. Such sweeps are tried
+# once ENOUGH_SWEEPS of them cost less than Newton steps, and get DIRECT_PASSES passes to finish.
 cdef double ENOUGH_SWEEPS = 80
 cdef Py_ssize_t DIRECT_PASSES = 20
-# A first solve starts by sweeps from this many candidates. To form and factor the Gram matrix of
-# the support would take about this many sweeps for each of its columns.
+# A first solve starts by sweeps if MANY_CANDIDATES columns would move. To form and factor the Gram
+# matrix of the nonzero slopes costs about SWEEPS_PER_GRAM_COLUMN sweeps for each of them.
 cdef Py_ssize_t MANY_CANDIDATES = 128
 cdef double SWEEPS_PER_GRAM_COLUMN = 0.12
 # Its first pass stops at this gap, since that pass mostly lacks some columns of the solution.

@@ -1,8 +1,5 @@
 # The Cholesky factor of the lasso's Hessian on its support, kept as columns come and go.
 
-from libc.math cimport hypot
-from libc.string cimport memmove
-
 cdef enum:
     SPILL_ROWS = 16  # columns that one pass over the factor can remove
 

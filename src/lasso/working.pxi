@@ -6,9 +6,6 @@
 #
 # A large support is often cheaper to sweep directly, with no Gram matrix (`relax`).
 
-from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign, log
-
 # Added to the Hessian's unit diagonal, so that dependent columns can share the support. It makes
 # each Newton step a proximal one, which changes the route and not the minimiser.
 cdef double LEAST_DAMPING = 1e-13
@@ -18,8 +15,8 @@ cdef double PRODUCT_ERROR = 8 * DBL_EPSILON
 cdef Py_ssize_t MAX_SWEEPS = 30
 # A sweep may always bring in this many coefficients.
 cdef Py_ssize_t LEAST_ENTRIES = 8
-# Times, in units of a direct sweep's time for one entry: a column's own, and that of a solve by
-# Newton steps for each entry of the support's Gram matrix.
+# Costs, in units of the time that a direct sweep spends on one entry of X. The first is the fixed
+# cost of visiting a column. The second is that of Newton steps, per entry of their Gram matrix.
 cdef Py_ssize_t COLUMN_OVERHEAD = 10
 cdef double NEWTON_COST = 8
 # Direct sweeps visit the zero coefficients once in this many. After as many, steps are lengthened.

@@ -42,7 +42,7 @@ cdef bint condition_pinned(
         floors[j] = -1
         if post.pivots[j] <= floor:
             hand_down(post, j, scratch + post.ld)
-            # Forgetting leaves crumbs that are too small to square in a column of zeros.
+            # Forgetting leaves values that are too small to square in a column of zeros.
             floors[j] = max(floor, LEAST_SQUARES)
     if prior.zellner:
         prior.shrink(post)
@@ -58,7 +58,7 @@ cdef bint condition_pinned(
 cdef bint could_have_df(
     PriorRows prior, const Triangle* data, const double* squares
 ) noexcept nogil:
-    """A quick test that spares a stream's first rows, which are too few whatever is pinned."""
+    """Whether pinning could leave any degrees of freedom. This quickly rules out the first rows."""
     cdef double df = prior.df(data)
     cdef Py_ssize_t j
     for j in range(1, data.size):

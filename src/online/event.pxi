@@ -93,7 +93,7 @@ cdef inline double rotate_event(
 
 
 cdef inline void mark_tiny_values(const Triangle* t, const Event* event) noexcept nogil:
-    """Leave the mark of `mark_underflow` on a column that varies too little to square."""
+    """Give a column that varies too little to square the pivot UNDERFLOWED, in place of zero."""
     cdef double value, change
     cdef Py_ssize_t j
     for j in range(t.width):
@@ -122,7 +122,7 @@ cdef inline bint fade(const Triangle* t, double factor) noexcept nogil:
 
 
 cdef void erase_pivot(const Triangle* t, Py_ssize_t j) noexcept nogil:
-    """What is left of a column gone quiet would otherwise linger as slow subnormal numbers."""
+    """Zero a pivot that forgetting has all but erased, since subnormal numbers are slow."""
     cdef Py_ssize_t i
     t.pivots[j] = 0
     for i in range(min(j, t.size)):

@@ -1,8 +1,5 @@
 # Letting Ctrl-C into a loop over rows that runs without the GIL.
 
-from cpython.exc cimport PyErr_CheckSignals
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-
 # Seconds between looks for a signal. Each takes the GIL, and may have to wait for it.
 cdef double LOOK_EVERY = 0.1
 # Multiply-adds, roughly, of a call that ends soon enough with no look at all.

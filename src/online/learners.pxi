@@ -3,9 +3,7 @@
 # The data's triangle is the truth. The posterior's is a cache, updated beside it for as long as
 # reads keep using it.
 
-from threading import RLock
-
-cdef Py_ssize_t forks = 0  # between the first process and this one
+cdef Py_ssize_t forks = 0  # how many forks lie between the first process and this one
 
 
 def _count_fork():
@@ -22,7 +20,9 @@ cdef struct Learner:  # one stream
     Py_ssize_t index
     Py_ssize_t live  # rows held that have weight; only `rolling` relies on it
     Py_ssize_t unread  # updates since the cache was last read
-    double margin  # of the cache's test of rank; the cache is stale unless this is over 1
+    # The factor by which the cached posterior passed its test of rank, less what later updates may
+    # have used up. The cache is stale unless this is over 1.
+    double margin
 
 
 def new_state(Py_ssize_t count, Py_ssize_t p, window, Triangles rows=None):
@@ -55,7 +55,7 @@ cdef class Learners:
     cdef double* x  # the row in hand
     cdef double* scratch
     cdef bint follows  # whether an update of the data is the same update of the posterior
-    cdef bint fades  # and likewise for fading, which holds if the prior has no finite weight
+    cdef bint fades  # likewise for forgetting, so the prior's weights must be zero or infinite
     cdef bint removable  # whether `remove` may be called, and so needs its ledger kept
     cdef bint busy
     cdef object lock

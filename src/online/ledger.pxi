@@ -1,13 +1,14 @@
 # What a stream remembers beside its triangle, to tell when taking a row out has cost digits.
 #
 # A ledger is a row of doubles, and is saved as one: these fields, then the peak of each pivot, and
-# then a census of each column. Peaks are stored over `scale`, so that fading need not visit them.
+# then a census of each column's zeros and fractions. A peak is the largest value that a pivot has
+# had. Peaks are stored divided by `scale`, so that forgetting need not update each one.
 
 cdef struct Ledger:
     double seen  # rows that the stream has been given, less any removed
-    double scale  # the fading since the last rebuild
+    double scale  # the product of the forgetting factors since the triangle was last rebuilt
     double residual_floor  # a residual sum under this is rounding, whose falls mean nothing
-    double count_peak
+    double count_peak  # the peak of the number of rows held
 
 
 # The scale of a stream with no window once it has faded at all, after which `remove` is refused.

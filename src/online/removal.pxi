@@ -4,8 +4,9 @@
 # it. A pivot that falls to rounding has either been emptied, or was swamped by this row, and the
 # pivot cannot tell which. `was_emptied` looks for other evidence.
 
-cdef double MOST_LOSS = 1e6
-cdef double NEARLY_ZERO = 1e-8  # of a determinant's ratio, after rounding
+cdef double MOST_LOSS = 1e6  # the factor by which a pivot may fall below its peak
+# A removal that leaves under this share of the determinant may have left only rounding.
+cdef double NEARLY_ZERO = 1e-8
 
 cdef enum:
     REMOVAL_ROWS = BATCH + 2

@@ -1,7 +1,8 @@
 # A sliding window: the rows held, and the downdates that take the oldest away.
 #
 # Removing a row subtracts, which loses as many digits as the pivots fall. So the triangle is
-# rebuilt from the rows when a pivot falls far below its peak, and once a lap in any case.
+# rebuilt from the rows when a pivot falls far below its peak, and in any case each time that all
+# the window's rows have been replaced.
 
 cdef double MOST_FALL = 1e4
 
@@ -15,7 +16,7 @@ cdef inline bint has_fallen(const Triangle* t, Ledger* ledger) noexcept nogil:
         fallen |= not t.pivots[j] >= peaks[j] * least
     if peaks[t.size] > ledger.residual_floor:
         fallen |= not t.pivots[t.size] >= peaks[t.size] * least
-    # A pivot that is only rounding can hold the residuals, and then the last one overdraws.
+    # A collinear column's pivot can absorb the residuals, and their own sum then turns negative.
     return fallen or t.pivots[t.size] < -ledger.residual_floor * ledger.scale
 
 

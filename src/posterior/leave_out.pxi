@@ -1,7 +1,8 @@
 # A row's predictive from all the others, in closed form.
 #
 # A row of weight w, residual r and leverage h = w xᵀBₙx has the residual r / (1 - h) once it is
-# left out. That divides xᵀBₙx by 1 - h, and takes w r² / (1 - h) from sₙ.
+# left out. That divides its spread xᵀBₙx by 1 - h, and takes w r² / (1 - h) from sₙ. Here σ²Bₙ is
+# the coefficients' posterior covariance given σ², and sₙ is the posterior's residual squares.
 
 # The digits are lost if a subtraction leaves less than this share of its terms.
 cdef double LEAST_SHARE_LEFT = 1e-4
@@ -14,7 +15,7 @@ cdef (double, double, double, double, double, double, signed char) leave_row_out
 ) noexcept nogil:
     """Return the mean, spread, noise, variance, df and leverage, and whether digits were lost.
 
-    ``df`` is NaN where the noise is known. A row that counts often loses one count.
+    ``df`` is NaN where the noise is known. A row whose count is over 1 loses only 1 of it.
     """
     cdef double lost = (1 if count > 1 else count) * (weight > 0), residual = y - fitted
     cdef double leverage = lost * weight * spread if residual == residual else NAN

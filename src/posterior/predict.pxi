@@ -1,51 +1,13 @@
 # Means and variances of linear functions of the coefficients, by forward substitution.
 # Variances are in units of the noise variance.
 
-cdef Py_ssize_t FEW_VALUES = 1 << 14  # which are copied, so that the caller may reuse the array
+# A predictive keeps a copy of rows with up to this many values, so the caller may reuse the array.
+cdef Py_ssize_t FEW_VALUES = 1 << 14
 MOST_COPIED = FEW_VALUES
 
 
 cdef struct Moments:
     double mean, variance
-
-
-cdef inline bint is_float64(x) noexcept:
-    """Whether ``x`` is a plain array of aligned, native doubles."""
-    return (
-        type(x) is cnp.ndarray
-        and cnp.PyArray_TYPE(x) == cnp.NPY_FLOAT64
-        and cnp.PyArray_ISBEHAVED_RO(x)
-    )
-
-
-def is_surely_finite(values):
-    """Whether ``values`` is one finite float, or one unbroken block of them."""
-    if isinstance(values, float):
-        return isfinite(values) != 0
-    return (
-        is_float64(values)
-        and cnp.PyArray_ISONESEGMENT(values)
-        and all_finite(values_of(values), cnp.PyArray_SIZE(values))
-    )
-
-
-cdef inline int row_axes(x, Py_ssize_t p) noexcept:
-    """1 or 2 if ``x`` is a plain float64 array of shape (p,) or (1, p), and otherwise 0."""
-    if not is_float64(x):
-        return 0
-    cdef int axes = cnp.PyArray_NDIM(x)
-    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(x)
-    return axes if (axes == 1 or axes == 2 and shape[0] == 1) and shape[axes - 1] == p else 0
-
-
-cdef inline void read_row(cnp.ndarray x, double* out) noexcept:
-    cdef const char* data = cnp.PyArray_BYTES(x)
-    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1], j
-    if stride == sizeof(double):
-        copy(out, <const double*>data, p)
-    else:
-        for j in range(p):
-            out[j] = (<const double*>(data + j * stride))[0]
 
 
 cdef inline object one_value(double value, bint bare):
@@ -125,9 +87,10 @@ cdef object project_few(Conditioned posterior, x, bint noise, normal, student_t,
     if not projection.finite:
         return None
     cdef Py_ssize_t i
-    for i in range(0 if noise else m):
-        if is_faint(Moments(projection.means[i], projection.variances[i])):
-            return None
+    if not noise:
+        for i in range(m):
+            if is_faint(Moments(projection.means[i], projection.variances[i])):
+                return None
     cdef cnp.npy_intp length = m
     return (normal if posterior.prior.noise_var > 0 else student_t)(
         view_of(projection.mean, 0, 1, &length), view_of(projection.variance, 0, 1, &length),
@@ -257,8 +220,9 @@ cdef class Projection:
                 self.variances[row] = block.spare[i]
                 for j in range(k):
                     self.means[row * k + j] = 0 - residuals[j * block.stride + i]
-        for j in range(t.size if self.roots != NULL else 0):
-            scale = sqrt(reciprocals[j])
-            for i in range(block.count):
-                row = offset + self.rows.position(start + i)
-                self.roots[row * t.size + j] = scale * block.values[j * block.stride + i]
+        if self.roots != NULL:
+            for j in range(t.size):
+                scale = sqrt(reciprocals[j])
+                for i in range(block.count):
+                    row = offset + self.rows.position(start + i)
+                    self.roots[row * t.size + j] = scale * block.values[j * block.stride + i]

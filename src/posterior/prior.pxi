@@ -1,8 +1,5 @@
 # A conjugate prior as weighted rows, and how those go into one triangle.
 
-cdef double MOST_PRECISION = 1e305
-
-
 @cython.final
 @cython.no_gc
 cdef class PriorRows:
@@ -185,6 +182,7 @@ cdef class PriorRows:
         return True
 
     cdef double rank_margin(self, const Triangle* post, double* scratch) noexcept nogil:
+        """The factor by which the least determined combination of columns exceeds rounding."""
         cdef double* squares = scratch
         cdef double* floors = scratch + post.ld
         cdef Py_ssize_t j
@@ -208,7 +206,7 @@ cdef class PriorRows:
     cdef inline double least_weight(
         self, Py_ssize_t j, double squares, const Triangle* post
     ) noexcept nogil:
-        """Roughly the precision that the prior gives coefficient j; zero if that is not plain."""
+        """Roughly the precision that the prior gives coefficient j; zero if it is not diagonal."""
         if self.direction != NULL:
             return 0
         return self.weight[j] * (squares / post.tally[<int>COUNT] if self.standardize else 1)

@@ -1,5 +1,6 @@
-# The arithmetic of a distribution's scale. One prediction would spend most of its time here if
-# this were NumPy's, and a million a good share.
+# The scale of a predictive, sqrt((spread + noise) * variance). `variance` is the noise variance.
+# In units of it, `spread` is the variance of the mean, and `noise` is what a new row adds. In NumPy
+# this would take most of the time of one prediction, and a good share of that of a million.
 
 cdef extern from "math.h" nogil:
     bint islessequal(double a, double b)  # which, unlike <=, flags no error at a NaN
@@ -28,7 +29,7 @@ cdef double _noise_means(double variance, double df) noexcept nogil:
 
 
 def scaled_root(spread, noise, variance, run_ranges):
-    """Return ``sqrt(spread + noise) * sqrt(variance)`` in one pass, where zero beats infinity.
+    """Return ``sqrt(spread + noise) * sqrt(variance)`` in one pass; 0 times infinity is 0.
 
     The product of the squares could overflow where the answer does not. ``run_ranges`` shares a
     long pass between threads.

@@ -1,5 +1,6 @@
-# Stacks of small models, a vector of models at a time. The kernels take the fast route only. A
-# model that they cannot vouch for is checked, or reduced again, on its own.
+# Stacks of small models, reduced several at a time with one model in each lane of a vector. These
+# kernels only sum cross products and factor them. A model that may have lost too many digits that
+# way is checked, or reduced again, on its own.
 
 # Measured crossovers. Longer models gain nothing, and two vectors of larger ones leave the cache.
 cdef Py_ssize_t MOST_LANE_ROWS = 500

@@ -1,20 +1,10 @@
-# Cross products, held where a triangle will be: their origin, their range and their elimination.
+# Sums of cross products, which are gathered in a triangle's memory and then factored in place.
+# This file chooses the origin that they are taken about, and marks sums that have underflowed.
 
-cdef double MOST_INFLATION = 1e6
-cdef double MOST_OFFSET = 0.9999  # the share of a column's squares that its mean may hold
+# If a column's mean accounts for more than this share of its squares, centring would lose digits.
+cdef double MOST_OFFSET = 0.9999
 cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATION, MOST_OFFSET)
-cdef Py_ssize_t ORIGIN_ROWS = 64
-
-
-def sum_limits():
-    """Return the bounds on sums of squares, so that the Python layer uses the same ones."""
-    return {
-        "most_inflation": MOST_INFLATION,
-        "least_squares": LEAST_SQUARES,
-        "most_squares": MOST_SQUARES,
-        "most_precision": MOST_PRECISION,
-        "rounding_share": ROUNDING_SHARE,
-    }
+cdef Py_ssize_t ORIGIN_ROWS = 64  # the origin is the mean of this many first rows
 
 
 cdef inline bint locate(const Triangle* t, const Block* block) noexcept nogil:
@@ -61,10 +51,13 @@ cdef inline double trusted(double squares) noexcept nogil:
 cdef inline void mark_underflow(
     const Triangle* t, const double* columns, const Block* block
 ) noexcept nogil:
+    """Tell columns too small to square from constant ones, by a sum of UNDERFLOWED for zero."""
     cdef double* squares
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t width = t.width, i, j
     cdef bint varies
-    for j in range(t.size if t.pivots == NULL else t.width):
+    if t.pivots == NULL:  # a band of the sums, which leaves the responses' squares to the last band
+        width = t.size
+    for j in range(width):
         squares = t.upper + j * t.ld + j if j < t.size else t.pivots + j
         if squares[0] == 0:
             varies = False
@@ -96,7 +89,10 @@ cdef void add_response(
 cdef bint eliminate_by_lapack(
     const Triangle* t, const double* floors, double* scratch
 ) noexcept nogil:
-    """As the kernel `eliminate`, for triangles large enough to gain from blocking."""
+    """Factor the sums by LAPACK's Cholesky; false if they are not positive definite.
+
+    A column whose floor is zero is constant, and gets a zero pivot.
+    """
     cdef Py_ssize_t i, j
     cdef double* row
     cdef double reciprocal

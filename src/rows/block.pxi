@@ -1,14 +1,14 @@
 # A block of rows in scratch memory, as the kernels read it, and the weights of those rows.
 
 cdef struct Block:
-    double* values  # column-major: the kernels' block
-    double* spare  # two more columns
-    double* zeros  # as many as there are columns
-    Lookahead ahead
-    const char** lines  # room for it
+    double* values  # the columns [1, X, Y], one after another and `stride` apart
+    double* spare  # two more columns, for the rows' weights and counts
+    double* zeros  # a zero for each column, to serve as an origin that shifts nothing
+    Lookahead ahead  # the memory that the next block will read, to be fetched in the meantime
+    const char** lines  # the room for that list, which ends at `limit`
     const char** limit
-    Py_ssize_t height, stride, count
-    Py_ssize_t ones  # that `set_ones` has left in column 0
+    Py_ssize_t height, stride, count  # it has room for `height` rows, and holds `count`
+    Py_ssize_t ones  # how many ones column 0 is known to hold, so that they need no refilling
     Py_ssize_t abreast  # models whose rows alternate, each with up to `height` of the `count`
 
 
@@ -88,7 +88,7 @@ cdef bint drop_missing_rows(Block* block, Py_ssize_t width, double* tally) noexc
 cdef bint weigh(
     Block* block, const double* weights, const double* counts, double* tally
 ) noexcept nogil:
-    """Set column 0 and tally the rows; false at a weight or count that is negative or NaN."""
+    """Set column 0 to sqrt(weight * count) and tally the rows; false at a negative or NaN one."""
     cdef Py_ssize_t i
     for i in range(block.abreast):
         if not tally_rows(weights + i, counts + i, block, tally + i * TALLIES):

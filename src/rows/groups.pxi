@@ -1,7 +1,5 @@
 # Telling rows' groups apart, and putting the rows in order of them.
 
-from libc.string cimport memcmp
-
 
 def number_labels(cnp.ndarray labels not None):
     """Return the row where each distinct label first comes, and each row's index into those.
@@ -68,7 +66,9 @@ cdef cnp.ndarray new_label_table(size_t slots, cnp.ndarray old):
     cdef Label* to = <Label*>cnp.PyArray_DATA(table)
     cdef Label label
     cdef size_t i, slot
-    for i in range(0 if old is None else <size_t>old.shape[0]):
+    if old is None:
+        return table
+    for i in range(<size_t>old.shape[0]):
         label = (<Label*>cnp.PyArray_DATA(old))[i]
         if label.code:
             slot = label.hash & (slots - 1)
@@ -96,7 +96,7 @@ cdef inline cnp.uint64_t hash_bytes(const char* data, size_t size) noexcept:
 
 
 cdef inline cnp.uint64_t mix(cnp.uint64_t word) noexcept:
-    """One to one, as both its steps can be undone. The factor is 2**64 over the golden ratio."""
+    """Scramble a word, one to one. The factor is 2**64 over the golden ratio."""
     word *= 0x9E3779B97F4A7C15ULL
     return word ^ word >> 32
 

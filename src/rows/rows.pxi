@@ -1,29 +1,7 @@
 # The caller's arrays, read a block of rows at a time and never copied whole.
 
+# Data with no more values than this are likely to be in the cache, and are not fetched ahead.
 cdef Py_ssize_t CACHED_VALUES = 400_000
-
-
-cdef int element_type(cnp.ndarray array) noexcept:
-    """The kernels' code for an array's type, or -1 if they cannot read it."""
-    cdef int number = cnp.PyArray_TYPE(array), size = cnp.PyArray_ITEMSIZE(array)
-    cdef int halvings = (size < 8) + (size < 4) + (size < 2)
-    if number == cnp.NPY_FLOAT64 or number == cnp.NPY_FLOAT32:
-        return simd.BLM_FLOAT64 + halvings
-    if cnp.PyTypeNum_ISSIGNED(number):
-        return simd.BLM_INT64 + halvings
-    if cnp.PyTypeNum_ISUNSIGNED(number):
-        return simd.BLM_UINT64 + halvings
-    return simd.BLM_BOOL if number == cnp.NPY_BOOL else -1
-
-
-cpdef bint is_readable(value):
-    """Whether ``value`` is a plain NumPy array of a type that the kernels read in place."""
-    return type(value) is cnp.ndarray and element_type(value) >= 0
-
-
-cdef inline bint is_small(Py_ssize_t n, Py_ssize_t p) noexcept:
-    """Whether a fit or a prediction is too little work for a second thread, or for BLAS."""
-    return p < 128 and <double>n * (p + 1) * (p + 61) < 32e6
 
 
 @cython.final
@@ -187,10 +165,11 @@ cdef class Rows:
         cdef Py_ssize_t i, model
         for i in range(-2, self.span_count):
             span = &self.weights if i == -2 else &self.counts if i == -1 else &self.spans[i]
-            for model in range(part.model, part.model + models if span.width else 0):
-                lines = kernels.list_lines(
-                    span, model, part.start, self.order, part.stop - part.start, lines, limit
-                )
+            if span.width:
+                for model in range(part.model, part.model + models):
+                    lines = kernels.list_lines(
+                        span, model, part.start, self.order, part.stop - part.start, lines, limit
+                    )
         return lines
 
     cdef bint load(
@@ -227,7 +206,7 @@ cdef class Rows:
             kernels.shift(block.values, block.stride, block.count, 1 + self.width, block.zeros)
 
 
-cdef struct Segment:
+cdef struct Segment:  # a range of one model's rows
     Py_ssize_t model, start, stop
 
 

@@ -3,10 +3,6 @@
 # Drawing a slope and its variance in turn moves that variance by a small factor, so it cannot
 # cross many orders of magnitude. A jump proposes the variance with its slope integrated out.
 
-from numpy.random.c_distributions cimport (
-    random_standard_exponential, random_standard_gamma, random_standard_uniform
-)
-
 
 cdef inline double within(double value, double most) noexcept nogil:
     """Keep a variance, and the product of two, from underflow and overflow."""
@@ -21,7 +17,11 @@ cdef inline double half_cauchy_density(double variance) noexcept nogil:
 cdef inline double jump_weight(
     double local, double reach, double information, double evidence
 ) noexcept nogil:
-    """The log of the target's density over the proposal's, up to a constant."""
+    """The log of the target's density over the proposal's, up to a constant.
+
+    ``information`` is the overall variance times the column's squares, ``evidence`` is the slope's
+    squared z statistic, and ``reach`` is the local variance that those two suggest.
+    """
     cdef double spread = 1 + information * local
     cdef double odds = half_cauchy_density(local / reach) / half_cauchy_density(local)
     return -evidence / spread / 2 - log(sqrt(spread) * (1 + odds))

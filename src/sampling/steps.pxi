@@ -196,13 +196,14 @@ cdef class WideStep(GaussianStep):
     cdef void draw(self, double sigma, bitgen_t* bits, double* slopes) noexcept nogil:
         """Correct a draw from the prior by the misfit of the data that it would have given."""
         cdef double spread = sigma * sqrt(self.current.overall)
-        cdef Py_ssize_t _round, i, j
+        cdef Py_ssize_t i, j
         for j in range(self.p):
             slopes[j] = spread * self.roots[j] * random_standard_normal(bits)
         for i in range(self.n):
             self.target[i] = self.y[i] + sigma * random_standard_normal(bits)
-        # A huge prior variance magnifies rounding. Further rounds are iterative refinement.
-        for _round in range(3 if self.current.rotated else 1):
+        self.correct(slopes)
+        if self.current.rotated:  # a huge prior variance magnifies rounding, so refine twice
+            self.correct(slopes)
             self.correct(slopes)
 
     cdef void correct(self, double* slopes) noexcept nogil:

@@ -83,7 +83,8 @@ static void gram(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff
     /* Where the pivots follow as one more row, a lone response needs no loop of its own. */
     const ptrdiff_t height = size + (width == size + 1 && sums->pivots == sums->upper + size * ld);
     gram_tiles(block, stride, count, first, height, width, sums->upper, ld, ahead, 0);
-    for (ptrdiff_t j = height; sums->pivots && j < width; j++)
+    if (!sums->pivots) return;
+    for (ptrdiff_t j = height; j < width; j++)
         sums->pivots[j] += sum_of_squares(block + j * stride, count);
 }
 

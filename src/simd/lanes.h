@@ -13,9 +13,10 @@ static void start_abreast(double *block, ptrdiff_t stride, ptrdiff_t count,
 {
     const ptrdiff_t width = like->width, ld = like->ld, head = smaller(count, 16 * LANES);
     vec *origin = (vec *)sums + width * ld, total = splat(0);
-    for (ptrdiff_t i = 0; i <= width; i++)
-        for (ptrdiff_t l = i < like->size ? vector_start(i) : 0; l < width; l += LANES)
-            zero_each((vec *)sums + i * ld + l, LANES);
+    for (ptrdiff_t i = 0; i <= width; i++) {
+        const ptrdiff_t first = i < like->size ? vector_start(i) : 0;
+        for (ptrdiff_t l = first; l < width; l += LANES) zero_each((vec *)sums + i * ld + l, LANES);
+    }
     for (ptrdiff_t i = 0; i < head; i += LANES) total += load(block + i) * load(block + i);
     const vec reciprocal = keep((mask)(total >= DBL_MIN), 1 / total);
     for (ptrdiff_t j = 1; j < width; j++) {

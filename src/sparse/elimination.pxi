@@ -1,4 +1,4 @@
-# The steps that take summed cross products to a triangle, for `blm.stats.sparse` to put together.
+# The steps that take summed cross products to a triangle, for `blm._stats.sparse` to put together.
 
 def eliminate_sums(Triangles sums not None, Rows rows not None, bint use_blas):
     """Turn the sums of some ``rows`` into a triangle in place, as `reduce_rows` does.

@@ -161,7 +161,7 @@ cdef class SparsePass:
                 self.load(rest, recount)
                 for j in range(r):
                     self.combine(rest, &of_sparse[j, 1], &of_dense[j, 0], Z + j * block.stride)
-                if any_nonzero(Z, r * block.stride):  # which an exact dependence is not
+                if any_nonzero(Z, r * block.stride):  # an exact dependence leaves only zeros
                     self.add_block(rest, self.width, &dense, with_dense, None)
                 rest.start += block.count
             with_dense.finish()
@@ -184,18 +184,20 @@ cdef class SparsePass:
             block.ones = 0  # since column 0 takes the entries that have no slot
             for i in range(padded(block.count)):
                 block.values[slot * block.stride + i] = -self.origin[slot]
-        for i in range(block.count if self.size > 1 else 0):
-            row = self.others.position(rest.start + i)
-            for at in range(row_start(X, row), row_start(X, row + 1)):
-                slot = self.slots[column_of(X, at)]
-                block.values[slot * block.stride + i] += X.values[at]
-        for i in range(block.count if self.others.drop_missing else 0):
-            row = self.others.position(rest.start + i)
-            for at in range(row_start(X, row), row_start(X, row + 1)):
-                if isinf(X.values[at]):
-                    return False
-                if isnan(X.values[at]) and isfinite(response[i]):
-                    response[i] = NAN  # so that the row is dropped
+        if self.size > 1:
+            for i in range(block.count):
+                row = self.others.position(rest.start + i)
+                for at in range(row_start(X, row), row_start(X, row + 1)):
+                    slot = self.slots[column_of(X, at)]
+                    block.values[slot * block.stride + i] += X.values[at]
+        if self.others.drop_missing:
+            for i in range(block.count):
+                row = self.others.position(rest.start + i)
+                for at in range(row_start(X, row), row_start(X, row + 1)):
+                    if isinf(X.values[at]):
+                        return False
+                    if isnan(X.values[at]) and isfinite(response[i]):
+                        response[i] = NAN  # so that the row is dropped
         return self.others.weigh_block(block, rest, self.width, tally)
 
     cdef void combine(

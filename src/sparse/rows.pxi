@@ -1,7 +1,5 @@
 # Sparse rows. `Rows` expands them a block at a time, so every dense algorithm can read them.
 
-from libc.limits cimport INT_MAX
-
 ctypedef fused sparse_index:
     cnp.int32_t
     cnp.int64_t
@@ -33,7 +31,8 @@ def sparse_pattern(
     if last != width - 1:  # no index can be too large
         last = INT_MAX
     with nogil:
-        # Count every fall, then forgive those between rows: a loop a row would mispredict.
+        # Count the indices that fail to rise, and then discount those that start a row. That is
+        # faster than a loop for each row, whose end the processor could not predict.
         bad = not 0 <= index[0] <= last
         for i in range(1, stored):
             bad |= (index[i] < 0) | (index[i] > last)
@@ -45,6 +44,13 @@ def sparse_pattern(
     if bad:
         return Pattern.BAD_INDICES
     return Pattern.UNORDERED if falls else Pattern.CANONICAL
+
+
+cdef require_compressed(values, rows, starts, Py_ssize_t n):
+    require(
+        len(values) == len(rows) and sparse_pattern(np.asarray(starts), np.asarray(rows), n)
+        not in (Pattern.BAD_POINTERS, Pattern.BAD_INDICES), "compressed columns",
+    )
 
 
 # The arrays may be the caller's, who may change them later, so each read checks its bounds.
@@ -131,7 +137,7 @@ cdef class SparseRows:
         self, Py_ssize_t start, const Py_ssize_t* order, Py_ssize_t count, const double* origin,
         double* block, Py_ssize_t stride
     ) noexcept nogil:
-        """As the kernel `pack`."""
+        """Write ``count`` rows, less the origin, into the dense columns of a block."""
         cdef Py_ssize_t i, j
         cdef double zero
         for j in range(self.p):

@@ -4,7 +4,8 @@
 # fills a range of rows at a time, which stays in the cache.
 
 cdef size_t RANGE_ENTRIES = 2**17
-cdef size_t LEAST_RUN = 100  # of a column's entries in a range, to pay for coming back to it
+# A range is long enough to hold about this many entries of each column, to repay visiting them all.
+cdef size_t LEAST_RUN = 100
 
 
 def transpose_rows(

@@ -1,7 +1,7 @@
 # Makes rows orthogonal by diagonalising their cross products, and turning the rows alike.
 #
 # This is the symmetric QR algorithm: reflections to a tridiagonal matrix, then sweeps of rotations.
-# Up to a few hundred rows it beats LAPACK, and it wakes none of the threads of BLAS.
+# Under about 200 rows it beats LAPACK, and it wakes none of the threads of BLAS.
 
 cdef Py_ssize_t MOST_QR_SWEEPS = 30  # for each row; about two are needed
 

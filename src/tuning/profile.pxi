@@ -37,7 +37,7 @@ cdef inline double unexplained(const Profile* f, double t) noexcept nogil:
 
 
 cdef inline double baseline(const Profile* f) noexcept nogil:
-    """The constant that `height` leaves out: beside it, a billion rows would drown the rest."""
+    """The constant that `height` leaves out. With many rows, its rounding would hide the rest."""
     return -f.df / 2 * log(f.residual) if f.residual > 0 else 0
 
 
@@ -64,6 +64,7 @@ cdef double height(const Profile* f, double x) noexcept nogil:
 
 
 cdef double slope(const Profile* f, double x) noexcept nogil:
+    """The derivative of `height` in x."""
     cdef double t = exp(x), fitted = 0, squares = f.residual, falling = 0, left, share, part
     cdef Py_ssize_t i
     for i in range(f.count):

@@ -43,7 +43,7 @@ cdef Grid choose(const Profile* f, Reach reach) noexcept nogil:
 
 cdef struct Sums:  # over the nodes of a grid, weighted by their heights over the highest
     double[2] mass  # of the even and the odd nodes
-    double overlap  # the most that any node needs
+    double overlap  # the largest need of any node for close neighbours, which limits the step
     double noise
     double* gains
 

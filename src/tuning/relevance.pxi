@@ -4,10 +4,8 @@
 # Given the other slopes' priors, let s be the precision of a slope's least-squares estimate, and
 # let that estimate explain some squares and leave the rest. The evidence peaks where the slope's
 # variance times s is ratio = (df - 1) * explained / rest - 1, or at zero if that is negative.
-# The best of many useless columns always adds some evidence, so a slope stays only if it adds more.
-
-from cpython.exc cimport PyErr_CheckSignals
-
+# The best of many useless columns always adds some evidence, so a slope stays only if it adds more
+# than that, which is called its price.
 
 cdef Py_ssize_t LOOKAHEAD = 16  # slopes that may enter at a loss, in the hope of a joint gain
 cdef double SIGNAL_WORK = 1e8  # multiply-adds between looks for an interrupt
@@ -99,8 +97,9 @@ cdef class Ascent:
         self.kept = self.tableau.swept
         self.tolerance = max(self.asked, min(8 * DBL_EPSILON * sqrt(self.df / squares), 0.5))
         self.objective = -(volume + self.df * log(squares)) / 2
-        for kept in range(self.kept if self.price > 0 else 0):
-            self.objective -= self.price_after(kept)
+        if self.price > 0:
+            for kept in range(self.kept):
+                self.objective -= self.price_after(kept)
         self.work += 4.0 * p * p * p + 2000 * p
         if self.work > SIGNAL_WORK:
             self.work = 0

@@ -119,10 +119,11 @@ cdef class Spectra:
                     condition = INFINITY
                     if count >= EIGEN_ROWS:
                         condition = diagonalize(rows, count, length, self.ld, memory.values)
-                for _sweep in range(0 if condition <= GRAM_CONDITION else MOST_SWEEPS):
-                    self.drop_rounding(i)
-                    if kernels.orthogonalize(rows, count, length, self.ld):
-                        break
+                if not condition <= GRAM_CONDITION:
+                    for _sweep in range(MOST_SWEEPS):
+                        self.drop_rounding(i)
+                        if kernels.orthogonalize(rows, count, length, self.ld):
+                            break
                 self.drop_rounding(i)
                 self.read(i)
 
@@ -181,8 +182,9 @@ cdef class Spectra:
                 j -= 1
             if j > 0:
                 place = self.row_values + (i * p + filled) * self.ld
-                for j in range(self.ld if filled < row else 0):
-                    place[j], entries[j] = entries[j], place[j]
+                if filled < row:
+                    for j in range(self.ld):
+                        place[j], entries[j] = entries[j], place[j]
                 filled += 1
         return filled
 

@@ -10,7 +10,8 @@
 # Changing one variance changes the tableau by rank one. That loses digits, so `make` starts again
 # from the data by rotations.
 
-# Multiples of its rounding that must be left of a column, for it to enter the model and to stay.
+# A column may enter the model, or stay in it, only if its residual squares on the other columns
+# are this many times what rounding could leave.
 cdef double ENTERS = 1e4
 cdef double STAYS = 1e2
 
