@@ -61,6 +61,9 @@ include "tuning/pooling.pxi"
 include "tuning/tableau.pxi"
 include "tuning/relevance.pxi"
 
+include "multilevel/rotation.pxi"
+include "multilevel/levels.pxi"
+
 include "sampling/steps.pxi"
 include "sampling/jumps.pxi"
 include "sampling/chain.pxi"

@@ -50,6 +50,24 @@ cdef extern from "simd/kernels.h" nogil:
         T_REACH "BLM_T_REACH"
         T_TERMS "BLM_T_TERMS"
 
+    ctypedef struct Levels "blm_levels":
+        Py_ssize_t count, q, m, nested
+        const double* factors
+        const Py_ssize_t* starts
+        const Py_ssize_t* columns
+        const double* values
+        const Py_ssize_t* row_starts
+        const Py_ssize_t* row_columns
+        const Py_ssize_t* first
+
+    ctypedef struct Function "blm_function":
+        Py_ssize_t count, level
+        Py_ssize_t* slots
+        Py_ssize_t* columns
+        double* values
+        double* own
+        double* moments
+
     ctypedef struct Mixture "blm_mixture":
         const double* weights
         const double* means
@@ -158,6 +176,20 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*scaled_roots)(
             const double* values, Py_ssize_t count, double offset, double scale, double* out
+        ) noexcept nogil
+        void (*add_levels)(
+            const Levels* s, const double* root, double* gram, double* scratch, double* logs
+        ) noexcept nogil
+        void (*eliminate_columns)(
+            const Levels* s, double* sums, Py_ssize_t count, double* logs
+        ) noexcept nogil
+        void (*read_function)(
+            const Levels* s, const double* root, const double* sums, Py_ssize_t level,
+            const double* z, const Py_ssize_t* columns, const double* values, Py_ssize_t given,
+            Function* f, double* scratch
+        ) noexcept nogil
+        void (*slope_of_levels)(
+            const Levels* s, const double* roots, const double* second, double* scratch, double* out
         ) noexcept nogil
 
     int leading_zeros "__builtin_clzll"(unsigned long long value)

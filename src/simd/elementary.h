@@ -1,5 +1,7 @@
 /* Logarithms, exponentials and normal variates, to about one unit in the last place. The libraries'
  * take one value at a time, and would be most of the cost of visiting a subset, or of a draw. */
+#ifndef BLM_ELEMENTARY_H
+#define BLM_ELEMENTARY_H
 #include "vector.h"
 
 #define LOG_2_HIGH 0x1.62e42feep-1 /* so few bits that its product with an exponent is exact */
@@ -65,3 +67,5 @@ static void normals(const uint64_t *words, ptrdiff_t pairs, double *out)
         store(out + pairs + i, radius * 2 * sine * cosine);
     }
 }
+
+#endif

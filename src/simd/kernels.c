@@ -5,6 +5,7 @@
 #include "gram.h"
 #include "jacobi.h"
 #include "lanes.h"
+#include "levels.h"
 #include "pack.h"
 #include "reflect.h"
 #include "rotate.h"
@@ -46,4 +47,8 @@ const blm_kernels KERNELS = {
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,
     .scaled_roots = scaled_roots,
+    .add_levels = add_levels,
+    .eliminate_columns = eliminate_columns,
+    .read_function = read_function,
+    .slope_of_levels = slope_of_levels,
 };

@@ -72,6 +72,24 @@ typedef struct { /* unpadded; a scale of zero is a point mass */
     ptrdiff_t count;
 } blm_mixture;
 
+/* The levels of a multilevel model, as `Levels` in multilevel/levels.pxi describes them. Cross
+ * products, roots and scratch hold a whole aligned vector for each number, with a node a lane. */
+typedef struct {
+    ptrdiff_t count, q, m, nested;
+    const double *factors;
+    const ptrdiff_t *starts, *columns;
+    const double *values;
+    const ptrdiff_t *row_starts, *row_columns, *first;
+} blm_levels;
+
+/* A linear function of the coefficients, with `count` columns and a vector of values for each.
+ * `slots` gives each column's place among those, or -1. `level` is the last that was factored. */
+typedef struct {
+    ptrdiff_t count, level;
+    ptrdiff_t *slots, *columns;
+    double *values, *own, *moments;
+} blm_function;
+
 typedef struct {
     ptrdiff_t lanes;
     void (*pack)(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const ptrdiff_t *order,
@@ -134,6 +152,14 @@ typedef struct {
                         ptrdiff_t out_step, ptrdiff_t groups, ptrdiff_t count, double *scratch);
     void (*scaled_roots)(const double *values, ptrdiff_t count, double offset, double scale,
                          double *out);
+    void (*add_levels)(const blm_levels *s, const double *root, double *gram, double *scratch,
+                       double *logs);
+    void (*eliminate_columns)(const blm_levels *s, double *sums, ptrdiff_t count, double *logs);
+    void (*read_function)(const blm_levels *s, const double *root, const double *sums,
+                          ptrdiff_t level, const double *z, const ptrdiff_t *columns,
+                          const double *values, ptrdiff_t given, blm_function *f, double *scratch);
+    void (*slope_of_levels)(const blm_levels *s, const double *roots, const double *second,
+                            double *scratch, double *out);
 } blm_kernels;
 
 /* The kernels called "baseline", "avx2" or "avx512"; NULL if this CPU or build lacks them. */

@@ -1,0 +1,1 @@
+"""Multilevel models: conjugate given their variances, which are integrated out."""

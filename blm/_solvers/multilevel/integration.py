@@ -1,0 +1,173 @@
+"""Weighted nodes that stand for the posterior of the variances.
+
+Points are spread evenly over a model of the posterior, and weighted by how far the posterior
+departs from it. That departure also gives their error, and points are added until it is small. A
+posterior that no model fits, as happens with many variances, is sampled by Markov chains.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from blm._backend.blas import call_blas, dot
+from blm._common.typing import Array, Indices
+from blm._solvers.multilevel.hamiltonian import sample_variances
+from blm._solvers.multilevel.mode import Target, find_mode
+from blm._solvers.multilevel.proposal import CHEAP, Points, Product
+
+#: The error to reach, in standard deviations, if the points were random. Even ones do better.
+TOLERANCE = 0.03
+_MOST_POINTS, _MOST_DIMENSIONS = 2**15, 60
+#: A model is fitted again if its points are worth under this share of as many draws,
+_POOR = 0.35
+#: and given up if they stay under this one.
+_HOPELESS = 0.03
+#: Every prediction is a mixture over the nodes, so more than this are thinned.
+_MOST_NODES = 384
+
+
+class Nodes(NamedTuple):
+    """Values of θ, (K, d), and weights that sum to one."""
+
+    theta: Array
+    weights: Array
+
+
+class Integral(NamedTuple):
+    """A posterior of θ.
+
+    Attributes
+    ----------
+    nodes : Nodes
+        A few, for the moments of any function of θ.
+    sample : Nodes
+        All that were evaluated.
+    log_mass : float
+        The log of the density's integral. Markov chains give NaN.
+    model : Product, or None after Markov chains
+    """
+
+    nodes: Nodes
+    sample: Nodes
+    log_mass: float
+    model: Product | None
+
+
+def integrate(target: Target, start: Array, is_sd: Array, advance: Callable[[int], None]) -> Integral:
+    """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it."""
+    d = len(start)
+    mode, axes = find_mode(target, start, advance) if d <= _MOST_DIMENSIONS else (start, None)
+    if axes is not None:
+        model = Product.of_profiles(target, mode, axes)
+        count = 8 * (1 + d) * (1 if target.cost > 20 * CHEAP else 4 if target.cost > CHEAP / 10 else 8)
+        for refits in range(4):
+            weighed = _Weighed(target, model, count)
+            while weighed.share > (_POOR if refits < 2 else _HOPELESS):
+                advance(0)
+                error, heavy = weighed.errors(is_sd)
+                # A variance's own mean may not exist, as with two groups, so it cannot be insisted on.
+                if error < TOLERANCE and (heavy < TOLERANCE or weighed.count >= _MOST_POINTS / 4):
+                    return Integral(_thinned(weighed.nodes, is_sd), weighed.nodes, weighed.log_mass, model)
+                if weighed.count >= _MOST_POINTS:
+                    break
+                weighed.extend(int(np.clip((max(error, heavy) / TOLERANCE) ** 2 + 1, 2, 8)))
+            count = max(count, 100 * d)
+            if weighed.count < count:
+                weighed.extend(-(-count // weighed.count))
+            mode, axes = weighed.moments(axes)
+            model = Product.of_moments(mode, axes)
+    draws = sample_variances(target, mode, axes, advance)
+    sample = Nodes(draws, np.full(len(draws), 1 / len(draws)))
+    return Integral(_thinned(sample, is_sd), sample, np.nan, None)
+
+
+class _Weighed:
+    """Points of a model with the weights of the posterior.
+
+    ``share`` is their effective number over their number, if the model itself had been sampled.
+    """
+
+    def __init__(self, target: Target, model: Product, count: int) -> None:
+        self.target, self.model, self.count = target, model, count
+        self.points = model.points(0, count)
+        self.logs = target.log_density(self.points.theta)
+        self._weigh()
+
+    def extend(self, factor: int) -> None:
+        """Multiply the number of points."""
+        more = self.model.points(self.count, min(self.count * factor, _MOST_POINTS))
+        self.points = Points(*map(np.concatenate, zip(self.points, more, strict=True)))
+        self.logs = np.append(self.logs, self.target.log_density(more.theta))
+        self.count = len(self.logs)
+        self._weigh()
+
+    def _weigh(self) -> None:
+        theta, u, log_model, log_proposal = self.points
+        own = np.exp(log_model - log_proposal)
+        # The model's moments are known, so its points can be made to have them exactly.
+        squares = u * u
+        self._model_weights = calibrated(own / own.sum(), np.hstack([u, squares, squares * u]), self.model.moments)
+        ratios = self.logs - log_model
+        largest = ratios.max()
+        weights = self._model_weights * np.exp(ratios - largest)
+        total = weights.sum()
+        self.nodes = Nodes(theta, weights / total)
+        self.log_mass = float(largest + np.log(total * own.mean()))
+        self.share = (self._model_weights**2).sum() / (self.nodes.weights**2).sum()
+
+    def errors(self, is_sd: Array) -> tuple[float, float]:
+        """Return the error of θ's means and scatter, and the relative one of the root mean variances."""
+        theta, weights = self.nodes
+        gaps = (weights - self._model_weights) ** 2
+        squares = (theta - dot(weights, theta)) ** 2
+        squares /= dot(weights, squares)
+        variances = np.exp(2 * (theta[:, is_sd] - theta[:, is_sd].max(axis=0)))
+        variances = variances / dot(weights, variances) - 1
+        error = max(dot(gaps, squares).max(), dot(gaps, (squares - 1) ** 2).max() / 4)
+        return error**0.5, dot(gaps, variances**2).max() ** 0.5 / 2
+
+    def moments(self, axes: Array) -> tuple[Array, Array]:
+        """Return the mean and a root of the covariance, which leans on ``axes`` if points are few."""
+        theta, weights = self.nodes
+        while (effective := 1 / (weights**2).sum()) < min(5 * len(axes), len(weights) / 4):
+            weights = (flatter := np.maximum(weights, 1e-300) ** 0.8) / flatter.sum()
+        mean = dot(weights, theta)
+        scatter = dot((theta - mean).T * weights, theta - mean)
+        trust = effective / (effective + len(axes))
+        return mean, call_blas(np.linalg.cholesky, trust * scatter + (1 - trust) * dot(axes, axes.T))
+
+
+def calibrated(weights: Array, features: Array, means: Array) -> Array:
+    """Return weights, changed as little as may be, under which features have these means."""
+    offsets = np.hstack([np.ones((len(weights), 1)), features - means])
+    weighted = offsets.T * weights
+    products = dot(weighted, offsets)
+    products.flat[:: len(products) + 1] *= 1 + 1e-9
+    tilt = call_blas(np.linalg.solve, products, np.eye(len(products))[0])
+    weights = weights * np.maximum(dot(offsets, tilt), 0.05)
+    return weights / weights.sum()
+
+
+def _thinned(nodes: Nodes, is_sd: Array) -> Nodes:
+    """Return at most about `_MOST_NODES`, or more in many dimensions, with the same moments."""
+    theta, weights = nodes
+    d = theta.shape[1]
+    count = min(max(_MOST_NODES, 24 * d), 2048)
+    if len(weights) <= count:
+        return Nodes(theta[weights > 0], weights[weights > 0])
+    standard = theta - dot(weights, theta)
+    standard /= np.sqrt(dot(weights, standard**2))
+    variances = np.exp(2 * (theta[:, is_sd] - theta[:, is_sd].max(axis=0)))
+    variances /= dot(weights, variances)
+    # Large variances are rare, and yet decide the width of a prediction.
+    chances = weights * np.sqrt(1 + variances.mean(axis=1))
+    order: Indices = np.argsort(standard[:, is_sd].sum(axis=1))
+    picks = np.diff(np.floor(chances[order].cumsum() * (count / chances.sum()) + 0.5), prepend=0)
+    kept = order[picks > 0]
+    thinned = picks[picks > 0] * weights[kept] / chances[kept]
+    thinned /= thinned.sum()
+    features = np.hstack([standard, standard**2, variances])
+    if 8 * features.shape[1] < len(kept):
+        thinned = calibrated(thinned, features[kept], dot(weights, features))
+    return Nodes(theta[kept], thinned)

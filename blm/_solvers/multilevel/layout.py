@@ -1,0 +1,167 @@
+"""The rows of a multilevel model, reduced to what the core needs at any value of the variances.
+
+The factor with the most coefficients is the *head*, whose levels are integrated out one by one. The
+other coefficients are *columns*, in this order:
+
+1. Nested factors, each of whose levels holds whole levels of the one before. They stay sparse.
+2. Crossed factors. From here on the cross products are one dense matrix.
+3. Plain columns: those of smooths, of the population, and lastly y.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
+
+from blm._backend.blas import dot
+from blm._backend.memory import check_memory
+from blm._common.typing import Array, Indices
+from blm._core import Levels, rotate_levels, sort_by_code
+
+#: The most columns in the dense matrix, which is factored at each of about a hundred nodes.
+MOST_CROSSED = 6000
+_NONE = np.empty(0, np.intp)
+
+
+class Factor(NamedTuple):
+    """``count`` levels, each with a coefficient for each of the ``columns`` (n, q) in its rows."""
+
+    name: str
+    codes: Indices
+    count: int
+    columns: Array
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients."""
+        return self.count * self.columns.shape[1]
+
+
+class Layout:
+    """The `Levels` of some factors and ``plain`` columns (n, w), whose rows carry their weights.
+
+    Attributes
+    ----------
+    head : int, or None if there is no factor
+    starts : dict from int to int
+        The first column of each other factor. A level's columns are neighbours.
+    nested, m : int
+        The number of nested columns, and of all of them.
+    fixed : array of shape (levels.size,)
+        The cross products of the columns within the levels of the head.
+    """
+
+    def __init__(self, factors: Sequence[Factor], plain: Array) -> None:
+        order = sorted(range(len(factors)), key=lambda i: -factors[i].width)
+        self.head = order[0] if order else None
+        chain, parents = _nested_chain(factors, order)
+        others = chain + [i for i in order[1:] if i not in chain]
+        edges = np.cumsum([0, *(factors[i].width for i in others)]).tolist()
+        self.starts = dict(zip(others, edges, strict=False))
+        self.nested, self.m = edges[len(chain)], edges[-1] + plain.shape[1]
+        _check_size(self.m - self.nested, [factors[i] for i in others[len(chain) :]])
+        self._lists = self._nested_lists(factors, chain, parents)
+
+        head = factors[order[0]] if order else Factor("", np.zeros(len(plain), np.intp), 1, 0 * plain[:, :1])
+        q, w = head.columns.shape[1], plain.shape[1]
+        rows = np.concatenate([head.columns, plain], axis=1)
+        bounds, by_level = sort_by_code(head.codes, head.count)
+        if (head.codes[1:] < head.codes[:-1]).any():
+            rows = rows.take(by_level, axis=0)
+        triangles = rotate_levels(rows, bounds, q)
+        self.factors = np.ascontiguousarray(triangles[..., :q])
+        own_columns = np.arange(self.m - w, self.m)
+        values = triangles[..., q:].mT.reshape(-1, q)
+        starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.count)
+        if others:
+            indices = np.hstack([self.columns_of(i, factors[i].codes[by_level], factors[i].columns.shape[1]) for i in others])
+            entries = np.hstack([factors[i].columns[by_level] for i in others])
+            along = _along_levels(rows[:, :q], bounds, indices, entries, self.m)
+            # Within the levels, the factors' products are their whole ones less those along them.
+            whole = np.hstack([indices, np.broadcast_to(own_columns, (len(rows), w))])
+            by_row = np.arange(0, whole.size + 1, whole.shape[1]), whole.ravel()
+            self.fixed = self._products(*by_row, np.hstack([entries, rows[:, q:]]).reshape(-1, 1))
+            self.fixed -= self._products(*along)
+            starts, columns, values = _joined(along, (starts, columns, values))
+        else:
+            residuals = rows[:, q:]
+            self.fixed = dot(residuals.T, residuals)[np.tri(w, dtype=bool).T]
+        self.levels = Levels(self.factors, starts, columns, np.ascontiguousarray(values), *self._lists, self.m)
+
+    def columns_of(self, factor: int, codes: Indices, q: int) -> Indices:
+        """Return the columns of some levels of a factor other than the head, (len(codes), q)."""
+        return self.starts[factor] + q * codes[:, None] + np.arange(q)
+
+    def places(self, i: Indices, j: Indices) -> Indices:
+        """Return where the products of columns i <= j lie, if both are dense or of one level."""
+        return self.levels.first[i] + j - i
+
+    def _nested_lists(
+        self, factors: Sequence[Factor], chain: list[int], parents: list[Indices]
+    ) -> tuple[Indices, Indices]:
+        """List for each nested column itself, the rest of its level, and the levels that hold it."""
+        lengths, lists = [np.zeros(1, np.intp)], [_NONE]
+        for k, i in enumerate(chain):
+            count, q = factors[i].count, factors[i].columns.shape[1]
+            parts = [self.columns_of(i, codes := np.arange(count), q)]
+            for outer, parent in zip(chain[k + 1 :], parents[k + 1 :], strict=True):
+                parts.append(self.columns_of(outer, codes := parent[codes], factors[outer].columns.shape[1]))
+            reach = np.hstack(parts)
+            from_own = np.arange(reach.shape[1]) >= np.arange(q)[:, None]
+            lists.append(reach[:, from_own.nonzero()[1]].ravel())
+            lengths.append(np.tile(from_own.sum(axis=1), count))
+        return np.concatenate(lengths).cumsum(), np.concatenate(lists)
+
+    def _products(self, starts: Indices, columns: Indices, values: Array) -> Array:
+        """Return the cross products of sparse rows, which are levels whose effects are zero."""
+        q = values.shape[1]
+        levels = Levels(np.zeros((len(starts) - 1, q, q)), starts, columns, values, *self._lists, self.m)
+        sums, _ = levels.reduce(np.zeros(levels.size), np.zeros((1, q, q)), _NONE, np.empty((1, 0)), 0)
+        return sums[0, :, 0].copy()
+
+
+def _nested_chain(factors: Sequence[Factor], order: list[int]) -> tuple[list[int], list[Indices]]:
+    """Return the nested factors, and for each the level that holds each level of the one before."""
+    chain: list[int] = []
+    parents = []
+    for i in order[1:]:
+        inner, outer = factors[chain[-1] if chain else order[0]], factors[i]
+        parent = np.zeros(inner.count, np.intp)
+        parent[inner.codes] = outer.codes
+        if (parent[inner.codes] == outer.codes).all():
+            chain.append(i)
+            parents.append(parent)
+    return chain, parents
+
+
+def _check_size(dense: int, crossed: Sequence[Factor]) -> None:
+    if dense > MOST_CROSSED:
+        sizes = "".join(f", {factor.width:,} for {factor.name!r}" for factor in crossed)
+        raise ValueError(
+            f"a multilevel model takes at most {MOST_CROSSED:,} coefficients besides those of its "
+            f"largest factor and of factors that hold that one; got {dense - 1:,}{sizes}. Use fewer "
+            "levels or terms, or absorb the factors, as in 'y ~ x | a + b'"
+        )
+    check_memory(14 * dense**2, f"the {dense:,} crossed coefficients", "use fewer levels")
+
+
+def _along_levels(
+    basis: Array, bounds: Indices, indices: Indices, entries: Array, m: int
+) -> tuple[Indices, Indices, Array]:
+    """Return the coordinates of sparse rows in each level's orthonormal ``basis``, compressed."""
+    parts = []
+    for direction in basis.T:
+        compressed = (entries * direction[:, None]).ravel(), indices.flatten(), bounds * indices.shape[1]
+        parts.append(scipy.sparse.csr_array(compressed, shape=(len(bounds) - 1, m)))
+        parts[-1].sum_duplicates()  # which keeps zeros, so that all have one pattern
+    return parts[0].indptr, parts[0].indices, np.column_stack([part.data for part in parts])
+
+
+def _joined(
+    first: tuple[Indices, Indices, Array], second: tuple[Indices, Indices, Array]
+) -> tuple[Indices, Indices, Array]:
+    """Return two compressed lists as one, in which each level has the first's entries first."""
+    ends = np.repeat(first[0][1:], np.diff(second[0]))
+    columns, values = (np.insert(a, ends, b, axis=0) for a, b in zip(first[1:], second[1:], strict=True))
+    return first[0] + second[0], columns, values

@@ -1,0 +1,254 @@
+"""A multilevel model given its variances: its evidence, and the posterior of its coefficients."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from blm._backend.blas import call_blas, dot
+from blm._backend.threads import WORTH_THREADS, run_tasks
+from blm._common.typing import Array, Indices
+from blm._solvers.multilevel.layout import Factor, Layout
+from blm._solvers.multilevel.variances import Variances
+from blm.noise import GaussianNoise
+
+#: Beyond this many dense columns, LAPACK factors their products faster than the core does.
+_LAPACK_COLUMNS = 64
+#: The values that the cross products of one run of nodes may take.
+_RUN_VALUES = 2**18
+
+
+class Functions(NamedTuple):
+    """Linear functions of all the coefficients, as `Levels.read` takes them."""
+
+    levels: Indices
+    z: Array
+    columns: Indices
+    values: Array
+
+
+class System:
+    """The likelihood of some rows, with the coefficients and σ² integrated out.
+
+    Parameters
+    ----------
+    factors : sequence of Factor
+    blocks : for each factor, the sizes of its sets of correlated terms
+    smooths : sequence of arrays of shape (n, k)
+        Columns whose coefficients are independent, with one variance for each array.
+    population : array of shape (n, k + 1)
+        The other columns, and y.
+    prior : array of shape (r, k + 1)
+        The rows that their prior adds.
+    df : float
+        The degrees of freedom of σ², if that is unknown. Otherwise y is in its units.
+    """
+
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        blocks: Sequence[Sequence[int]],
+        smooths: Sequence[Array],
+        population: Array,
+        prior: Array,
+        noise: GaussianNoise,
+        df: float,
+        workers: int | None,
+    ) -> None:
+        self.noise, self.df, self.workers = noise, df, workers
+        self.variances = Variances([*blocks, *[(1,)] * len(smooths)])
+        plain = np.hstack([*smooths, population]) if smooths else population
+        self.layout = layout = Layout(factors, plain)
+        self.levels, self.plain, self.dense = layout.levels, plain.shape[1], layout.m - layout.nested
+        if len(prior):
+            k = prior.shape[1]
+            layout.fixed[-k * (k + 1) // 2 :] += dot(prior.T, prior)[np.tri(k, dtype=bool).T]
+
+        # Each component but the head's adds its precision to the products of its columns.
+        self._columns = {i: layout.columns_of(i, np.arange(factors[i].count), sum(blocks[i])) for i in layout.starts}
+        first = layout.m - self.plain
+        for i, smooth in enumerate(smooths, len(factors)):
+            self._columns[i] = np.arange(first, first := first + smooth.shape[1])[:, None]
+        places = [np.empty(0, np.intp)]
+        for columns in self._columns.values():
+            i, j = np.tri(columns.shape[1], dtype=bool).T.nonzero()
+            places.append(layout.places(columns[:, i], columns[:, j]).ravel())
+        self._places = np.concatenate(places)
+
+        q = layout.factors.shape[1]
+        self.counts = [factor.count for factor in factors] + [1] * len(smooths)
+        #: The time of a node, in multiply-adds of a dense kernel.
+        self.cost = len(layout.factors) * q * (q + self.plain + 3) ** 2 + self.dense**3 / 6 + 8 * self.levels.size
+        self._corners: dict[bytes, tuple[float, Array]] = {}
+
+    def evaluate(self, theta: Array) -> tuple[Array, Array]:
+        """Return each node's log determinant, and the factor of the plain columns.
+
+        That is the upper triangle D U of their products UᵀD U, once all else is integrated out.
+        """
+        if self.dense > _LAPACK_COLUMNS:
+            return self._evaluate_by_lapack(theta)
+
+        def run(nodes: Array) -> tuple[Array, Array]:
+            sums, logs = self._reduce(nodes, self.layout.m - 1)
+            return logs, self.levels.unpack(sums, self.plain)[: len(nodes)]
+
+        runs = self.runs(theta)
+        if len(runs) == 1:
+            return run(theta)
+        logs, corners = zip(*run_tasks(lambda i: run(runs[i]), len(runs), self.workers), strict=True)
+        return np.concatenate(logs), np.concatenate(corners)
+
+    def _evaluate_by_lapack(self, theta: Array) -> tuple[Array, Array]:
+        """Nodes cost so much here that each result is kept, in case it is asked for again."""
+        known = self._corners if self.plain <= _LAPACK_COLUMNS else {}
+        new = theta[[node.tobytes() not in known for node in theta]]
+        for nodes in self.runs(new):
+            sums, logs = self._reduce(nodes, self.layout.nested)
+            for node, log, matrix in zip(nodes, logs, self.levels.unpack(sums, self.dense), strict=False):
+                matrix[-1, -1] += 1  # so that an exact fit does not stop the factorisation
+                root, failed = call_blas(lapack.dpotrf, matrix.T, lower=True, overwrite_a=True, clean=False)
+                corner = root.T[-self.plain :, -self.plain :] * root.diagonal()[-self.plain :, None]
+                corner[-1, -1] -= 1
+                log += np.nan if failed else 2 * np.log(root.diagonal()[:-1]).sum()
+                known[node.tobytes()] = log, corner
+        logs, corners = zip(*(known[node.tobytes()] for node in theta), strict=True)
+        return np.array(logs), np.array(corners)
+
+    def runs(self, theta: Array) -> list[Array]:
+        """Cut nodes into runs that fit in cache, and that are each worth a thread."""
+        lanes = self.levels.lanes
+        step = min(_RUN_VALUES / self.levels.size, WORTH_THREADS / self.cost)
+        step = max(int(step) // lanes, 1) * lanes
+        return [theta[start : start + step] for start in range(0, len(theta), step)]
+
+    def _reduce(self, theta: Array, eliminated: int) -> tuple[Array, Array]:
+        """Do as `Levels.reduce`, with the determinants of the other components counted too."""
+        added, logs = [np.empty((len(theta), 0))], 0.0
+        for i, columns in self._columns.items():
+            root = self.variances.components[i].root(theta)
+            logs = logs + 2 * len(columns) * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
+            added.append(np.tile(_precision(root)[:, np.tri(root.shape[1], dtype=bool).T], len(columns)))
+        sums, own = self.levels.reduce(
+            self.layout.fixed, self._head_roots(theta), self._places, np.ascontiguousarray(np.hstack(added)), eliminated
+        )
+        return sums, own + logs
+
+    def _head_roots(self, theta: Array) -> Array:
+        if self.layout.head is None:
+            return np.zeros((len(theta), 1, 1))
+        return self.variances.components[self.layout.head].root(theta)
+
+    def log_likelihood(self, logs: Array, squares: Array) -> Array:
+        """Return the log evidence less a constant, from the results of `evaluate`."""
+        if self.noise.is_known:
+            return -(logs + squares) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return -(logs + self.df * np.log(self.noise.s + squares)) / 2
+
+    def log_density(self, theta: Array) -> Array:
+        """Return the log posterior density of θ, less a constant; -inf where it lost its digits."""
+        step = max(2**22 // self.plain**2, 1)
+        density = self.variances.log_prior(theta)
+        for start in range(0, len(theta), step):
+            logs, corners = self.evaluate(theta[start : start + step])
+            density[start : start + step] += self.log_likelihood(logs, corners[:, -1, -1])
+        return np.where(np.isfinite(density), density, -np.inf)
+
+    def noise_scale(self, squares: Array) -> Array:
+        """Return σ² if it is known, and otherwise its squared scale, given the residual squares."""
+        return np.ones(len(squares)) if self.noise.is_known else (self.noise.s + squares) / self.df
+
+    def gradient(self, theta: Array) -> tuple[Array, Array]:
+        """Return `log_density`, and its gradient."""
+        count, d = theta.shape
+        if self.layout.nested:  # by differences, since it has no formula for the nested columns
+            steps = 1e-4 * np.vstack([np.zeros(d), np.eye(d), -np.eye(d)])
+            values = self.log_density((theta[:, None] + steps).reshape(-1, d)).reshape(count, -1)
+            with np.errstate(invalid="ignore"):
+                return values[:, 0], (values[:, 1 : 1 + d] - values[:, 1 + d :]) / 2e-4
+        runs = self.runs(theta)
+        workers = self.workers if self.dense <= _LAPACK_COLUMNS else 1
+        parts = zip(*run_tasks(lambda i: self._gradient(runs[i]), len(runs), workers), strict=True)
+        density, gradient = map(np.concatenate, parts)
+        return density, gradient
+
+    def _gradient(self, theta: Array) -> tuple[Array, Array]:
+        """Twice the derivative in a Λ is Λ⁻¹ Σ (E[b bᵀ / σ²] - Λ) Λ⁻¹, over the levels' effects b."""
+        sums, logs = self._reduce(theta, 0)
+        second, own, squares = _invert(self.levels.unpack(sums, self.dense)[: len(theta)])
+        density = self.log_likelihood(logs + own, squares) + self.variances.log_prior(theta)
+        means = second[..., -1].copy()
+        means[:, -1], second[..., -1] = -1, 0
+        second += means[..., None] * (means / self.noise_scale(squares)[:, None])[:, None]
+        self.levels.pack(second, sums)
+        gradient = self.variances.prior_gradient(theta)
+        for i, component in enumerate(self.variances.components):
+            root = component.root(theta)
+            if i == self.layout.head:
+                slope = self.levels.slopes(root, sums)
+            else:
+                columns, precision = self._columns[i], _precision(root)
+                total = second[:, columns[..., None], columns[:, None]].sum(axis=1)
+                slope = dot(dot(precision, total), precision) - len(columns) * precision
+            gradient[:, component.sds.start : component.correlations.stop] += component.gradient(theta, slope)
+        return np.where(np.isfinite(density), density, -np.inf), gradient
+
+    def posteriors(self, theta: Array) -> Iterator["Given"]:
+        """Yield the posteriors at some nodes, a run at a time."""
+        for nodes in self.runs(theta):
+            sums, _ = self._reduce(nodes, self.layout.nested)
+            self.levels.pack(_invert(self.levels.unpack(sums, self.dense)[: len(nodes)])[0], sums)
+            yield Given(self, self._head_roots(nodes), sums)
+
+
+class Given(NamedTuple):
+    """The posterior of all the coefficients at each of some nodes."""
+
+    system: System
+    roots: Array
+    sums: Array
+
+    def read(self, functions: Functions, *, joint: bool = False) -> Any:
+        """Do as `Levels.read`."""
+        return self.system.levels.read(self.roots, self.sums, *functions, joint)
+
+    def dense_covariance(self) -> Array:
+        """Return that of the dense columns but y, over σ²: (nodes, k, k)."""
+        upper = self.system.levels.unpack(self.sums, self.system.dense)[: len(self.roots), :-1, :-1]
+        return upper + np.triu(upper, 1).mT
+
+
+def _precision(root: Array) -> Array:
+    if root.shape[1] == 1:
+        return root**-2.0
+    sds = np.sqrt((root * root).sum(axis=-1))
+    inverse = call_blas(np.linalg.inv, root / sds[..., None], cost=root.shape[1] ** 3) / sds[:, None]
+    return dot(inverse.mT, inverse)
+
+
+def _invert(upper: Array) -> tuple[Array, Array, Array]:
+    """Solve the upper triangles of products whose last column is y.
+
+    Returns the inverses, with the solutions as their last column and a last row of zeros; the log
+    determinants; and the squares of y that are left.
+    """
+    k = upper.shape[1] - 1
+    products, result, logs = upper[:, :k, :k], np.zeros_like(upper), np.zeros(len(upper))
+    if k > _LAPACK_COLUMNS:
+        for i, matrix in enumerate(products):
+            root, failed = call_blas(lapack.dpotrf, matrix.T, lower=True)
+            logs[i] = np.nan if failed else 2 * np.log(root.diagonal()).sum()
+            inverse = call_blas(lapack.dpotri, root, lower=True, overwrite_c=True)[0]
+            result[i, :k, :k] = inverse + np.tril(inverse, -1).T
+    else:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            scales = np.sqrt(products.diagonal(0, 1, 2))
+            unit = (products + np.triu(products, 1).mT) / scales[:, None] / scales[..., None]
+            signs, logs = call_blas(np.linalg.slogdet, unit, cost=k**3)
+            unit[~(signs > 0)] = np.eye(k)
+            logs = np.where(signs > 0, logs + 2 * np.log(scales).sum(axis=1), np.nan)
+            result[:, :k, :k] = call_blas(np.linalg.inv, unit, cost=k**3) / scales[:, None] / scales[..., None]
+    result[:, :k, k] = np.einsum("nij,nj->ni", result[:, :k, :k], upper[:, :k, k])
+    return result, logs, upper[:, k, k] - np.einsum("ni,ni->n", result[:, :k, k], upper[:, :k, k])
