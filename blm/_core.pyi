@@ -226,6 +226,8 @@ class BankCore(Learners):
     def _restart(self, streams: list[int]) -> None: ...
 
 class Learners:
+    reads_weights: bool
+    reads_counts: bool
     _count: int
     def _start(
         self,

@@ -1,7 +1,7 @@
 """What the axes of a result stand for, and users' values lined up with them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,39 @@ class Axis(NamedTuple):
 Axes: TypeAlias = tuple[Axis, ...]
 
 ROWS = Axis("row")
+
+
+class ResponseAxes(tuple[Axis, ...]):
+    """The axes of predictions of one response, with the name of its column if that is known."""
+
+    column: str | None
+
+    def __new__(cls, axes: Iterable[Axis], column: str | None = None) -> Self:
+        self = super().__new__(cls, axes)
+        self.column = column
+        return self
+
+
+def observations(value: Any, name: str, axes: Axes) -> Any:
+    """Return the column of a frame or mapping that holds the one response; else ``value``."""
+    column = axes.column if isinstance(axes, ResponseAxes) else None
+    if column is None and [axis.kind for axis in axes] != ["row"]:
+        return value
+    if is_frame(value):
+        table: Any = as_frame(value, name)
+    elif not (column and isinstance(table := by_name(value, [column]), Mapping)):
+        return value
+    if column is not None and column in table:
+        return table[column]
+    if is_pandas(value, "DataFrame") and has_default_labels(value.columns):
+        return value
+    if column is None and len(table.names) == 1:
+        return value
+    cause = f"lacks the response {column!r}" if column else "does not say which is the response"
+    raise ValueError(
+        f"{name} has the columns {list(table)[:20]}, and {cause}; pass the one column to score, "
+        f"as in {name}[column], or an array to go by position"
+    )
 
 
 def aligned(value: Any, name: str, axes: Axes, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """How labelled arguments line up: columns by their names, and pandas rows by their index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,6 +99,23 @@ def index_of(value: Any) -> Any:
     return None
 
 
+def without_strays(
+    X: Mapping[Any, Any], columns: Iterable[str], arguments: dict[str, Any]
+) -> Mapping[Any, Any]:
+    """Return a mapping without the Series that are not read and have an index of their own.
+
+    What is read is ``columns``, and any column that one of the other ``arguments`` names.
+    """
+    series = {key: value for key, value in X.items() if is_pandas(value)}
+    if not series:
+        return X
+    read = {*columns, *(value for value in arguments.values() if isinstance(value, str))}
+    index = index_of({key: value for key, value in series.items() if str(key) in read})
+    return {
+        key: value for key, value in X.items() if key not in series or value.index.equals(index)
+    }
+
+
 def shared_index(indexes: dict[str, Any]) -> Any:
     """Return the index of those named arguments that have one, or raise if two differ."""
     first, expected = "", None
@@ -149,7 +166,7 @@ def by_name(X: Any, names: Sequence[str] | None) -> Any:
 
 def _is_one_row(series: Any, names: Sequence[str]) -> bool:
     index = series.index
-    if len(names) == 1:  # then it is a column, unless its index says otherwise
+    if len(names) == 1:  # a Series is the model's one column, unless its index holds that name
         return str(series.name) != names[0] and index.dtype.kind == "O" and names[0] in index
     return not has_default_labels(index) or set(map(str, index)).issuperset(names)
 

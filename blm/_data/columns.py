@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from blm._common.typing import Indices
 from blm._data.arrays import real_array
-from blm._data.cells import CLEAN, is_plain_number, mostly_numbers, stray_cell
+from blm._data.cells import is_plain_number, misread_cell, stray_cell
 
 _SERIES = {
     ("pandas", "Series"),
@@ -81,7 +81,7 @@ def _from_objects(values: NDArray[Any], name: str) -> NDArray[Any]:
                 f"{name} must hold real numbers; got text; encode it as numbers with "
                 f"astype(float), or cast in Polars, since {stray[1]!r} at row {stray[0]} is text"
             ) from None
-        remedy = CLEAN if stray and mostly_numbers(cells) else _ENCODE
+        remedy = misread[2] if (misread := misread_cell(cells)) else _ENCODE
         raise TypeError(f"{error}; {remedy}") from None
 
 
@@ -97,10 +97,11 @@ def refuse_numbers_as_text(column: Any, name: str, otherwise: str) -> None:
         return
     if is_series(column) and isinstance(_wrap(column).dtype, (nw.Categorical, nw.Enum)):
         return
-    if mostly_numbers(cells := _cells(column)) and (stray := stray_cell(cells)):
+    if misread := misread_cell(_cells(column)):
+        row, cell, remedy = misread
         raise TypeError(
-            f"{name} looks like numbers but is text, such as {stray[1]!r:.60} at row {stray[0]}; "
-            f"{CLEAN}. {otherwise}"
+            f"{name} looks like numbers but is text, such as {cell!r:.60} at row {row}; "
+            f"{remedy}. {otherwise}"
         )
 
 
@@ -114,7 +115,7 @@ def _through_narwhals(series: Any, name: str) -> NDArray[Any]:
         return real_array(series.to_numpy(), name)
     if dtype.is_numeric():
         return real_array(series.to_numpy(), name)
-    if series.null_count() == len(series):  # whose type was a guess
+    if series.null_count() == len(series):  # any type is accepted if there are no values
         return np.full(len(series), np.nan)
     if isinstance(dtype, (nw.Object, nw.Unknown, nw.String)):
         return _from_objects(np.fromiter(series.to_list(), object, len(series)), name)
@@ -196,7 +197,7 @@ def to_pandas(column: Any, name: str, index: Any) -> tuple[Any, NDArray[np.bool_
     try:
         read = read_numbers if is_series(column) else real_array
         values = None if is_text(column) else read(column, name)
-    except TypeError:  # dates, for one
+    except TypeError:  # a column of dates, for example, which stays as it is
         values = None
     if values is None:
         is_foreign = is_series(column) and not is_pandas(column)

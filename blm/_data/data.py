@@ -29,7 +29,7 @@ def readable(X: Any) -> Any:
     return sparse_rows(X) if is_sparse(X) else numbers(X, "X")
 
 
-class Labels(NamedTuple):
+class DataLabels(NamedTuple):
     """What some rows were called, for results to keep."""
 
     names: Names | None = None  # of the columns of X
@@ -50,12 +50,12 @@ class Data:
     y : array of shape (n,) or (n, k), or (B, n) if ``stacked``
     weights, counts : arrays of shape (n,) or that of y, or None
     groups : Groups, or None
-    labels : Labels
+    labels : DataLabels
     first_row : int
         Where these rows start among the caller's, for messages.
     """
 
-    labels, first_row = Labels(), 0
+    labels, first_row = DataLabels(), 0
 
     def __init__(
         self,

@@ -266,14 +266,14 @@ class _PandasFrame(Frame):
             return [whole[:, positions]]
         dtypes = self._dtypes if whole is None else [whole.dtype] * len(self.names)
         arrays: list[NDArray[Any]] = []
-        # A run is of neighbours with one type.
+        # Columns that lie side by side and have one type make a run, which may be one block.
         for _, pairs in itertools.groupby(
             enumerate(positions), lambda pair: (pair[1] - pair[0], dtypes[pair[1]])
         ):
             run = [j for _, j in pairs]
             span = slice(run[0], run[-1] + 1)
             block = None if whole is None else whole[:, span]
-            is_long = _BLOCK_COLUMNS <= len(run) < len(dtypes)  # all of them were tried above
+            is_long = _BLOCK_COLUMNS <= len(run) < len(dtypes)  # `_whole` tried a full-width run
             if block is None and is_long and _is_plain(dtypes[run[0]]):
                 block = _block(self._frame, span)
             arrays += map(self._converted, run) if block is None else [real_array(block, "X")]
@@ -283,7 +283,8 @@ class _PandasFrame(Frame):
         """Return all the columns if they are numbers, and in one block or else quick to copy."""
         frame, n, p = self._frame, len(self._frame), len(self.names)
         values = frame.to_numpy() if wanted == p and n * p <= _FEW_VALUES // 4 else None
-        # A view is read-only. One of several columns is of a block, and so not of categories.
+        # pandas makes views read-only. A view of several columns comes from one block of numbers,
+        # whereas that of a single column might hold its categories.
         if values is not None and is_readable(values) and p > 1 and not values.flags.writeable:
             return values
         dtypes = set(self._dtypes)

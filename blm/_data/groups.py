@@ -38,8 +38,10 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
             labels = labels[firsts]
         distinct, ranks = _sort(labels)
     except TypeError as error:
+        kinds = {type(label): label for label in labels.tolist() if not _is_missing(label)}
+        cause = f"got {' and '.join(map(repr, kinds.values()))}" if len(kinds) > 1 else error
         raise TypeError(
-            f"groups must be labels of one kind, which can be sorted: {error}"
+            f"groups must be labels of one kind, which can be sorted: {cause}"
         ) from None
     if codes.dtype != np.intp or (ranks != np.arange(len(ranks))).any():
         codes = np.append(ranks, -1).take(codes)
@@ -76,7 +78,7 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
         return first if len(first) else second
     kinds = {first.dtype.kind, second.dtype.kind}
     for kind, dtype in [("M", "datetime64"), ("m", "timedelta64")]:
-        if kind in kinds:  # these come as objects or text too, but no number is one
+        if kind in kinds:  # times may also be given as objects or text, but never as numbers
             if not kinds <= {kind, "O", "U", "T"}:
                 raise TypeError(
                     f"groups must be labels of one kind; got {first.dtype} and {second.dtype}"
@@ -86,7 +88,7 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
 
 
 def _sort(labels: NDArray[Any]) -> Groups:
-    """Return the groups of labels whose bytes differ, though 0.0 and -0.0 are still one."""
+    """Return the groups of labels that differ as bytes. Equal ones, as 0.0 and -0.0, are joined."""
     if labels.dtype.kind in "OST":
         return _sort_objects(labels.tolist())
     distinct, codes = np.unique(labels, return_inverse=True)

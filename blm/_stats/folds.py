@@ -106,8 +106,8 @@ def make_folds(
     try:
         source = read(X, y, groups=labels, **options)
     except (TypeError, ValueError) as error:  # the labels go through the checks of groups
-        message = re.sub(r"^(with |the indexes of \w+ and )?groups\b", r"\1folds", str(error))
-        error.args = (message,)
+        argument = r"(^|^with |^the indexes of \S+ and )groups\b|\bgroups(?=\.loc|\.to_numpy)"
+        error.args = (re.sub(argument, r"\1folds", str(error)),)
         raise
     if isinstance(source, Data):
         if is_count:

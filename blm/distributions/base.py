@@ -14,7 +14,7 @@ from blm._common.arguments import real_number, whole_numbers
 from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.arrays import real_array
-from blm._data.axes import ROWS, Axes, aligned, one_for_each_row
+from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row
 
 
 class Joint(Protocol):
@@ -122,6 +122,8 @@ class Distribution(ABC):
         if isinstance(value, (float, int)):
             return real_array(value, name).astype(np.float64)
         shape = np.shape(self.mean)
+        if observed:
+            value = observations(value, name, self.axes)
         array = aligned(value, name, self.axes, shape).astype(np.float64, copy=False)
         if array.ndim and shape:
             if observed:

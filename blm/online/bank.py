@@ -57,6 +57,16 @@ class StreamBank(BankCore, Online):
         i = position_in(i, len(self), "streams")
         return self._posterior(i, self._data(i, i + 1))
 
+    def predict(self, x: Any, noise: bool = True, weights: Any = None) -> Distribution:
+        """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
+
+        It raises if a stream's rows do not determine its prediction. ``noise`` and ``weights`` are
+        those of `Posterior.predict`.
+        """
+        if noise and (self.reads_weights or weights is not None):
+            return self._batch(None)[0].predict(x, weights, noise=True)
+        return BankCore.predict(self, x, noise)
+
     def decay(self, factor: float, i: Any = None) -> None:
         """Multiply the counts of the rows held by ``factor``, in all streams or those at i."""
         self._decay(fading_factor(factor), None if i is None else self._chosen(i, "i"))
@@ -113,6 +123,7 @@ class StreamBank(BankCore, Online):
             )
         if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy()):
             data.reject("")
+        self._remember_columns(data)
 
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Solved, Indices]:
         """Return what predicts for some streams, each of which must be able to, and which.

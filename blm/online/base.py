@@ -207,6 +207,14 @@ class Online(Learners):
             settings.start(self, data.count, (data, ledgers, rings))
         return self
 
+    def _remember_columns(self, data: Data) -> None:
+        """Keep the columns that a call was the first to name, once that call has succeeded."""
+        schema = self._settings.schema.remembering(data.labels.sources)
+        if schema is not self._settings.schema:
+            self._settings = dataclasses.replace(self._settings, schema=schema)
+            self.reads_weights = "weights" in schema.sources
+            self.reads_counts = "counts" in schema.sources
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.state(),)
 

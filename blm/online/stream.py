@@ -88,9 +88,10 @@ class Stream(StreamCore, Online):
         )
         if result is None:
             data.reject("")
+        self._remember_columns(data)
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
             warn_of_lost(settings, trace, lost, "forecasts")
-        return result.labelled(settings.schema.row_axes(data.labels.rows))
+        return result.labelled(self._settings.schema.row_axes(data.labels.rows))
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
@@ -106,9 +107,10 @@ class Stream(StreamCore, Online):
         """Return `posterior`, in O(p²) where the core has it cached."""
         if (cached := self._conditioned()) is not None:
             return Posterior.of(self._settings.cached(cached))
-        # Any other prior needs a fit, which serves until the data changes.
+        # Any other prior needs a fit, which serves until the data or the named columns change.
         data, last = self._data(), self._last_fit
-        if last is None or not data.equals(last[0]):
+        is_stale = last is not None and last[1].stats.schema is not self._settings.schema
+        if last is None or is_stale or not data.equals(last[0]):
             last = self._last_fit = data, Posterior.of(self._settings.solve(data.take(slice(None))))
         return last[1]
 
@@ -116,6 +118,7 @@ class Stream(StreamCore, Online):
         data = self._settings.data(x, y, weight, count)
         if not self._learn_rows(data.rows()):
             data.reject("")
+        self._remember_columns(data)
 
     def _remove_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
         data = self._settings.data(x, y, weight, count)
@@ -128,6 +131,7 @@ class Stream(StreamCore, Online):
                 "outweighs the other rows that their digits would be lost. Nothing was removed; "
                 "refit without it, or use window="
             )
+        self._remember_columns(data)
 
     def __repr__(self) -> str:
         return f"Stream({self._describe()})"

@@ -49,7 +49,7 @@ cdef class Learners:
     cdef Py_ssize_t p
     cdef double forget
     cdef tuple keys  # the names of the columns, or None if only Python may read a row
-    cdef bint reads_weights, reads_counts  # whether by default those come from a column of x
+    cdef public bint reads_weights, reads_counts  # whether those come from a column of x
     cdef object normal, student_t
     cdef Buffer memory
     cdef double* x  # the row in hand

@@ -271,3 +271,82 @@ def test_a_stream_reads_the_column_that_its_fit_named(fit, argument, tmp_path):
     assert_allclose(stream.predict([1.0], weights=4.0).std, whole.predict([1.0], weights=4.0).std)
     with pytest.raises(ValueError, match="column 'w'"):
         stream.update({"x": 1.0}, 2.0)
+
+
+@pytest.mark.parametrize("argument", ["weights", "counts"])
+def test_a_column_first_named_in_an_update_is_remembered(argument, tmp_path):
+    post = blm.fit("y ~ x", FIRST).update(D[12:18], **{argument: "w"})
+    expected = blm.fit("y ~ x", D, **{argument: np.where(i < 12, 1, D.w)})
+    for model in (post, _saved(post, tmp_path)):
+        assert_allclose(model.update(D[18:]).coef.mean, expected.coef.mean)
+
+
+@pytest.mark.parametrize(("argument", "plural"), [("weight", "weights"), ("count", "counts")])
+def test_streams_and_banks_remember_a_column_that_a_call_names(argument, plural):
+    stream, bank = blm.Stream(["x"]), blm.StreamBank(1, ["x"])
+    stream.run(FIRST, "y", **{argument: "w"})
+    bank.update(0, FIRST, "y", **{argument: "w"})
+    stream.run(D[12:23], "y")
+    bank.update(0, D[12:23], "y")
+    row = {"x": 23.0, "w": 4.0}
+    stream.update(row, D.y[23])
+    bank.update(0, row, D.y[23])
+    expected = blm.fit("y ~ x", D, **{plural: "w"}).predict(row)
+    for model in (stream, bank, pickle.loads(pickle.dumps(bank))):
+        assert_allclose(model.predict(row).mean, expected.mean)
+        assert_allclose(model.predict(row).std, expected.std)
+
+
+def test_a_call_that_raises_leaves_no_name_behind():
+    stream = blm.Stream(["x"])
+    with pytest.raises(ValueError, match="negative"):
+        stream.update(D.assign(w=-1.0), "y", weight="w")
+    stream.update(D, "y")
+    assert_allclose(stream.posterior.coef.mean, np.polyfit(D.x, D.y, 1)[::-1])
+
+
+@pytest.mark.parametrize(
+    ("known", "slip"), [("a", "A"), ("b", "b "), (309, "309"), ("309", 309), (309, "new")]
+)
+def test_update_names_a_label_that_looks_like_a_slip(known, slip):
+    post = blm.fit("y ~ x", D.assign(g=known), groups="g")
+    with pytest.raises((TypeError, ValueError), match=repr(slip)):
+        post.update(D.assign(g=slip))
+
+
+def test_a_single_response_is_found_by_name(tmp_path):
+    by_name = blm.fit(D[["x", "y"]], "y")
+    grouped = blm.fit("y ~ x", D, groups="g")
+    one_of_two = blm.fit(D[["x", "z", "y"]], ["z", "y"])[1]
+    for post in (blm.fit("y ~ x", D), by_name, _saved(by_name, tmp_path), grouped, one_of_two):
+        for rows in (D, D[:2], D[:1], pl.from_pandas(D)):
+            new = post.predict(rows)
+            expected = new.logpdf(rows["y"].to_numpy())
+            assert_allclose(new.logpdf(rows), expected, strict=True)
+            assert_allclose(new.logpdf(rows[["x", "y"]]), expected, strict=True)
+            with pytest.raises(ValueError, match="lacks the response 'y'"):
+                new.cdf(rows[["x"]])
+        row = D.iloc[3].to_dict()
+        assert post.predict(row).logpdf(row) == post.predict(row).logpdf(row["y"])
+
+
+def test_a_frame_that_does_not_say_which_is_the_response_is_refused():
+    for post in (blm.fit("log(y) ~ x", D), blm.fit(D[["x"]], D.y.to_numpy())):
+        with pytest.raises(ValueError, match="which is the response"):
+            post.predict(D[:2]).logpdf(D[["x", "y"]][:2])
+
+
+def test_a_series_that_is_never_read_need_not_line_up():
+    columns = {"y": D.y, "x": D.x, "w": D.w, "other": D.z[:3]}
+    post = blm.fit("y ~ x", columns, weights="w")
+    assert_allclose(post.coef.mean, np.polyfit(D.x, D.y, 1, w=np.sqrt(D.w))[::-1])
+    assert_allclose(post.predict(columns).std, post.predict(D).std)
+    assert_allclose(post.update(columns).coef.std, post.update(D).coef.std)
+    for text, weights in [("y ~ x + other", None), ("y ~ .", None), ("y ~ x", "other")]:
+        with pytest.raises(ValueError, match="indexes"):
+            blm.fit(text, columns, weights=weights)
+
+
+def test_misaligned_folds_are_called_folds():
+    with pytest.raises(ValueError, match=r"and folds differ.*folds\.loc.*folds\.to_numpy"):
+        blm.lasso_cv(D[["x", "z"]], D.y, folds=D.g[::-1])

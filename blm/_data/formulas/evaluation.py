@@ -10,10 +10,20 @@ import numpy as np
 from blm._common.lazy import lazy
 from blm._common.typing import Indices
 from blm._data.columns import is_pandas, is_series, to_pandas
-from blm._data.formulas.expressions import BOOLEAN, CALL, COUNT, NOTE, SUMMARIES, Expression, Part
+from blm._data.formulas.expressions import (
+    BOOLEAN,
+    CALL,
+    COUNT,
+    COUNTS_SO_FAR,
+    NOTE,
+    SUMMARIES,
+    TRUTH,
+    Expression,
+    Part,
+)
 from blm._data.formulas.factors import (
     Categories,
-    Labels,
+    Levels,
     Mask,
     Numbers,
     read_column,
@@ -21,8 +31,8 @@ from blm._data.formulas.factors import (
     refuse_misread_numbers,
 )
 from blm._data.formulas.functions import (
+    BooleanCounts,
     as_boolean,
-    as_count,
     built_in,
     lag_within,
     mark_full_basis,
@@ -32,7 +42,8 @@ from blm._data.frames import is_frame
 
 #: Gives each row's group as an integer, which is -1 for none; or None if there are no groups.
 GroupCodes = Callable[[], Indices | None]
-#: These are at home with booleans. Other ufuncs would add them as "or", or work in float16.
+#: These ufuncs get booleans as they are. The others get 0 and 1, since NumPy would add booleans
+#: as "or", and take their logarithms in float16.
 _LOGICAL = (
     np.invert,
     np.bitwise_and,
@@ -86,11 +97,12 @@ class Evaluation:
         self._index, self._groups = index, groups
         self._operands: dict[str, tuple[Any, Mask | None]] = {}
         self._whole: tuple[Evaluation, Indices] | None = None
+        self._booleans = BooleanCounts()
         self.dropped: Mask | None = None
         self.stateful: set[str] = set()
         self.lags: dict[str, tuple[Any, Any]] = {}
 
-    def factor(self, expression: Expression, categorical: bool | None) -> Numbers | Labels:
+    def factor(self, expression: Expression, categorical: bool | None) -> Numbers | Levels:
         """Return a factor, which is missing wherever a column that it computes with is.
 
         ``categorical`` is None in a fit, which learns from the rows.
@@ -104,10 +116,10 @@ class Evaluation:
         except (TypeError, ValueError):
             self._refuse_misread_numbers(expression)
             raise
-        is_text = isinstance(factor, Labels) and not isinstance(value, Categories)
-        if learn and is_text and self.is_row_by_row(expression):  # I(2 * x) would repeat text
+        is_text = isinstance(factor, Levels) and not isinstance(value, Categories)
+        if learn and is_text and self.is_row_by_row(expression):  # 2 * "1" gives "11", no error
             self._refuse_misread_numbers(expression)
-        for name in self._computed(expression):  # a comparison, for one, turns NaN into False
+        for name in self._computed(expression):  # restore gaps, which x > 0 would turn into False
             if (rows := self._operands[name][1]) is not None:
                 factor.blank(rows)
         return factor
@@ -131,22 +143,22 @@ class Evaluation:
         gaps = self.gaps(expression)
         return gaps if self.dropped is None else gaps | self.dropped
 
-    def take(self, expression: Expression, rows: Indices) -> "Evaluation":
-        """Return an evaluation of some rows alone, except that ``lag`` keeps its values."""
+    def take(
+        self, expression: Expression, rows: Indices, *, renumber: bool = False
+    ) -> "Evaluation":
+        """Return an evaluation of some rows alone, except that ``lag`` keeps its values.
+
+        With ``renumber``, an index of numbers starts again from 0, as that of a mapping does.
+        """
+        index = self._index
+        index = None if index is None or (renumber and index.dtype.kind in "iuf") else index[rows]
         names = [name for name in expression.names if name in self.columns]
-        columns = {name: self.rows_of(self.operand(name), rows) for name in names}
+        columns = {name: _rows_of(self.operand(name), rows, index) for name in names}
         memory = self.memory._replace(transforms=dict(self.memory.transforms))
-        index = None if self._index is None else self._index[rows]
         some = Evaluation(columns, len(rows), index, memory)
         some._operands = {name: (column, None) for name, column in columns.items()}
         some._whole = self, rows
         return some
-
-    def rows_of(self, value: Any, rows: Indices) -> Any:
-        """Return some rows of a series or an array, as a frame of those rows would give them."""
-        if not is_pandas(value):
-            return np.asarray(value)[rows]
-        return value.take(rows).reset_index(drop=True) if self._index is None else value.take(rows)
 
     def is_row_by_row(self, expression: Expression) -> bool:
         """Return whether a factor is sure to give each row a value from that row alone."""
@@ -187,7 +199,8 @@ class Evaluation:
             return self._transform(key, function, *args, **kwargs)
 
         names = {CALL: call, NOTE: note, SUMMARIES: self.memory.summaries}
-        names |= {COUNT: as_count, BOOLEAN: as_boolean}
+        names |= {COUNT: self._booleans.as_count, BOOLEAN: as_boolean}
+        names |= {COUNTS_SO_FAR: self._booleans.so_far, TRUTH: self._booleans.as_truth}
         for name in expression.names:
             if name not in self.columns:
                 names[name] = self._outside(name)
@@ -234,7 +247,9 @@ class Evaluation:
         def note(key: str, value: Any, *local: Any) -> Any:
             if key in varying:
                 return value
-            if local:  # in a lambda or a loop, which must be given whole columns, and only once
+            # Inside a lambda or a loop, a value is a summary only if it is worked out once, and
+            # from whole columns.
+            if local:
                 if key in found or any(getattr(v, "shape", ())[:1] != (self.n,) for v in local):
                     varying.add(key)
                 elif _is_scalar(value) and not key.startswith("len("):
@@ -260,11 +275,11 @@ class Evaluation:
         )
 
     def _call(self, key: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self.memory.legacy:  # whose summaries are among the transforms
+        if self.memory.legacy:  # a file of format 2 keeps its summaries among the transforms
             known = self.memory.transforms.get(key)
             return function(*args, **kwargs) if known is None else known["value"]
         if isinstance(function, np.ufunc) or getattr(function, "__name__", None) == "add":
-            args = args if function in _LOGICAL else tuple(map(as_count, args))
+            args = args if function in _LOGICAL else tuple(map(self._booleans.as_count, args))
         elif function is np.where:
             args = tuple(map(self._in_order, args))
         elif function is built_in("lag"):
@@ -279,7 +294,7 @@ class Evaluation:
         data = self._in_order(data)
         if self._whole:
             whole, rows = self._whole
-            result = whole.rows_of(whole.lags[key][1], rows)
+            result = _rows_of(whole.lags[key][1], rows, self._index)
         elif self._codes is None:
             result = built_in("lag")(data, *args, **kwargs)
         else:
@@ -333,6 +348,13 @@ class Evaluation:
         if skipped.all() and not state:
             raise ValueError("every row has a missing value")
         return _spread(apply(data[~skipped] if is_pandas(data) else values[~skipped]), ~skipped)
+
+
+def _rows_of(value: Any, rows: Indices, index: Any) -> Any:
+    """Return some rows of a series or an array, as a frame with this index would give them."""
+    if not is_pandas(value):
+        return np.asarray(value)[rows]
+    return value.take(rows).set_axis(range(len(rows)) if index is None else index)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 #: Names under which compiled code finds what it needs. No column can be spelt so in code.
 CALL, NOTE, SUMMARIES, COUNT, BOOLEAN = "<call>", "<note>", "<summaries>", "<count>", "<boolean>"
+COUNTS_SO_FAR, TRUTH = "<counts so far>", "<truth>"
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
@@ -170,6 +171,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         with self._inside(_opaque=self._opaque or isinstance(node.op, ast.MatMult)):
             self.generic_visit(node)
+        if isinstance(node.op, (ast.BitAnd, ast.BitOr, ast.BitXor)) and not self._legacy:
+            node.left, node.right = _as_truth(node.left), _as_truth(node.right)
         convert = {ast.Add: COUNT, ast.Sub: COUNT, ast.BitXor: BOOLEAN}.get(type(node.op))
         if convert and not self._legacy:
             node.left, node.right = (
@@ -181,6 +184,8 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.USub) and not self._legacy:
             node.operand = ast.Call(_load(COUNT), [node.operand], [])
+        elif isinstance(node.op, ast.Invert) and not self._legacy:
+            node.operand = _as_truth(node.operand)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -200,6 +205,11 @@ class _Rewriter(ast.NodeTransformer):
             arguments += map(self.visit, node.args[len(arguments) :])
         keywords = list(map(self.visit, node.keywords))
         return ast.Call(_load(CALL), [text, function, *arguments], keywords)
+
+
+def _as_truth(operand: ast.expr) -> ast.Call:
+    """Wrap an operand of a logical operator, to see whether working it out counts booleans."""
+    return ast.Call(_load(TRUTH), [ast.Call(_load(COUNTS_SO_FAR), [], []), operand], [])
 
 
 def _load(name: str) -> ast.Name:

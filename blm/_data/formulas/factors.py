@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
 from blm._common.typing import Indices
-from blm._data.cells import looks_numeric
+from blm._data.cells import looks_numeric, measured_cell
 from blm._data.columns import (
     declared_levels,
     is_series,
@@ -55,11 +55,11 @@ class Numbers:
         columns = list(self.columns.values())
         return [row for column in columns[:1] + columns[1:][-1:] for row in extreme_rows(column)]
 
-    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+    def agrees(self, part: "Numbers | Levels", rows: Indices) -> bool:
         """Return whether ``part`` has, up to rounding, the values of these rows."""
         if not isinstance(part, Numbers):
             return False
-        for name in self.columns.keys() & part.columns.keys():  # other names are refused anyway
+        for name in self.columns.keys() & part.columns.keys():  # `Formula` refuses any others
             ours, theirs = self.columns[name][rows], part.columns[name]
             rounding = np.finfo(ours.dtype if ours.dtype.kind == "f" else float).eps ** 0.75
             sample = self.columns[name][:: len(self.columns[name]) // 16 + 1]
@@ -73,7 +73,7 @@ class Numbers:
         return Columns(tuple(self.columns[name] for name in names), names)
 
 
-class Labels:
+class Levels:
     """A categorical factor: its ``levels``, and each row's index into them, or -1 at a null."""
 
     def __init__(self, text: str, given: Categories, n: int) -> None:
@@ -83,7 +83,7 @@ class Labels:
         except (TypeError, ValueError) as error:
             raise type(error)(str(error).replace("groups", repr(text), 1)) from None
         if labels.dtype.kind in "Mm" and np.datetime_data(labels.dtype)[0] == "ns":
-            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # or they would turn into integers
+            labels = labels.astype(f"{labels.dtype.kind}8[us]")  # tolist makes integers of ns
         self.levels = _plain(labels.tolist())
 
     def missing(self) -> list[Mask]:
@@ -96,12 +96,13 @@ class Labels:
         """Return a row with the first level and a row with the last."""
         return extreme_rows(np.where(self._codes < 0, np.nan, self._codes))
 
-    def agrees(self, part: "Numbers | Labels", rows: Indices) -> bool:
+    def agrees(self, part: "Numbers | Levels", rows: Indices) -> bool:
         """Return whether ``part`` has the labels of these rows."""
-        return isinstance(part, Labels) and self._at(rows) == part._at(slice(None))
-
-    def _at(self, rows: Indices | slice) -> list[Any]:
-        return [None if code < 0 else self.levels[code] for code in self._codes[rows]]
+        if not isinstance(part, Levels):
+            return False
+        place = {level: i for i, level in enumerate(self.levels)}
+        places = np.array([*(place.get(level, len(place)) for level in part.levels), -1])
+        return np.array_equal(places[part._codes], self._codes[rows])
 
     def _used(self, dropped: Mask | None) -> Indices:
         codes = self._codes if dropped is None else self._codes[~dropped]
@@ -164,16 +165,16 @@ def refuse_misread_numbers(name: str, column: Any) -> None:
     refuse_numbers_as_text(column, f"column {name!r}", f"If it holds categories, write C({quoted})")
 
 
-def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Numbers | Labels:
+def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Numbers | Levels:
     """Return a column as a factor. A fit checks that its text is meant as categories."""
     if categorical is not None or not is_text(column):
         return read_factor(name, column, n, bool(categorical))
     try:
-        labels = Labels(name, Categories(column), n)
+        labels = Levels(name, Categories(column), n)
     except TypeError:  # numbers and text cannot be sorted together
         refuse_misread_numbers(name, column)
         raise
-    if any(map(looks_numeric, labels.levels)):
+    if any(map(looks_numeric, labels.levels)) or measured_cell(labels.levels, n):
         refuse_misread_numbers(name, column)
     _refuse_two_spellings(name, labels.levels)
     return labels
@@ -206,14 +207,14 @@ def _contrasts(given: Any) -> Any:
     return given if isinstance(given, Contrasts) else CustomContrasts(given)
 
 
-def read_factor(text: str, value: Any, n: int, categorical: bool | None) -> Numbers | Labels:
+def read_factor(text: str, value: Any, n: int, categorical: bool | None) -> Numbers | Levels:
     """Return what a factor evaluated to. Its type decides, unless the fit has done so."""
     if not isinstance(value, Categories) and (
         is_text(value) if categorical is None else categorical
     ):
         value = Categories(value)
     if isinstance(value, Categories):
-        return Labels(text, value, n)
+        return Levels(text, value, n)
 
     about = getattr(value, "__formulaic_metadata__", None)
     if about is not None:

@@ -16,13 +16,13 @@ from blm._data.columns import is_pandas, is_series
 from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
 from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
 from blm._data.formulas.expressions import Expression
-from blm._data.formulas.factors import Labels, Mask, Numbers
+from blm._data.formulas.factors import Levels, Mask, Numbers
 from blm._data.formulas.functions import built_in, spelling_for
 from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
 from blm._data.formulas.syntax import Side, parse, products
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
 
-Factors = dict[str, Numbers | Labels]
+Factors = dict[str, Numbers | Levels]
 _ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
 
 
@@ -93,6 +93,12 @@ class Formula:
         self = cls(text, frame.remaining() if "." in text else ())
         sides = self._sides if response else self._sides[1:]
         return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
+
+    @classmethod
+    def names_in(cls, text: str, available: Iterable[str]) -> set[str]:
+        """Return all that a formula looks up, where a dot stands for the ``available`` columns."""
+        sides = cls(text, tuple(available) if "." in text else ())._sides
+        return {name for side in sides for part in side.expressions for name in part.names}
 
     def apply(
         self,
@@ -205,7 +211,8 @@ class Formula:
         else:
             self._refuse_other_rows(run, expressions)
             factors = {text: run.factor(e, text in self.levels) for text, e in expressions.items()}
-        labels = {text: factor for text, factor in factors.items() if isinstance(factor, Labels)}
+            self._refuse_new_dependence(run, expressions, factors)
+        labels = {text: factor for text, factor in factors.items() if isinstance(factor, Levels)}
         dropped = None
         if labels and gaps is not None:
             dropped = _incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, n)
@@ -253,12 +260,12 @@ class Formula:
             if expression.code is None:
                 continue
             needs = expression.needs(self.summaries)
-            if depends_on_other_rows(run, expression, factors[text]):
+            if depends_on_other_rows(run, expression, factors[text], thorough=True):
                 values = (self.scope.get(key, self.summaries.get(key)) for key in needs)
                 if any(holds_rows(value, run.n) for value in values):
-                    self.unrepeatable[text] = (
-                        ""  # no fingerprint is empty, so they need not be kept
-                    )
+                    # The caller's rows are not kept, so no frame can be evaluated again. An empty
+                    # fingerprint matches none.
+                    self.unrepeatable[text] = ""
                     continue
                 self.unrepeatable[text] = fingerprint(run, expression)
             needed |= needs
@@ -270,12 +277,17 @@ class Formula:
     def _refuse_other_rows(self, run: Evaluation, expressions: dict[str, Expression]) -> None:
         for text, expected in self.unrepeatable.items():
             if text in expressions and fingerprint(run, expressions[text]) != expected:
-                raise ValueError(
-                    f"{text!r} gives a row a value that depends on the other rows, or on their "
-                    "order, so later rows would not be on the scale of the fit. Make it a column "
-                    "of the frame, or use what a formula remembers: its own center(x), scale(x) "
-                    "and lag(x), or a summary such as I(x / x.max())"
-                )
+                raise _depends_on_other_rows(text)
+
+    def _refuse_new_dependence(
+        self, run: Evaluation, expressions: dict[str, Expression], factors: Factors
+    ) -> None:
+        """Try later rows too, since those of the fit may have had no gap to fill, for example."""
+        for text, expression in expressions.items():
+            if expression.code is None or self.legacy or text in self.unrepeatable:
+                continue
+            if depends_on_other_rows(run, expression, factors[text], thorough=False):
+                raise _depends_on_other_rows(text)
 
     def _response(self, side: Side, factors: Factors, n: int) -> Any:
         if labels := [part.text for part in side.expressions if part.text in self.levels]:
@@ -348,6 +360,15 @@ class Formula:
         factors = ([factor.expr for factor in term.factors] for term in side.terms)
         by_term = {":".join(parts): frozenset(texts.intersection(parts)) for parts in factors}
         return {term: by_term[term] for term in self.terms}
+
+
+def _depends_on_other_rows(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} gives a row a value that depends on the other rows, or on their "
+        "order or index, so later rows would not be on the scale of the fit. Make it a column "
+        "of the frame, or use what a formula remembers: its own center(x), scale(x) "
+        "and lag(x), or a summary such as I(x / x.max())"
+    )
 
 
 def _undefined(name: str, frame: Frame) -> ValueError:

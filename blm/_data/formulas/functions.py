@@ -53,10 +53,33 @@ def works_row_by_row(function: Any) -> bool:
     return any(function is other for other in known)
 
 
-def as_count(value: Any) -> Any:
-    """Return booleans as 0 and 1, since NumPy adds them as "or". Other values are left."""
-    is_boolean = getattr(getattr(value, "dtype", None), "kind", None) == "b"
-    return value * 1 if is_boolean else value
+class BooleanCounts:
+    """Lets booleans add as 0 and 1, where NumPy would take "or", and their sums act as booleans."""
+
+    def __init__(self) -> None:
+        self._conversions = 0
+
+    def as_count(self, value: Any) -> Any:
+        """Return booleans as 0 and 1, and other values as they are."""
+        if _kind(value) != "b":
+            return value
+        self._conversions += 1
+        return value * 1
+
+    def so_far(self) -> int:
+        """Return how often booleans have been turned into numbers."""
+        return self._conversions
+
+    def as_truth(self, before: int, value: Any) -> Any:
+        """Return where integers are not zero, if booleans went into them since ``before``.
+
+        Other integers are left, since ``flags & 4`` is meant bit by bit.
+        """
+        return value != 0 if self._conversions > before and _kind(value) == "i" else value
+
+
+def _kind(value: Any) -> str | None:
+    return getattr(getattr(value, "dtype", None), "kind", None)
 
 
 def as_boolean(value: Any) -> Any:

@@ -1,0 +1,106 @@
+"""What a model's columns are called, and the labels of its results. Use it as a `Schema`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from blm._common.lazy import lazy
+from blm._data.axes import Axes, Axis, ResponseAxes
+from blm._data.batch import SINGLE, Batch
+from blm._data.formulas import Formula
+from blm._data.names import Names, coefficient_names, default_names
+from blm._data.query import Query
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Description:
+    """What the columns of a fit mean, and how its models are told apart.
+
+    Attributes
+    ----------
+    p : int
+        The number of columns of X, without any intercept.
+    names : tuple of str, or None if the columns go by position
+    batch : Batch
+    sources : dict from str to str
+        The column that each of ``y``, ``weights``, ``counts`` and ``groups`` first named, if any.
+    formula : Formula, or None
+        What makes the columns from a frame.
+    """
+
+    p: int
+    names: Names | None = None
+    batch: Batch = SINGLE
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    formula: Formula | None = None
+
+    @property
+    def columns(self) -> Names:
+        """The names of the columns; "x0", "x1" and so on if they have none."""
+        return self.names or default_names(self.p)
+
+    def terms(self, intercept: bool) -> Names:
+        """Return the names of the coefficients."""
+        return coefficient_names(self.p, self.names, intercept)
+
+    def settle_intercept(self, intercept: bool) -> bool:
+        """Return whether a model of these columns has an intercept. A formula has the last word."""
+        if formula := self.formula:
+            if formula.intercept and not intercept:
+                raise ValueError(
+                    f"intercept=False conflicts with the formula {formula.text!r}, which has an "
+                    "intercept and codes its categories for one; start its terms with '0 +' instead"
+                )
+            intercept = formula.intercept
+        if intercept and self.names and "Intercept" in self.names:
+            raise ValueError(
+                "X has a column called 'Intercept', which is the name of the intercept that is "
+                "added; drop or rename the column, or pass intercept=False to use it in its place"
+            )
+        return intercept
+
+    @lazy
+    def takes_plain_rows(self) -> bool:
+        """Whether an array alone is all that a prediction of one model needs."""
+        return self.batch is SINGLE and self.formula is None and "weights" not in self.sources
+
+    # Labels for results
+
+    @lazy
+    def model_axes(self) -> Axes:
+        """The axes of a result that has one value for each model."""
+        batch = self.batch
+        labels = batch.responses if batch.labels is None else batch.labels
+        return (Axis(batch.kind, labels),) * len(batch.shape)
+
+    @lazy
+    def coefficients(self) -> tuple[Query, Query]:
+        """The queries for the coefficients themselves: without an intercept, and with one."""
+
+        def query(intercept: bool) -> Query:
+            axes = (*self.model_axes, Axis("term", self.terms(intercept) if self.names else None))
+            return Query(None, self.p + intercept, intercept, self.batch.shape, axes=axes)
+
+        return query(False), query(True)
+
+    @lazy
+    def _response_column(self) -> str | None:
+        """The column of a frame that holds the one response as it stands, if that is known."""
+        if (formula := self.formula) is None:
+            return self.sources.get("y")
+        columns = formula.responses or formula.response_variables
+        return columns[0] if len(columns) == 1 and not formula.computes_response else None
+
+    def row_axes(self, index: Any, *, bare: bool = False) -> Axes:
+        """Return the axes of a result that has a value for each response at each row."""
+        rows = () if bare else (Axis("row", index),)
+        if self.batch.kind in ("single", "group"):
+            return ResponseAxes(rows, self._response_column)
+        return rows + self.model_axes if self.batch.kind == "response" else self.model_axes + rows
+
+    def why_lacking(self, name: str) -> str:
+        """Return the message for later rows that lack the column of the weights or the counts."""
+        return (
+            f"the fit took its {name} from the column {self.sources[name]!r}, which these rows "
+            f"lack; add that column, or pass their {name}, which may be one number for all"
+        )
