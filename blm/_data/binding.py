@@ -202,7 +202,8 @@ def read_mapping(X: Mapping[Any, Any], names: Sequence[str], what: str) -> tuple
 def formula_frame(data: Any) -> Frame:
     """Return the frame that a formula reads. A mapping of single values is one row."""
     if isinstance(data := in_memory(data), Mapping):
-        index_of(data)  # pandas would realign Series whose indexes differ
+        # This raises if the Series have different indexes, which pandas would silently realign.
+        index_of(data)
         pd = require("pandas", "formula")
         data = pd.DataFrame([dict(data)] if is_one_row(data) else dict(data))
     if not is_frame(data):

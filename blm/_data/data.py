@@ -127,7 +127,8 @@ class Data:
     def as_stack(self) -> "Data":
         """Return the same rows with each response as a model of its own. Nothing is copied."""
         stack = copy.copy(self)
-        if self.sparse is None:  # which models share as it is
+        # A sparse X needs no axis for the models, which all read the one matrix.
+        if self.sparse is None:
             stack.X = tuple(np.broadcast_to(array, (self.k, *array.shape)) for array in self.X)
         stack.y, stack.stacked, stack.k = self.y.T, True, 1
         stack.weights, stack.counts = (

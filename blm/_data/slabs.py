@@ -28,7 +28,9 @@ def slabs(
     """
     if len(frame) > 2 * min(_LEAST_ROWS, _CHUNK_ROWS) and frame.names:
         X = bind(frame, y=y, weights=weights, counts=counts, groups=groups).X
-        cuts = _cuts(X, at_chunks=groups is None)  # merging all the groups costs more than a copy
+        # With groups, each further slab means merging every group, which costs more than copying
+        # the chunks together.
+        cuts = _cuts(X, at_chunks=groups is None)
     else:
         cuts = []
     if len(cuts) <= 2:

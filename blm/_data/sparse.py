@@ -52,7 +52,8 @@ def _canonical(X: Any, lines: int, width: int) -> SparseRows:
     parts, pattern = _compressed(X.data, X.indices, X.indptr, lines, width)
     if pattern == Pattern.UNORDERED:
         ordered = _own_compressed("csr", parts[0].copy(), *parts[1:], (lines, width))
-        ordered.sum_duplicates()  # in the matrix's own type, as its other methods would
+        # Repeated entries are added in the matrix's own type, as SciPy's own methods add them.
+        ordered.sum_duplicates()
         parts, _ = _compressed(ordered.data, ordered.indices, ordered.indptr, lines, width)
     return SparseRows(_plain(parts[0], np.float64), *parts[1:], width)
 
@@ -79,12 +80,14 @@ def snapshot(X: Any) -> Any:
         _require(lengths == list(map(len, values)), "rows and data differ in length")
         data, indices = np.fromiter(chain(*values), X.dtype), np.fromiter(chain(*rows), np.intp)
         return _own_compressed("csr", data, indices, np.cumsum([0, *lengths]), X.shape)
-    if X.format == "dia":  # whose constructor checks it in full
+    # Build it afresh, since for this format SciPy's constructor checks all the indices.
+    if X.format == "dia":
         return scipy.sparse.dia_array((X.data, np.array(X.offsets)), shape=X.shape)
     X = X.tocoo()
     coords = tuple([index.copy() for index in _index_arrays(*X.coords)])
     try:
-        return scipy.sparse.coo_array((X.data, coords), shape=X.shape)  # as does this one
+        # The constructor of this format checks all the indices too.
+        return scipy.sparse.coo_array((X.data, coords), shape=X.shape)
     except ValueError as error:
         raise ValueError(f"{_MALFORMED}: {error}") from None
 

@@ -117,7 +117,8 @@ class Evaluation:
             self._refuse_misread_numbers(expression)
             raise
         is_text = isinstance(factor, Levels) and not isinstance(value, Categories)
-        if learn and is_text and self.is_row_by_row(expression):  # 2 * "1" gives "11", no error
+        # Arithmetic on numbers that were read as text may raise nothing, since 2 * "1" is "11".
+        if learn and is_text and self.is_row_by_row(expression):
             self._refuse_misread_numbers(expression)
         for name in self._computed(expression):  # restore gaps, which x > 0 would turn into False
             if (rows := self._operands[name][1]) is not None:
@@ -264,7 +265,7 @@ class Evaluation:
     def _is_summary(self, part: Part, value: Any) -> bool:
         """Return whether a part sums columns up, or draws something from the caller's objects."""
         if columns := [use for use in part.uses if use.name in self.columns]:
-            # A length alone must follow the frame in hand, as in np.ones(len(x)).
+            # A length is not remembered, since np.ones(len(x)) must fit each later frame.
             return _is_scalar(value) and not all(use.counted for use in columns)
         scope = self.memory.scope
         sources = [scope[use.name] for use in part.uses if use.name in scope]
@@ -313,12 +314,14 @@ class Evaluation:
         if value.index.equals(index):
             return value
         keys = (pd.Index(series) for series, _ in self._operands.values() if series.ndim == 1)
-        if any(map(value.index.equals, keys)):  # a look-up, as in prices[item]
+        # A look-up such as prices[item] is indexed by the items, and is in the right order already.
+        if any(map(value.index.equals, keys)):
             return value
         is_comparable = value.index.is_unique and value.index.nlevels == index.nlevels
         order = value.index.get_indexer(index) if is_comparable and index.is_unique else None
         is_shuffled = order is not None and order.min() >= 0
-        # An index that only counts may be a new one, which says nothing of where the rows belong.
+        # Two cases are safe: the frame's labels in another order, and a new index 0, 1, 2, ... that
+        # has other labels than the frame. An index that is both, or neither, could mean any order.
         if is_shuffled == value.index.equals(positions):
             raise ValueError(
                 "its index differs from the frame's, so its rows may be in another order; make it "
@@ -360,7 +363,8 @@ def _rows_of(value: Any, rows: Indices, index: Any) -> Any:
 def _is_scalar(value: Any) -> bool:
     from pandas.api.types import is_scalar
 
-    if value is None or hasattr(value, "__len__"):  # pandas takes formulaic's wrappers for numbers
+    # pandas would call an array a scalar if formulaic has wrapped it, so ask for a length first.
+    if value is None or hasattr(value, "__len__"):
         return isinstance(value, str)
     return is_scalar(value)
 

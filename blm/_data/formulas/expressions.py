@@ -87,7 +87,8 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, text: str, legacy: bool) -> None:
         self._text, self._legacy = text, legacy
         self._bound = {n.target.id for n in ast.walk(tree) if isinstance(n, ast.NamedExpr)}
-        self._has_parts = not (legacy or self._bound)  # skipping a part could skip an assignment
+        # A remembered part is not run again, so code that assigns with := has none remembered.
+        self._has_parts = not (legacy or self._bound)
         self._within: tuple[str, ...] = ()
         self._opaque = self._counted = False
         self.uses: list[Use] = []
@@ -121,7 +122,9 @@ class _Rewriter(ast.NodeTransformer):
         if not (is_part and self._has_parts and isinstance(node, ast.expr)) or _name_of(node):
             return super().visit(node)
         if (local := self._locals_in(node)) and not isinstance(node, ast.Call):
-            return super().visit(node)  # it may be run once for each row
+            # Code that uses a loop's variable may run once a row, so it is not watched for
+            # summaries.
+            return super().visit(node)
         key, first = ast.Constant(text := self._key(node)), len(self.uses)
         with self._inside(_within=(*self._within, text)):
             value = super().visit(node)

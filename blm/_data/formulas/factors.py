@@ -184,7 +184,9 @@ def _refuse_two_spellings(name: str, levels: list[Any]) -> None:
     spellings: dict[str, Any] = {}
     for level in levels:
         word = " ".join(unicodedata.normalize("NFKC", str(level)).split())
-        if len(word) > 2:  # in a shorter one, such as the genotype Aa, case has a meaning
+        # Case is ignored only in longer words, since it tells apart codes such as the genotypes Aa
+        # and AA.
+        if len(word) > 2:
             word = word.casefold().removesuffix(".")
         if (first := spellings.setdefault(word, level)) != level:
             raise ValueError(

@@ -180,7 +180,8 @@ class Formula:
                     columns[name] = columns[name] if name in columns else frame[name]
                     continue
                 outside, called = outside or callers_scope(), name.endswith("()")
-                bare = unicodedata.normalize("NFKC", name.removesuffix("()"))  # as Python does
+                # Python normalises the names in code, so that µ and μ are one letter.
+                bare = unicodedata.normalize("NFKC", name.removesuffix("()"))
                 value = outside.get(bare)
                 if not called and _is_column(value, name, frame):
                     columns[name] = value
@@ -229,7 +230,9 @@ class Formula:
             raise ValueError(f"the formula gave the columns {X.names}; expected {self.names}")
         y = self._response(sides[0], factors, n) if len(sides) == 2 else None
         for text, factor in labels.items():
-            if len(factor.levels) < 2:  # it may have no column in which to be NaN
+            # A factor of one level may give no column, so its missing rows must be marked in the
+            # others.
+            if len(factor.levels) < 2:
                 must_be_whole = gaps is None and len(sides) == 2
                 X, y = _mark_missing(X, y, text, factor.missing()[0], must_be_whole)
         return Evaluated(join_if_small(X.arrays, self.names), y, self)

@@ -67,7 +67,9 @@ def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Si
         factor.expr = aliases.restore(factor.expr, "" if _is_column(factor) else "`")
     responses = Side(sides[0], legacy)
     taken = {name for expression in responses.expressions for name in expression.names}
-    if not taken.isdisjoint(available):  # formulaic misses some, such as the y of center(y)
+    # A dot must not stand for the response's columns, and formulaic misses some, such as the y of
+    # center(y).
+    if not taken.isdisjoint(available):
         return parse(text, tuple(name for name in available if name not in taken), legacy)
     return responses, Side(sides[1], legacy)
 
