@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 #: Names under which compiled code finds what it needs. No column can be spelt so in code.
 CALL, NOTE, SUMMARIES, COUNT, BOOLEAN = "<call>", "<note>", "<summaries>", "<count>", "<boolean>"
+COUNTS_SO_FAR, TRUTH = "<counts so far>", "<truth>"
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
@@ -86,7 +87,8 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.AST, text: str, legacy: bool) -> None:
         self._text, self._legacy = text, legacy
         self._bound = {n.target.id for n in ast.walk(tree) if isinstance(n, ast.NamedExpr)}
-        self._has_parts = not (legacy or self._bound)  # skipping a part could skip an assignment
+        # A remembered part is not run again, so code that assigns with := has none remembered.
+        self._has_parts = not (legacy or self._bound)
         self._within: tuple[str, ...] = ()
         self._opaque = self._counted = False
         self.uses: list[Use] = []
@@ -120,7 +122,9 @@ class _Rewriter(ast.NodeTransformer):
         if not (is_part and self._has_parts and isinstance(node, ast.expr)) or _name_of(node):
             return super().visit(node)
         if (local := self._locals_in(node)) and not isinstance(node, ast.Call):
-            return super().visit(node)  # it may be run once for each row
+            # Code that uses a loop's variable may run once a row, so it is not watched for
+            # summaries.
+            return super().visit(node)
         key, first = ast.Constant(text := self._key(node)), len(self.uses)
         with self._inside(_within=(*self._within, text)):
             value = super().visit(node)
@@ -170,6 +174,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         with self._inside(_opaque=self._opaque or isinstance(node.op, ast.MatMult)):
             self.generic_visit(node)
+        if isinstance(node.op, (ast.BitAnd, ast.BitOr, ast.BitXor)) and not self._legacy:
+            node.left, node.right = _as_truth(node.left), _as_truth(node.right)
         convert = {ast.Add: COUNT, ast.Sub: COUNT, ast.BitXor: BOOLEAN}.get(type(node.op))
         if convert and not self._legacy:
             node.left, node.right = (
@@ -181,6 +187,8 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.USub) and not self._legacy:
             node.operand = ast.Call(_load(COUNT), [node.operand], [])
+        elif isinstance(node.op, ast.Invert) and not self._legacy:
+            node.operand = _as_truth(node.operand)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -200,6 +208,11 @@ class _Rewriter(ast.NodeTransformer):
             arguments += map(self.visit, node.args[len(arguments) :])
         keywords = list(map(self.visit, node.keywords))
         return ast.Call(_load(CALL), [text, function, *arguments], keywords)
+
+
+def _as_truth(operand: ast.expr) -> ast.Call:
+    """Wrap an operand of a logical operator, to see whether working it out counts booleans."""
+    return ast.Call(_load(TRUTH), [ast.Call(_load(COUNTS_SO_FAR), [], []), operand], [])
 
 
 def _load(name: str) -> ast.Name:
