@@ -1,19 +1,20 @@
-"""Telling an exact fit that shows there is no noise from one that repeated rows produce.
+"""How many rows to credit a model with, when some are copies and few are distinct.
 
-Columns that can fit some rows exactly also fit any copies of those rows, and sufficient statistics
-do not record which rows were copies. A prior whose scale the data choose would take each copy as
-proof that there is no noise, and stop shrinking. So an exact fit with few rows to spare is credited
-with only the rows that its rank shows to be distinct: every count is multiplied by one share.
+Columns that can fit some rows also fit any copies of them. A prior whose scale the data choose
+would take each copy as proof that there is little noise, and stop shrinking. So where the distinct
+rows are few for the columns, every count is multiplied by one share, which takes the copies out.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from blm._common.typing import Values
+from blm._common.typing import Array, Values
+from blm._stats import SufficientStats
+from blm._stats.census import PLENTY_PER_COLUMN, ROWS_TO_PROVE
 
-#: An exact fit shows that there is no noise from this many degrees of freedom for each direction.
-ROWS_TO_PROVE = 5
+#: Copies count for nothing up to this many distinct rows for each independent coefficient.
+_FEW_PER_COLUMN = 1.5
 #: Residual squares under this share of the explained ones may be rounding. Columns that only just
 #: span the rows are ill-conditioned, and magnify it far beyond what the data's own digits leave.
 _EXACT_SHARE = 1e-18
@@ -22,29 +23,51 @@ _EXACT_SHARE = 1e-18
 class Credit(NamedTuple):
     """Each model's share of its rows, and the degrees of freedom and residual squares left."""
 
-    share: Values
-    df: Values
-    residual: Values
+    share: Array
+    df: Array
+    residual: Array
 
 
-def are_plenty(df: Values, p: int) -> bool:
-    """Return whether every model has so many rows that they count in full, whatever its rank."""
-    return not np.count_nonzero(df < ROWS_TO_PROVE * p)
+class Repeats(NamedTuple):
+    """The rows counted and the ``distinct`` ones, NaN if unknown, of models with ``p`` columns."""
+
+    n: Array
+    distinct: Array
+    p: int
+    intercept: bool
+
+    def credit(self, rank: Values, residual: Values, explained: Values) -> Credit | None:
+        """Return the models' credit, or None if all of their rows count in full.
+
+        ``rank`` is that of the columns, apart from any intercept. ``residual`` and ``explained``
+        are the sums of squares of least squares.
+        """
+        n, distinct, p, intercept = self
+        fitted = np.maximum(rank + intercept, 1)  # so many rows are fitted exactly, whatever y is
+        exact = np.less_equal(residual, _EXACT_SHARE * explained)
+        # Copies of just enough rows to give full rank would be a coincidence, so fewer are feared.
+        feared = np.where(rank < p, n - intercept < ROWS_TO_PROVE * rank, n <= 2 * fitted)
+        distinct = np.where(np.isnan(distinct), np.where(exact & feared, fitted, n), distinct)
+        noise_free = exact & ((distinct > fitted) | (explained == 0))
+        trust = (distinct / fitted - _FEW_PER_COLUMN) / (PLENTY_PER_COLUMN - _FEW_PER_COLUMN)
+        repeated = (distinct + 1e-9 < n) & (trust < 1) & (rank > 0) & ~noise_free
+        if not np.count_nonzero(repeated):
+            return None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            credited = np.where(repeated, distinct * (n / distinct) ** np.clip(trust, 0, 1), n)
+            share = np.where(repeated, credited / n, 1)
+        return Credit(share, credited - intercept, np.where(repeated & exact, 0, share * residual))
 
 
-def credit_rows(
-    df: Values, rank: Values, residual: Values, explained: Values, intercept: bool
-) -> Credit | None:
-    """Return the credit of some models, or None if all of their rows count in full.
-
-    ``df`` is the rows counted, less one for an intercept, which the columns' ``rank`` leaves out
-    too. ``residual`` and ``explained`` are the sums of squares of least squares.
-    """
-    exact = (residual <= _EXACT_SHARE * explained) & (explained > 0)  # a constant y has no noise
-    if not np.count_nonzero(exact):
+def find_repeats(stats: SufficientStats, intercept: bool) -> Repeats | None:
+    """Return what is known of copies, or None if they cannot matter whatever the rank is."""
+    n, p, distinct = stats.form.tally[:, 0], stats.p, stats.distinct_rows()
+    if distinct is None:
+        if not np.count_nonzero(n <= ROWS_TO_PROVE * p + 1):
+            return None
+        distinct = np.full(stats.schema.batch.count, np.nan)
+    elif not np.count_nonzero(few := distinct < PLENTY_PER_COLUMN * (p + 1)) or not (
+        np.count_nonzero(few & (distinct < n))
+    ):
         return None
-    repeated = exact & (rank + 1e-9 < df) & (df < ROWS_TO_PROVE * rank)
-    if not np.count_nonzero(repeated):
-        return None
-    share = np.divide(rank + intercept, df + intercept, np.ones(np.shape(repeated)), where=repeated)
-    return Credit(share, np.where(repeated, rank, df), np.where(repeated, 0, residual))
+    return Repeats(np.broadcast_to(n, len(distinct)), distinct, p, intercept)

@@ -10,6 +10,7 @@ from blm._solvers.conjugate.solution import condition
 from blm._solvers.improper import too_few_rows
 from blm._solvers.pooling.learning import learn
 from blm._solvers.pooling.solution import PooledSolution
+from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
@@ -61,17 +62,23 @@ def _solve_without_rows(
             directions = directions or TallDirections(
                 form.triangles, flat, prior.standardize, workers
             )
-            return RidgeSolution(directions, prior, intercept, workers)
+            return RidgeSolution(
+                directions, prior, intercept, workers, find_repeats(stats, intercept)
+            )
         case GPrior():
             ends = prior.extreme_rows(p, names, intercept)
             if wide:  # which has too few rows
                 failure = solve_wide(ends[1], wide, names, workers).failure()
                 return UndeterminedG(ends[1], wide, failure, averaged=prior.g != "eb")
-            return ZellnerSolution(form, names, ends, prior.hyperprior, workers)
+            return ZellnerSolution(
+                form, names, ends, prior.hyperprior, workers, find_repeats(stats, intercept)
+            )
         case ARD() if wide:
-            return solve_wide_relevance(wide, names, flat, workers)
+            return solve_wide_relevance(wide, names, flat, workers, find_repeats(stats, intercept))
         case ARD():
-            return solve_relevance(form.triangles, names, flat, workers)
+            return solve_relevance(
+                form.triangles, names, flat, workers, find_repeats(stats, intercept)
+            )
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")

@@ -13,11 +13,12 @@ from blm._common.typing import Array, Indices, Values
 from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
-from blm._data.data import Data, drops_missing
+from blm._data.data import Data, Labels, drops_missing
 from blm._data.frames import as_frame, is_frame
 from blm._data.names import Names
 from blm._data.schema import Schema, plain_schema
 from blm._data.slabs import slabs
+from blm._stats.census import Census, plain_census, take_census
 from blm._stats.covariance import from_covariance
 from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.reduce import reduce
@@ -37,14 +38,14 @@ class SufficientStats:
     Attributes
     ----------
     form, schema
-        The numbers, and what their columns and models stand for. These are for code that extends
-        blm, and may change between releases.
+        The numbers, and what their columns and models stand for. These and `distinct_rows` are
+        for code that extends blm, and may change between releases.
     """
 
-    __slots__ = ("form", "schema")
+    __slots__ = ("_census", "form", "schema")
 
-    def __init__(self, form: Form, schema: Schema) -> None:
-        self.form, self.schema = form, schema
+    def __init__(self, form: Form, schema: Schema, census: Census | None = None) -> None:
+        self.form, self.schema, self._census = form, schema, census
 
     @classmethod
     def from_data(
@@ -161,26 +162,48 @@ class SufficientStats:
         self.schema.batch.require_single("a factor")
         return factors(self.form.triangles, centred)[0]
 
+    def distinct_rows(self) -> Array | None:
+        """Return each model's distinct rows, or None if unknown. Plenty may show as infinity."""
+        if isinstance(self.form, WideForm):
+            Y = self.form.rows.Y
+            if np.diff(np.sort(Y, axis=0), axis=0).all():  # which spares a pass over X
+                return np.full(Y.shape[1], float(len(Y)))
+        census = self._known_census()
+        return census and census.distinct(self.schema.batch.count)
+
+    def _known_census(self) -> Census | None:
+        if not isinstance(self.form, WideForm):
+            return self._census
+        data = Data(self.form.rows.X, self.form.rows.Y)
+        data.labels = Labels(self.schema.names)
+        return take_census(data, shared=True)
+
     def select(self, models: int | Indices) -> "SufficientStats":
         """Return the statistics of the model at one position, or of the batch at several."""
         if not self.schema.batch.shape:
             return self
-        return SufficientStats(self.form.select(np.atleast_1d(models)), self.schema.select(models))
+        each = np.atleast_1d(models)
+        form = self.form.select(each)
+        census = self._census and self._census.select(each % max(self.schema.batch.count, 1))
+        return SufficientStats(form, self.schema.select(models), census)
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented
         schema, order, targets = self.schema.merge(other.schema)
-        return SufficientStats(
-            self.form.merge(other.form, order, schema.batch.count, targets), schema
-        )
+        form, census = self.form.merge(other.form, order, schema.batch.count, targets), None
+        if not isinstance(form, WideForm):  # which holds the rows themselves
+            ours, theirs = self._known_census(), other._known_census()
+            census = ours and theirs and ours.merge(theirs, schema.batch.count, targets, schema.p)
+        return SufficientStats(form, schema, census)
 
     def __radd__(self, other: int) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
-        return self.form.state(bool(self.schema.batch.shape)) | self.schema.state()
+        state = self.form.state(bool(self.schema.batch.shape)) | self.schema.state()
+        return state | ({"census": self._census.table} if self._census else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "SufficientStats":
@@ -195,7 +218,8 @@ class SufficientStats:
             raise ValueError("expected responses that share their rows")
         if schema.batch.count != designs * k or (k > 1 and (designs, kind) != (1, "response")):
             raise ValueError("expected a triangle for each model")
-        return cls(form, schema)
+        census = Census.from_state(state["census"], designs * k) if "census" in state else None
+        return cls(form, schema, census)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.state(),)
@@ -227,7 +251,7 @@ def summarize(data: Data, workers: int | None) -> SufficientStats:
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
             return SufficientStats(WideForm(keep_rows(data)), schema)
-    return SufficientStats(TriangleForm(reduce(data, workers)), schema)
+    return SufficientStats(TriangleForm(reduce(data, workers)), schema, take_census(data))
 
 
 def add_rows(
@@ -260,7 +284,9 @@ def collect(
     if type(X) is np.ndarray:
         plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
         if plain and (triangles := reduce_plain(X, y)):
-            return SufficientStats(TriangleForm(triangles), plain_schema(triangles.p))
+            return SufficientStats(
+                TriangleForm(triangles), plain_schema(triangles.p), plain_census(X, y)
+            )
         return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)

@@ -1,8 +1,10 @@
 """Priors whose scale the data choose, from wide data to tall, and on rows that are repeated."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -92,7 +94,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("prior", "p"), CASES, ids=repr)
-@pytest.mark.parametrize("count", [1.1, 3])
+@pytest.mark.parametrize("count", [1.1, 3, 1000])
 def test_rows_that_the_columns_fit_exactly_count_once(prior, p, count, intercept):
     X, y, X_new, _, _ = problem(19 + intercept, p, 0)
     once = blm.fit(X, y, prior, intercept=intercept)
@@ -158,6 +160,76 @@ def test_many_rows_prove_that_there_is_no_noise(prior):
     post = solve(X, X @ slopes, prior)
     assert post.noise_var.mean == 0
     assert_allclose(post.coef.mean[1:], slopes, atol=1e-10)
+
+
+@pytest.mark.parametrize("prior", [blm.Ridge(), blm.GPrior("hyper-g"), *SAMPLED], ids=repr)
+@pytest.mark.parametrize("n", [12, 40])
+@pytest.mark.parametrize("count", [1, 2])
+def test_one_spare_distinct_row_proves_that_there_is_no_noise(prior, n, count):
+    X = problem(n, 10, 0)[0]
+    post = solve(X, 1 + X.sum(axis=1), prior, counts=count)
+    assert_allclose(post.coef.mean, 1, rtol=1e-8)
+
+
+def test_few_noise_free_rows_keep_their_slopes_in_every_verb():
+    X = problem(40, 3, 0)[0]
+    y = 1 + X @ [1, 2, 3]
+    assert (blm.average_models(X[:19], y[:19]).inclusion > 0.9).all()
+    assert_allclose(blm.rolling(X, y, blm.Ridge(), window=15).coef.mean[-1], [1, 1, 2, 3])
+    model = BayesianRegressor().fit([[1, 1], [1, 2], [2, 2], [2, 3]], [6, 8, 9, 11])
+    assert_allclose(model.predict([[3, 5]]), 16)
+
+
+@pytest.mark.parametrize("prior", [blm.Ridge(), blm.ARD(), blm.BayesianLasso()], ids=repr)
+@pytest.mark.parametrize("n", [P + 1, P + 2, P + 6, 40])
+def test_copies_of_little_more_than_enough_rows_keep_their_noise(prior, n):
+    coverage = []
+    for seed in range(8):
+        X, y, X_new, y_new, _ = problem(n, P, seed)
+        counts = np.random.default_rng(seed).uniform(1, 10, n)
+        coverage.append(score(solve(X, y, prior, counts=counts), X_new, y_new)[0])
+    assert np.mean(coverage) > 0.8
+
+
+@pytest.mark.parametrize(("n", "p"), [(6, 4), (22, 20), (45, 20), (30, 300)])
+@pytest.mark.parametrize("binary", [False, True])
+def test_copies_are_known_by_whichever_way_they_come(n, p, binary, tmp_path):
+    X, y, X_new, _, _ = problem(n, p, 0)
+    y = 1.0 * (y > np.median(y)) if binary else y
+    expected = blm.fit(X, y, blm.Ridge(), counts=20).predict(X_new).std
+    once, rows = blm.SufficientStats.from_data(X, y), np.arange(n).repeat(20)
+    blm.save(once, tmp_path / "once.npz")
+    frame = pd.DataFrame(X).add_prefix("x")
+    named = blm.SufficientStats.from_data(frame, y)
+    padded = np.r_[X, X_new[:50], X[:1] * np.nan], np.r_[y, :51], None, np.r_[[20] * n, [0] * 50, 1]
+    for stats in [
+        blm.SufficientStats.from_data(X[rows], y[rows]),
+        blm.SufficientStats.from_data(sparse.csr_array(X[rows]), y[rows]),
+        blm.SufficientStats.from_data(*padded, missing="drop"),
+        blm.SufficientStats.from_data(X, np.c_[np.arange(n), y], counts=20).select(1),
+        blm.SufficientStats.from_data(
+            X[[*range(n), 0]], [*y, 0], None, 20, groups=[1] * n + [0]
+        ).select(1),
+        blm.load(tmp_path / "once.npz") + sum([pickle.loads(pickle.dumps(once))] * 19),
+        named + blm.SufficientStats.from_data(frame.iloc[:, ::-1], y, counts=19),
+    ]:
+        assert_allclose(blm.fit(stats, blm.Ridge()).predict(X_new).std, expected, rtol=1e-5)
+
+
+def test_rows_may_change_after_their_statistics_are_taken():
+    X, y, _, _, _ = problem(6, 4, 0)
+    X, y = np.r_[X, X], np.r_[y, y]
+    expected, stats = blm.fit(X, y, blm.Ridge()), blm.SufficientStats.from_data(X, y)
+    y[:] = np.arange(12)
+    assert_allclose(blm.fit(stats, blm.Ridge()).coef.std, expected.coef.std)
+
+
+def test_rows_that_recur_by_design_count_in_full(rng):
+    level = rng.integers(12, size=3000)
+    X, rare = np.eye(12)[level, 1:], (rng.random(3000) < 0.1) & (level < 3)
+    assert_allclose(blm.fit(X, level, blm.Ridge()).coef.mean, np.arange(12), atol=1e-8)
+    tuned, flat = blm.fit(X, rare, blm.Ridge()), blm.fit(X, rare)
+    assert_allclose(tuned.coef.std, flat.coef.std, rtol=0.2)
 
 
 def test_a_tuned_ridge_reads_many_groups_in_bounded_memory(rng):

@@ -7,9 +7,10 @@ import numpy as np
 from blm._backend.linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._core import Evidence, ModelPrior
 from blm._solvers.averaging.prior import LogPrior
-from blm._solvers.averaging.repeats import rows_to_count
 from blm._solvers.averaging.terms import Terms
+from blm._solvers.gibbs.design import reduce_design
 from blm._solvers.improper import too_few_rows
+from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import log_evidence
 from blm._stats import SufficientStats
 from blm._stats.least_squares import dense_problem
@@ -29,8 +30,8 @@ class Problem:
     added, least : float
         The prior's share of the squares of y, and the least share that is not rounding.
     weight, n, df : float
-        The rows' total weight, their count, and the degrees of freedom. Rows that may be repeats
-        count for less, so that ``n`` is their rank.
+        The rows' total weight, their count, and the degrees of freedom. Copies of a few rows
+        count for less; see `repeats`.
     inflation : float
         The noise variance's mean over its squared scale. Where that is infinite this is 1, and
         variances are corrected when they are read.
@@ -51,7 +52,7 @@ class Problem:
         rounding = rounding_floor(squares, plain.weight, self.mean)
         rounding += 16 * EPSILON**2 * min(n, 1e10) * squares
 
-        self.n = rows_to_count(factor, rounding, n, intercept)
+        self.n = _credited_rows(stats, prior, intercept)
         share = self.n / n
         factor *= np.sqrt(share)
         self.weight, squares, rounding = share * plain.weight, share * squares, share * rounding
@@ -84,3 +85,14 @@ class Problem:
             hyperprior = self.prior.hyperprior(self.n)
             g = (*hyperprior, hyperprior.log_constant())
         return Evidence(self.df, largest, 1e200 if g == np.inf else g, many)
+
+
+def _credited_rows(stats: SufficientStats, prior: GPrior, intercept: bool) -> float:
+    """Return the rows that count. A g that is given is not overruled on a guess."""
+    repeats = find_repeats(stats, intercept)
+    is_given = prior.g == "n" or not isinstance(prior.g, str)
+    if repeats and not (is_given and np.isnan(repeats.distinct[0])):
+        design = reduce_design(stats, intercept, True, None)
+        if credit := repeats.credit(len(design.y), design.residual, np.sum(design.y**2)):
+            return float(credit.df[0]) + intercept
+    return float(stats.n)

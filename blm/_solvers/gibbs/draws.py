@@ -6,7 +6,7 @@ from blm._common.typing import Array
 from blm._solvers.gibbs.chains import Schedule, draw_chains
 from blm._solvers.gibbs.design import reduce_design
 from blm._solvers.improper import too_few_rows
-from blm._solvers.repeats import credit_rows
+from blm._solvers.repeats import find_repeats
 from blm._solvers.solve import solve
 from blm._stats import SufficientStats
 from blm._stats.ranges import check_range_for_averages
@@ -38,8 +38,10 @@ def draw_table(
     if mixing.scale is not None:
         return draw_chains(design, mixing, df, schedule, rng)[:-1]
 
-    if credit := credit_rows(df, len(design.y), design.residual, np.sum(design.y**2), intercept):
-        design, df = design.with_share(float(credit.share))._replace(residual=0.0), float(credit.df)
+    repeats = find_repeats(stats, intercept)
+    if repeats and (credit := repeats.credit(len(design.y), design.residual, np.sum(design.y**2))):
+        share, df, residual = (value.item() for value in credit)
+        design = design.with_share(share)._replace(residual=residual / share)
     median = prior.median_scale(stats.p)
     table = draw_chains(design.with_scale(median), mixing, df, schedule, rng)
     table[-1] = prior.hyper_from(table[-1] * median)

@@ -11,7 +11,7 @@ from blm._backend.threads import default_workers, run_ranges
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import PriorRows, Spectra, Triangles, each_times
-from blm._solvers.repeats import Credit, are_plenty, credit_rows
+from blm._solvers.repeats import Credit, Repeats
 from blm._solvers.tuned.eigenvectors import Eigenvectors
 from blm._solvers.wide.spectrum import Spectrum
 from blm._stats.centring import centre_rows, column_variances
@@ -58,13 +58,10 @@ class Directions(ABC):
     #: Whether the squares of some model underflow, and whether the fitted rows are kept.
     underflows = holds_rows = False
 
-    def credit(self, intercept: bool) -> Credit | None:
+    def credit(self, repeats: Repeats) -> Credit | None:
         """Return the rows that each model is credited with, or None if all count in full."""
-        if are_plenty(self.df, self.values.shape[1]):
-            return None
-        df, rank = self.df, (self.values > 0).sum(axis=1)  # one for all the responses of a design
-        explained = vecdot(self.responses, self.responses)
-        return credit_rows(df, rank, self.residual, explained, intercept)
+        rank = (self.values > 0).sum(axis=1)  # one for all the responses of a design
+        return repeats.credit(rank, self.residual, vecdot(self.responses, self.responses))
 
     @abstractmethod
     def log_weights(self) -> Array:

@@ -17,7 +17,7 @@ from blm._data.query import Query
 from blm._data.sparse import dense
 from blm._solvers.conjugate.basis import BasisSolution
 from blm._solvers.conjugate.solution import TriangularSolution, condition
-from blm._solvers.repeats import credit_rows
+from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.directions import TallDirections
 from blm._stats.centring import centre_rows, column_variances
 from blm._stats.forms import WideForm
@@ -79,22 +79,33 @@ class SubsetSolution(BasisSolution):
 
 
 def solve_relevance(
-    data: Triangles, names: Names | None, flat: PriorRows, workers: int | None
+    data: Triangles,
+    names: Names | None,
+    flat: PriorRows,
+    workers: int | None,
+    repeats: Repeats | None,
 ) -> RelevanceSolution:
     """Return the posteriors at the precisions that maximise each model's evidence."""
     triangles = separate(data)
     variances = np.zeros((triangles.count, data.p))
-    recounted, shares = _credit_tall(triangles, flat, workers)
+    recounted, shares = _credit_tall(triangles, flat, workers, repeats)
     _warn_of_misses(_ascend(recounted, flat, variances, workers))
     return _at_variances(triangles, names, flat, variances, shares, workers)
 
 
 def solve_wide_relevance(
-    form: WideForm, names: Names | None, flat: PriorRows, workers: int | None
+    form: WideForm,
+    names: Names | None,
+    flat: PriorRows,
+    workers: int | None,
+    repeats: Repeats | None,
 ) -> SubsetSolution:
     """Do the same for wide rows, with a triangle of just the columns that are kept."""
-    credited, shares = _credit_wide(form, flat)
-    columns, variances, left = _tune_wide(credited, flat)
+    shares = np.ones(form.shape[2])
+    # So many columns fit any distinct rows exactly.
+    if repeats and (credit := repeats.credit(repeats.distinct - flat.intercept, 0.0, 1.0)):
+        shares = credit.share
+    columns, variances, left = _tune_wide(form, flat, shares)
     _warn_of_misses(left)
     triangles = separate(form.part(columns, slice(None)).triangles)
     names = tuple(np.take(names, columns).tolist()) if names else None
@@ -121,43 +132,27 @@ def _at_variances(
 
 
 def _credit_tall(
-    triangles: Triangles, flat: PriorRows, workers: int | None
+    triangles: Triangles, flat: PriorRows, workers: int | None, repeats: Repeats | None
 ) -> tuple[Triangles, Array]:
-    """Return the triangles with the counts that they are credited with, and those shares.
-
-    Independent columns keep their full count. At the few rows credited, noise-free data could not
-    pay for its slopes, and the price already holds back a fit to repeats of just p + 1 rows.
-    """
+    """Return the triangles with the counts that they are credited with, and those shares."""
     n, shares = triangles.tally[:, 0], np.ones(triangles.count)
-    if len(suspects := np.flatnonzero(triangles.exact_fits())):
-        # Clear pivots bound the rank from below, which spares most models a decomposition.
-        squares = triangles.variances(True)[suspects] * n[suspects, None]
-        clear = np.count_nonzero(triangles.pivots[suspects, 1:-1] > 1e-12 * squares, axis=1)
-        suspects = suspects[clear < np.minimum(n[suspects] - 1, triangles.p)]
+    if repeats is None:
+        return triangles, shares
+    suspects = np.flatnonzero(repeats.distinct < n)
+    if np.isnan(repeats.distinct).any():
+        # On a guess, independent columns keep their count: noise-free data could not pay for its
+        # slopes with fewer rows. Clear pivots bound the rank from below, at little cost.
+        squares = triangles.variances(True) * n[:, None]
+        clear = np.count_nonzero(triangles.pivots[:, 1:-1] > 1e-12 * squares, axis=1)
+        suspects = np.flatnonzero(triangles.exact_fits() & (clear < np.minimum(n - 1, triangles.p)))
     if len(suspects):
-        part = triangles.take(suspects)
-        if credit := TallDirections(part, flat, True, workers).credit(flat.intercept):
+        part = TallDirections(triangles.take(suspects), flat, True, workers)
+        if credit := part.credit(
+            repeats._replace(n=n[suspects], distinct=repeats.distinct[suspects])
+        ):
             triangles, shares[suspects] = triangles.take(np.arange(len(n))), credit.share
             triangles.tally[:, 0] *= shares
     return triangles, shares
-
-
-def _credit_wide(form: WideForm, flat: PriorRows) -> tuple[WideForm, Array]:
-    """Do as `_credit_tall` does. Wide rows are at hand, so the distinct ones can be counted."""
-    rows = form.rows
-    if not len(rows.Y):
-        return form, np.ones(1)
-    copies = np.unique(rows.Y, axis=0, return_inverse=True)[1].ravel()
-    distinct = int(copies.max()) + 1
-    if distinct < len(copies):  # rows with the same y may still differ in X
-        pairs = zip(copies, rows.X, strict=True)
-        distinct = len({(y, hash((dense(x) + 0.0).tobytes())) for y, x in pairs})
-    df, rank = rows.tally[:1] - flat.intercept, distinct - flat.intercept
-    credit = credit_rows(df, rank, 0.0, 1.0, flat.intercept)  # so many columns fit any y exactly
-    if credit is None:
-        return form, np.ones(1)
-    tally = np.r_[rows.tally[:1] * credit.share, rows.tally[1:]]
-    return WideForm(rows._replace(tally=tally)), credit.share
 
 
 def _ascend(
@@ -182,7 +177,7 @@ def _ascend(
     return left
 
 
-def _tune_wide(form: WideForm, flat: PriorRows) -> tuple[Indices, Array, Array]:
+def _tune_wide(form: WideForm, flat: PriorRows, shares: Array) -> tuple[Indices, Array, Array]:
     """Return the columns that any response keeps, their variances, and the misses.
 
     Each response is tuned on a working set: its kept columns, and those that would gain the most.
@@ -198,13 +193,14 @@ def _tune_wide(form: WideForm, flat: PriorRows) -> tuple[Indices, Array, Array]:
         for i, own in enumerate(variances):
             for _ in range(MOST_ROUNDS):
                 kept = np.flatnonzero(own)
-                merits = _merits(unit, targets[:, i], weights, own)
+                merits = _merits(unit, targets[:, i], weights, own * shares[i])
                 merits[kept] = np.inf
                 working = np.sort(np.argsort(-merits, kind="stable")[: len(kept) + _NEWCOMERS])
                 tuned, part = (
                     own[None, working].copy(),
                     form.part(working, slice(i, i + 1)).triangles,
                 )
+                part.tally[:, 0] *= shares[i]
                 left[i] = _ascend(part, flat, tuned, 1, candidates)[0]
                 settled = np.array_equal(tuned[0], own[working])
                 own[working] = tuned[0]

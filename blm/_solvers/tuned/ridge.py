@@ -25,6 +25,7 @@ from blm._data.query import Query, coefficients
 from blm._data.sparse import dense, is_sparse
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.mixture import Parts, PartsReader
+from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.base import Nodes, TunedSolution, profile
 from blm._solvers.tuned.directions import Directions, times
 from blm.priors import Ridge
@@ -73,7 +74,12 @@ class RidgeSolution(TunedSolution):
     field, power = "penalty", -1
 
     def __init__(
-        self, directions: Directions, prior: Ridge, intercept: bool, workers: int | None
+        self,
+        directions: Directions,
+        prior: Ridge,
+        intercept: bool,
+        workers: int | None,
+        repeats: Repeats | None,
     ) -> None:
         self.directions, self.intercept, self.workers = directions, intercept, workers
         self.holds_rows = directions.holds_rows
@@ -86,7 +92,7 @@ class RidgeSolution(TunedSolution):
         self._sharing = len(directions.residual) // max(len(directions.values), 1) or 1
         responses, residual, df = directions.responses, directions.residual, directions.df
         self._shares: Array | None = None
-        if credit := directions.credit(intercept):
+        if repeats and (credit := directions.credit(repeats)):
             self._shares, df, residual = credit
             responses = responses * np.sqrt(credit.share)[:, None]
             hyperprior = hyperprior._replace(scale=hyperprior.scale * credit.share)

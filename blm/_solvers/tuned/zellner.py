@@ -17,7 +17,7 @@ from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.mixture import Parts, PartsReader
-from blm._solvers.repeats import are_plenty, credit_rows
+from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.base import TunedSolution, profile
 from blm._stats.forms import Form
 from blm.priors.hyperprior import Hyperprior
@@ -41,6 +41,7 @@ class ZellnerSolution(TunedSolution):
         ends: Sequence[PriorRows],
         hyperprior_for: Callable[[Values], Hyperprior],
         workers: int | None,
+        repeats: Repeats | None,
     ) -> None:
         self.full = condition(ends[1], form.triangles, names, workers)
         self.null = condition(ends[0], form.triangles, names, workers)
@@ -50,9 +51,7 @@ class ZellnerSolution(TunedSolution):
         assert df is not None
         counted = n - intercept
         self._credited: Values = 1.0  # each model's share of its rows; see `repeats`
-        if not are_plenty(counted, form.shape[1]) and (
-            credit := credit_rows(counted, form.shape[1], residual, surprise[:, 0] ** 2, intercept)
-        ):
+        if repeats and (credit := repeats.credit(form.shape[1], residual, surprise[:, 0] ** 2)):
             self._credited, residual = credit.share, credit.residual
             n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
             surprise = surprise * np.sqrt(credit.share)[:, None]

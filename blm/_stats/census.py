@@ -1,0 +1,207 @@
+"""How many of the rows are distinct, which sums of squares cannot tell.
+
+It matters only while they are few for the columns. Until then each distinct row leaves a digest, so
+that a copy is known for one in whichever part of the data it comes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from blm._common.typing import Array, Indices, Matrix
+from blm._data.arrays import as_columns
+from blm._data.data import Data
+from blm._data.sparse import is_sparse, to_scipy
+
+#: This many distinct rows for each coefficient are plenty, and no more are recorded.
+PLENTY_PER_COLUMN = 3
+#: Rows that hold only a category recur by design, so this many of them pass for a distinct one.
+ROWS_TO_PROVE = 5
+#: Rows of up to this many values are copied, and examined only if some prior asks.
+FEW_VALUES = 2**12
+#: A batch of more values than this takes no census, which would cost more than its fits.
+_MOST_IN_BATCH = 2**16
+#: The values that are digested at a time, at most.
+_BLOCK = 2**20
+
+
+class Census:
+    """A table with a line for each distinct row: its model, digests of x and y, and its count.
+
+    A digest of x is negative if x is one indicator at most. An infinite count stands for plenty of
+    rows that are not listed.
+    """
+
+    __slots__ = ("_table",)
+
+    def __init__(self, table: Array | Callable[[], Array]) -> None:
+        self._table = table
+
+    @property
+    def table(self) -> Array:
+        """The table, (lines, 4)."""
+        table = self._table
+        if callable(table):
+            table = self._table = table()
+        return table
+
+    def distinct(self, models: int) -> Array:
+        """Return the distinct rows of each model.
+
+        An x that has come with different responses is replicated, so all of its rows count.
+        """
+        model, x, _, count = self.table.T
+        if self.table is _PLENTY:
+            return count
+        same = np.flatnonzero((model[1:] == model[:-1]) & (x[1:] == x[:-1]))
+        worth = np.where(x < 0, count / ROWS_TO_PROVE, 1)
+        worth[same], worth[same + 1] = count[same], count[same + 1]
+        return np.bincount(model.astype(np.intp), np.maximum(worth, 1), models)
+
+    def merge(self, other: "Census", count: int, targets: list[Indices], p: int) -> "Census":
+        """Return that of ``count`` models, to which each side adds its own at its ``targets``."""
+        if count == 1 and self.table is _PLENTY:
+            return self
+        sides = zip((self.table, other.table), targets, strict=True)
+        tables = [
+            np.c_[target[table[:, 0].astype(np.intp)], table[:, 1:]] for table, target in sides
+        ]
+        return Census(_pruned(np.concatenate(tables), count, p))
+
+    def select(self, models: Indices) -> "Census":
+        """Return that of some models."""
+        first, last = np.searchsorted(self.table[:, 0], [models, models + 1])
+        sizes = last - first
+        table = self.table[np.repeat(last - sizes.cumsum(), sizes) + np.arange(sizes.sum())]
+        table[:, 0] = np.repeat(np.arange(len(models)), sizes)
+        return Census(table)
+
+    @classmethod
+    def from_state(cls, table: Any, models: int) -> "Census":
+        """Return the census with a saved table, or raise if that is damaged."""
+        table = np.array(table, np.float64)
+        if table.shape[1:] != (4,) or not (
+            np.isin(table[:, 0], np.arange(models)).all() and (table[:, 3] > 0).all()
+        ):
+            raise ValueError("expected a model and a positive count for each distinct row")
+        return cls(_united(table))
+
+
+_PLENTY = np.array([[0, -1, 0, np.inf]])
+
+
+def take_census(data: Data, *, shared: bool = False) -> Census | None:
+    """Return the census of valid rows, if it is affordable. ``shared`` rows will never change."""
+    is_batch = data.y.ndim > 1 or data.groups is not None
+    if shared:
+        return Census(partial(_table_of, data))
+    size = data.size * (len(data.y) if data.stacked else data.k)
+    if is_batch and size > _MOST_IN_BATCH:
+        return None
+    return Census(
+        partial(_table_of, data.copy()) if is_batch or size <= FEW_VALUES else _table_of(data)
+    )
+
+
+def plain_census(X: Array, y: Array) -> Census:
+    """Do as `take_census` does for the finite arrays of one model, in the least time."""
+    if X.size <= FEW_VALUES:
+        return Census(partial(_plain_table, X.copy(), y.copy()))
+    return Census(_plain_table(X, y))
+
+
+def _plain_table(X: Array, y: Array) -> Array:
+    return _PLENTY if _shows_plenty(y, X.shape[1]) else _table_of(Data(X, y))
+
+
+def _shows_plenty(y: Array, p: int) -> bool:
+    """Return whether the first responses alone show plenty of distinct rows, as they mostly do."""
+    plenty = PLENTY_PER_COLUMN * (p + 1)
+    return len(set(y[: plenty + plenty // 4].tolist())) >= plenty
+
+
+def _table_of(data: Data) -> Array:
+    """Read the rows in growing blocks, until every model has plenty."""
+    y = data.y if data.stacked else as_columns(data.y).T
+    codes = None if data.groups is None else data.groups.codes
+    models = len(y) if data.groups is None else len(data.groups.labels)
+    weights, counts = (
+        np.broadcast_to(1.0 if a is None else a if data.stacked else a.T, y.shape)
+        for a in (data.weights, data.counts)
+    )
+    keys, matrix = _column_keys(data), None
+    table, start, step = np.empty((0, 4)), 0, 2 * PLENTY_PER_COLUMN * (data.p + 1)
+    if data.sparse is None:
+        step = min(step, max(_BLOCK // (data.p + 1), 1))
+    while start < data.n and np.count_nonzero(np.isinf(table[:, 3])) < models:
+        rows = slice(start, start + step if models == 1 else None)
+        kept = (weights[:, rows] > 0) & (counts[:, rows] > 0) & ~np.isnan(y[:, rows])
+        owners = np.arange(models)[:, None] if codes is None else codes[rows]
+        kept &= (owners >= 0) & (owners < models)
+        if models == 1 and not data.drop_missing and _shows_plenty(y[:, rows][kept], data.p):
+            return _PLENTY
+        if data.sparse is not None:
+            matrix = to_scipy(data.sparse) if matrix is None else matrix
+            x = _digests(matrix[rows], keys)
+        elif data.stacked:
+            x = _digests(np.dstack([part[:, rows] for part in data.X]), keys)
+        else:
+            x = _digests(np.column_stack([part[rows] for part in data.X]), keys)
+        columns = np.broadcast_arrays(owners, x, _mixed(y[:, rows]) >> 11, counts[:, rows])
+        lines = np.stack(columns, axis=-1, dtype=np.float64)[kept & ~np.isnan(x)]
+        table = _pruned(np.concatenate([table, lines]), models, data.p)
+        start, step = rows.stop or data.n, max(step, min(4 * step, _BLOCK // (data.p + 4)))
+    return table
+
+
+def _column_keys(data: Data) -> Any:
+    """Return an odd multiplier for each column, which follows its name if the order changes."""
+    places = np.argsort(np.argsort(data.names)) if data.names else np.arange(data.p)
+    return _mixed(places + 1) | 1
+
+
+def _digests(X: Matrix, keys: Any) -> Array:
+    """Return the digest of each row, or NaN if it has a missing value."""
+
+    def total(function: Callable[[Array], Any], multipliers: Any) -> Any:
+        if is_sparse(X):
+            return type(X)((function(X.data), X.indices, X.indptr), shape=X.shape) @ multipliers
+        return np.einsum("...j,j->...", function(X), multipliers)
+
+    digests = (total(_mixed, keys) >> 12) + 1.0
+    # A one scores 1, any other nonzero value 2, and a missing value NaN.
+    score = total(lambda x: 2.0 * (x != 0) - (x == 1) + 0.0 * np.sign(x * 1.0), np.ones(len(keys)))
+    return np.where(score > 1, digests, 0 * score - digests) + 0 * score
+
+
+def _mixed(values: Any) -> Any:
+    """Return scrambled bits, which are 0 for 0. The last few are left out as rounding."""
+    bits = ((np.asarray(values, np.float64) + 0.0).view(np.uint64) + 128) >> 8
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits *= np.uint64(multiplier)
+        bits ^= bits >> 32
+    return bits
+
+
+def _united(table: Array) -> Array:
+    """Return the table in order, with one line for the copies of each row."""
+    table = table[np.lexsort(table.T[2::-1])]
+    is_first = np.ones(len(table), bool)
+    is_first[1:] = (table[1:, :3] != table[:-1, :3]).any(axis=1)
+    united = table[is_first]
+    united[:, 3] = np.bincount(is_first.cumsum() - 1, table[:, 3])
+    return united
+
+
+def _pruned(table: Array, models: int, p: int) -> Array:
+    """Return the united table, with one line for each model that has plenty of rows."""
+    table = _united(table)
+    plenty = Census(table).distinct(models) >= PLENTY_PER_COLUMN * (p + 1)
+    if not plenty.any():
+        return table
+    if models == 1:
+        return _PLENTY
+    marks = _PLENTY + np.outer(np.flatnonzero(plenty), [1, 0, 0, 0])
+    return _united(np.concatenate([table[~plenty[table[:, 0].astype(np.intp)]], marks]))
