@@ -5,7 +5,6 @@ that a copy is known for one in whichever part of the data it comes.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,11 @@ from blm._data.sparse import is_sparse, to_scipy
 PLENTY_PER_COLUMN = 3
 #: Rows that hold only a category recur by design, so this many of them pass for a distinct one.
 ROWS_TO_PROVE = 5
-#: Rows of up to this many values are copied, and examined only if some prior asks.
-FEW_VALUES = 2**12
-#: A batch of more values than this takes no census, which would cost more than its fits.
-_MOST_IN_BATCH = 2**16
+#: Copying this many values takes less time than looking at the first rows.
+_TINY = 2**10
+#: Up to this many values are copied, and examined only if some prior asks. A larger batch takes no
+#: census, which would cost more than its fits.
+_MOST_COPIED = 2**16
 #: The values that are digested at a time, at most.
 _BLOCK = 2**20
 
@@ -31,62 +31,67 @@ class Census:
     """A table with a line for each distinct row: its model, digests of x and y, and its count.
 
     A digest of x is negative if x is one indicator at most. An infinite count stands for plenty of
-    rows that are not listed.
+    rows that are not listed. A function and its arguments may stand in for the table until its
+    first use.
     """
 
     __slots__ = ("_table",)
 
-    def __init__(self, table: Array | Callable[[], Array]) -> None:
+    def __init__(self, table: Array | tuple[Any, ...]) -> None:
         self._table = table
 
     @property
     def table(self) -> Array:
         """The table, (lines, 4)."""
         table = self._table
-        if callable(table):
-            table = self._table = table()
+        if isinstance(table, tuple):
+            made: Array = table[0](*table[1:])
+            table = self._table = made
         return table
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether this is one model with plenty of rows, so that no more can change it."""
+        return self.table is _PLENTY
 
     def distinct(self, models: int) -> Array:
         """Return the distinct rows of each model.
 
         An x that has come with different responses is replicated, so all of its rows count.
         """
+        if self.is_complete:
+            return _PLENTY[:, 3]
         model, x, _, count = self.table.T
-        if self.table is _PLENTY:
-            return count
         same = np.flatnonzero((model[1:] == model[:-1]) & (x[1:] == x[:-1]))
         worth = np.where(x < 0, count / ROWS_TO_PROVE, 1)
         worth[same], worth[same + 1] = count[same], count[same + 1]
-        return np.bincount(model.astype(np.intp), np.maximum(worth, 1), models)
+        return np.bincount(model.astype(np.intp), np.maximum(worth, 1), models).astype(np.float64)
 
     def merge(self, other: "Census", count: int, targets: list[Indices], p: int) -> "Census":
         """Return that of ``count`` models, to which each side adds its own at its ``targets``."""
-        if count == 1 and self.table is _PLENTY:
-            return self
         sides = zip((self.table, other.table), targets, strict=True)
         tables = [
             np.c_[target[table[:, 0].astype(np.intp)], table[:, 1:]] for table, target in sides
         ]
         return Census(_pruned(np.concatenate(tables), count, p))
 
-    def select(self, models: Indices) -> "Census":
+    def select(self, models: Indices, p: int) -> "Census":
         """Return that of some models."""
         first, last = np.searchsorted(self.table[:, 0], [models, models + 1])
         sizes = last - first
         table = self.table[np.repeat(last - sizes.cumsum(), sizes) + np.arange(sizes.sum())]
         table[:, 0] = np.repeat(np.arange(len(models)), sizes)
-        return Census(table)
+        return Census(_pruned(table, len(models), p))
 
     @classmethod
-    def from_state(cls, table: Any, models: int) -> "Census":
+    def from_state(cls, table: Any, models: int, p: int) -> "Census":
         """Return the census with a saved table, or raise if that is damaged."""
         table = np.array(table, np.float64)
         if table.shape[1:] != (4,) or not (
             np.isin(table[:, 0], np.arange(models)).all() and (table[:, 3] > 0).all()
         ):
             raise ValueError("expected a model and a positive count for each distinct row")
-        return cls(_united(table))
+        return cls(_pruned(table, models, p))
 
 
 _PLENTY = np.array([[0, -1, 0, np.inf]])
@@ -94,32 +99,52 @@ _PLENTY = np.array([[0, -1, 0, np.inf]])
 
 def take_census(data: Data, *, shared: bool = False) -> Census | None:
     """Return the census of valid rows, if it is affordable. ``shared`` rows will never change."""
-    is_batch = data.y.ndim > 1 or data.groups is not None
     if shared:
-        return Census(partial(_table_of, data))
-    size = data.size * (len(data.y) if data.stacked else data.k)
-    if is_batch and size > _MOST_IN_BATCH:
-        return None
-    return Census(
-        partial(_table_of, data.copy()) if is_batch or size <= FEW_VALUES else _table_of(data)
-    )
+        return Census((_table_of, data))
+    if data.y.ndim > 1 or data.groups is not None:
+        size = data.size * (len(data.y) if data.stacked else data.k)
+        return Census((_table_of, data.copy())) if size <= _MOST_COPIED else None
+    if _shows_plenty(data):
+        return Census(_PLENTY)
+    if data.size <= _MOST_COPIED or data.n < PLENTY_PER_COLUMN * (data.p + 1):
+        return Census((_table_of, data.copy()))
+    return Census(_table_of(data))
 
 
-def plain_census(X: Array, y: Array) -> Census:
-    """Do as `take_census` does for the finite arrays of one model, in the least time."""
-    if X.size <= FEW_VALUES:
-        return Census(partial(_plain_table, X.copy(), y.copy()))
-    return Census(_plain_table(X, y))
+def plain_census(X: Array, y: Array) -> Census | None:
+    """Do as `take_census` does for the finite arrays of one small model, in the least time."""
+    if X.size <= _TINY or len(y) < PLENTY_PER_COLUMN * (X.shape[1] + 1):
+        return Census((_plain_table, X.copy("K"), y.copy()))
+    if _differ(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)):
+        return Census(_PLENTY)
+    return take_census(Data(X, y))
 
 
 def _plain_table(X: Array, y: Array) -> Array:
-    return _PLENTY if _shows_plenty(y, X.shape[1]) else _table_of(Data(X, y))
+    return _PLENTY if _differ(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)) else _table_of(Data(X, y))
 
 
-def _shows_plenty(y: Array, p: int) -> bool:
-    """Return whether the first responses alone show plenty of distinct rows, as they mostly do."""
-    plenty = PLENTY_PER_COLUMN * (p + 1)
-    return len(set(y[: plenty + plenty // 4].tolist())) >= plenty
+def _differ(values: Array, count: int) -> bool:
+    """Return whether there are ``count`` different values near the start."""
+    return len(set(values[: count + count // 4].tolist())) >= count
+
+
+def _shows_plenty(data: Data) -> bool:
+    """Return whether the start of y or of one column shows plenty of rows, as it mostly does."""
+    plenty = PLENTY_PER_COLUMN * (data.p + 1)
+    head = slice(2 * plenty)
+    if data.n < plenty:
+        return False
+    if data.drop_missing and (
+        data.sparse is not None or any(np.isnan(part[head]).any() for part in (*data.X, data.y))
+    ):
+        return False
+    for factor in data.weights, data.counts:
+        if factor is not None and not factor[head].min() > 0:
+            return False
+    if _differ(data.y, plenty):
+        return True
+    return data.sparse is None and data.p > 0 and _differ(as_columns(data.X[0])[:, 0], plenty)
 
 
 def _table_of(data: Data) -> Array:
@@ -140,8 +165,6 @@ def _table_of(data: Data) -> Array:
         kept = (weights[:, rows] > 0) & (counts[:, rows] > 0) & ~np.isnan(y[:, rows])
         owners = np.arange(models)[:, None] if codes is None else codes[rows]
         kept &= (owners >= 0) & (owners < models)
-        if models == 1 and not data.drop_missing and _shows_plenty(y[:, rows][kept], data.p):
-            return _PLENTY
         if data.sparse is not None:
             matrix = to_scipy(data.sparse) if matrix is None else matrix
             x = _digests(matrix[rows], keys)
@@ -171,9 +194,13 @@ def _digests(X: Matrix, keys: Any) -> Array:
         return np.einsum("...j,j->...", function(X), multipliers)
 
     digests = (total(_mixed, keys) >> 12) + 1.0
-    # A one scores 1, any other nonzero value 2, and a missing value NaN.
-    score = total(lambda x: 2.0 * (x != 0) - (x == 1) + 0.0 * np.sign(x * 1.0), np.ones(len(keys)))
-    return np.where(score > 1, digests, 0 * score - digests) + 0 * score
+    score = total(_score, np.ones(len(keys)))
+    return np.select([score > 1, score <= 1], [digests, -digests], np.nan)
+
+
+def _score(values: Array) -> Array:
+    """Return 0, 1 and NaN as they are, and 2 for the rest, so that one indicator sums to 1."""
+    return np.where((values == 0) | (values == 1) | np.isnan(values), values, 2.0)
 
 
 def _mixed(values: Any) -> Any:

@@ -169,7 +169,7 @@ class SufficientStats:
             if np.diff(np.sort(Y, axis=0), axis=0).all():  # which spares a pass over X
                 return np.full(Y.shape[1], float(len(Y)))
         census = self._known_census()
-        return census and census.distinct(self.schema.batch.count)
+        return census.distinct(self.schema.batch.count) if census else None
 
     def _known_census(self) -> Census | None:
         if not isinstance(self.form, WideForm):
@@ -184,17 +184,22 @@ class SufficientStats:
             return self
         each = np.atleast_1d(models)
         form = self.form.select(each)
-        census = self._census and self._census.select(each % max(self.schema.batch.count, 1))
+        census = self._census and self._census.select(
+            each % max(self.schema.batch.count, 1), self.p
+        )
         return SufficientStats(form, self.schema.select(models), census)
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         if not isinstance(other, SufficientStats):
             return NotImplemented
         schema, order, targets = self.schema.merge(other.schema)
-        form, census = self.form.merge(other.form, order, schema.batch.count, targets), None
-        if not isinstance(form, WideForm):  # which holds the rows themselves
+        count = schema.batch.count
+        form, census = self.form.merge(other.form, order, count, targets), None
+        if count == 1 and self._census and self._census.is_complete:
+            census = self._census
+        elif not isinstance(form, WideForm):  # which holds the rows themselves
             ours, theirs = self._known_census(), other._known_census()
-            census = ours and theirs and ours.merge(theirs, schema.batch.count, targets, schema.p)
+            census = ours and theirs and ours.merge(theirs, count, targets, schema.p)
         return SufficientStats(form, schema, census)
 
     def __radd__(self, other: int) -> "SufficientStats":
@@ -218,7 +223,7 @@ class SufficientStats:
             raise ValueError("expected responses that share their rows")
         if schema.batch.count != designs * k or (k > 1 and (designs, kind) != (1, "response")):
             raise ValueError("expected a triangle for each model")
-        census = Census.from_state(state["census"], designs * k) if "census" in state else None
+        census = Census.from_state(state["census"], designs * k, p) if "census" in state else None
         return cls(form, schema, census)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -245,13 +250,15 @@ def describe_rows(stats: SufficientStats) -> str:
     return line
 
 
-def summarize(data: Data, workers: int | None) -> SufficientStats:
-    """Return the statistics of rows whose shapes have been checked."""
+def summarize(data: Data, workers: int | None, *, census: bool = True) -> SufficientStats:
+    """Return the statistics of rows whose shapes have been checked, with or without a census."""
     schema = Schema.of(data)
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
             return SufficientStats(WideForm(keep_rows(data)), schema)
-    return SufficientStats(TriangleForm(reduce(data, workers)), schema, take_census(data))
+    return SufficientStats(
+        TriangleForm(reduce(data, workers)), schema, take_census(data) if census else None
+    )
 
 
 def add_rows(
@@ -260,15 +267,16 @@ def add_rows(
     """Return the statistics of the old rows and these, which are matched to the old columns."""
     schema = stats.schema
     rows["groups"] = schema.batch.boxed(rows.get("groups"))
-    each = functools.partial(_summarize_more, schema, missing, workers)
+    has_plenty = not schema.batch.shape and stats._census and stats._census.is_complete
+    each = functools.partial(_summarize_more, schema, missing, workers, not has_plenty)
     lazy = has_lazy_rows(rows["X"], stats.p)
     return stats + (reduce_blocks(each, **rows) if lazy else each(**rows))
 
 
 def _summarize_more(
-    schema: Schema, missing: str, workers: int | None, **rows: Any
+    schema: Schema, missing: str, workers: int | None, census: bool, **rows: Any
 ) -> SufficientStats:
-    return summarize(schema.read_more(missing=missing, **rows), workers)
+    return summarize(schema.read_more(missing=missing, **rows), workers, census=census)
 
 
 def collect(
