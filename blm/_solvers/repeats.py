@@ -13,8 +13,9 @@ from blm._common.typing import Array, Values
 from blm._stats import SufficientStats
 from blm._stats.census import PLENTY_PER_COLUMN, ROWS_TO_PROVE
 
-#: Copies count for nothing up to this many distinct rows for each independent coefficient.
-_FEW_PER_COLUMN = 1.5
+#: Copies count for nothing up to the first of these numbers of distinct rows for each independent
+#: coefficient, and in full from the second. A census stops at `PLENTY_PER_COLUMN`, beyond both.
+_FEW, _ENOUGH = 1.75, 2.75
 #: Residual squares under this share of the explained ones may be rounding. Columns that only just
 #: span the rows are ill-conditioned, and magnify it far beyond what the data's own digits leave.
 _EXACT_SHARE = 1e-18
@@ -49,7 +50,7 @@ class Repeats(NamedTuple):
         feared = np.where(rank < p, n - intercept < ROWS_TO_PROVE * rank, n <= 2 * fitted)
         distinct = np.where(np.isnan(distinct), np.where(exact & feared, fitted, n), distinct)
         noise_free = exact & ((distinct > fitted) | (explained == 0))
-        trust = (distinct / fitted - _FEW_PER_COLUMN) / (PLENTY_PER_COLUMN - _FEW_PER_COLUMN)
+        trust = (distinct / fitted - _FEW) / (_ENOUGH - _FEW)
         repeated = (distinct + 1e-9 < n) & (trust < 1) & (rank > 0) & ~noise_free
         if not np.count_nonzero(repeated):
             return None

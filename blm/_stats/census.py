@@ -113,20 +113,23 @@ def take_census(data: Data, *, shared: bool = False) -> Census | None:
 
 def plain_census(X: Array, y: Array) -> Census | None:
     """Do as `take_census` does for the finite arrays of one small model, in the least time."""
-    if X.size <= _TINY or len(y) < PLENTY_PER_COLUMN * (X.shape[1] + 1):
-        return Census((_plain_table, X.copy("K"), y.copy()))
+    if X.size <= _TINY and X.dtype is y.dtype:
+        return Census((_plain_table, X.tobytes(), y.tobytes(), y.dtype))
     if _differ(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)):
         return Census(_PLENTY)
     return take_census(Data(X, y))
 
 
-def _plain_table(X: Array, y: Array) -> Array:
-    return _PLENTY if _differ(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)) else _table_of(Data(X, y))
+def _plain_table(X_bytes: bytes, y_bytes: bytes, dtype: Any) -> Array:
+    y = np.frombuffer(y_bytes, dtype)
+    if _differ(y, PLENTY_PER_COLUMN * (len(X_bytes) // len(y_bytes) + 1)):
+        return _PLENTY
+    return _table_of(Data(np.frombuffer(X_bytes, dtype).reshape(len(y), -1), y))
 
 
 def _differ(values: Array, count: int) -> bool:
     """Return whether there are ``count`` different values near the start."""
-    return len(set(values[: count + count // 4].tolist())) >= count
+    return len(values) >= count and len(set(values[: count + count // 4].tolist())) >= count
 
 
 def _shows_plenty(data: Data) -> bool:
