@@ -18,6 +18,7 @@ from blm._data.axes import Axes
 from blm._data.data import check_values
 from blm._data.names import Names
 from blm._data.products import product
+from blm._data.shifted import ShiftedRows
 from blm._data.sparse import to_scipy
 
 #: Values of sparse rows that are made dense at a time.
@@ -107,6 +108,13 @@ class Query:
         first: Any = self.arrays and self.arrays[0]
         return first if isinstance(first, SparseRows) else None
 
+    @property
+    def stored(self) -> int:
+        """The number of values that `functions` takes to write out all m functions."""
+        if self.arrays is None and self.q >= _SPARSE_IDENTITY:
+            return self.q
+        return self.m * self.q if self.sparse is None else self.sparse.size
+
     def plain_rows(self, noise: bool) -> NDArray[Any] | None:
         """Return the rows of X, if they are one array for one model, with unit weights."""
         if self.models or self.bare or not (type(self.noise) is float and self.noise == noise):
@@ -185,10 +193,15 @@ class Query:
         dense = self.sparse is None and (self.arrays is not None or len(self.models) > 0)
         return min(2048, _BLOCK // max(self.q, 1) + 1) if dense else 2048
 
-    def element_blocks(self) -> Iterator[Indices]:
-        """Yield the positions in the flattened (lines, m) results, a block at a time."""
-        size, step = math.prod(self.lines) * self.m, self.block_length()
+    def element_blocks(self, step: int) -> Iterator[Indices]:
+        """Yield the positions in the flattened (lines, m) results, ``step`` at a time."""
+        size = math.prod(self.lines) * self.m
         return (np.arange(start, min(start + step, size)) for start in range(0, size, step))
+
+    def arranged_elements(self) -> Values:
+        """Return the position of each arranged result in the flattened (lines, m) results."""
+        lines = math.prod(self.lines)
+        return self.arrange(np.arange(lines * self.m).reshape(lines, self.m))
 
     def models_of(self, elements: Indices) -> Indices:
         """Return the model of each of some positions in the flattened results."""
@@ -213,6 +226,14 @@ class Query:
         if self.ones or not self.intercept:
             return np.full(len(rows), float(self.intercept)), matrix
         return dot(matrix[:, :1], np.ones(1)), matrix[:, 1:]
+
+    def centred(self, elements: Indices, origin: Array, offset: Array) -> ShiftedRows:
+        """Return the slopes' multipliers once the intercept is moved to ``origin + offset``.
+
+        Those two have shape (p,), or a row for each of the positions ``elements``.
+        """
+        ones, slopes = self.functions(elements, sparse=origin.ndim == 1)
+        return ShiftedRows.of(slopes, ones, origin, offset)
 
     def mapped(self, basis: Array, intercept: bool) -> "Query":
         """Return the same functions of z, where the coefficients are ``basis @ z``."""

@@ -10,6 +10,7 @@ from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices, Values
 from blm._core import draw_normal
 from blm._data.query import Query
+from blm._solvers.packing import Packed
 from blm.distributions.inverse_gamma import draw_inverse_gamma
 from blm.distributions.mixture import Components
 
@@ -63,18 +64,26 @@ class Detached:
 
 @dataclass(frozen=True)
 class DetachedSource(Detached):
-    """The same for a `Mixture`, with the components of all its elements."""
+    """The same for a `Mixture`, with the components of its elements in packs of ``step``."""
 
-    known_variances: tuple[Values, Values]
-    elements: Values
+    known_mean_var: Values
+    known_noise_var: Values
     step: int
-    parts: Components
+    packs: list[Packed]
 
-    def variances(self) -> tuple[Values, Values]:
-        return self.known_variances
+    def mean_var(self) -> Values:
+        return self.known_mean_var
+
+    def noise_var(self) -> Values:
+        return self.known_noise_var
 
     def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
-        return self.elements, self.step, self.parts.take
+        return self.layout.arranged_elements(), self.step, self._take
+
+    def _take(self, elements: Indices) -> Components:
+        packs, rows = np.divmod(elements, self.step)
+        parts = Components.join([self.packs[i].take(rows[packs == i]) for i in np.unique(packs)])
+        return parts.take(packs.argsort(kind="stable").argsort())
 
 
 def _needs_rows(read: str) -> ValueError:

@@ -12,7 +12,7 @@ from blm._backend.linalg import EPSILON, blas_for
 from blm._backend.memory import check_memory
 from blm._common.typing import Array
 from blm._common.warn import warn
-from blm._core import DenseColumns, UnitLasso
+from blm._core import UnitLasso
 from blm._stats.least_squares import WeightedColumns, normalize, unit_columns
 from blm.errors import ConvergenceWarning
 
@@ -57,18 +57,18 @@ class LassoSolver:
     """
 
     def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
-        p = (X.columns.source if isinstance(X, WeightedColumns) else X).shape[1]
+        p = X.shape[1]
         # No product is larger than the Gram matrix of the columns that can be nonzero together.
         self._blas = partial(call_blas, cost=len(y) * p * min(len(y), p))
         self._threads = partial(blas_for, len(y) * p, _WORKING_SHARE)
         self._solver: UnitLasso | None = None
         with self._threads():
-            columns, self.norms = unit_columns(X)
+            columns, self.norms, self._can_sweep = unit_columns(X)
             response = np.array(y, np.float64, ndmin=2)
             self._response_norm = float(normalize(response)[0]) or 1.0
             if len(y) and p:
                 self._solver = self._blas(UnitLasso, columns, response[0], _check_room)
-        self._rows, self._is_dense = len(y), isinstance(columns, DenseColumns)
+        self._rows = len(y)
         self._last_l1 = np.ones(len(self.norms))
 
     def solve(self, l1: ArrayLike, l2: ArrayLike = 0.0, *, tol: float) -> Minimum:
@@ -97,7 +97,7 @@ class LassoSolver:
         if solver is None:
             return slopes, gaps
         # A path repays a Gram matrix, and one penalty may not. Unpenalised columns need it.
-        last, may_sweep = np.inf, self._is_dense and len(multiples) == 1
+        last, may_sweep = np.inf, self._can_sweep and len(multiples) == 1
         with self._threads(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             unit_l2 = np.divide(l2, norms) / norms

@@ -1,24 +1,32 @@
-"""Solutions whose results are mixtures of Student-t distributions."""
+"""Solutions that are weighted averages of conjugate ones."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from blm._backend.blas import vecdot
+from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices, Values
 from blm._data.query import Query
 from blm._solvers.detached import DetachedSource
-from blm._solvers.solution import Dependence, Solution
+from blm._solvers.packing import pack
+from blm._solvers.solution import Dependence, Draws, Solution
 from blm.distributions import Distribution
-from blm.distributions.mixture import Components, Mixture
+from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
+from blm.distributions.nodes import Columns, Nodes, draw_nodes, mean_of_scaled
+from blm.distributions.scale import NoiseMixture
 
 
 class Parts(NamedTuple):
-    """The K components of each of n functions. Each field is (n, K), or broadcasts to it.
+    """What each of n functions is at each of K nodes. Each field is (n, K), or broadcasts to it.
 
-    ``squares`` and ``noise`` are the squared scales of the function and of a new observation.
-    ``means`` and ``squares`` are whole arrays in C order, which the caller may overwrite.
+    At a node the function is a Student-t about ``means``, whose scale is the root of ``squares``.
+    A new observation of unit weight adds ``noise`` to that square. ``means`` and ``squares`` are
+    whole arrays in C order, which the caller may overwrite.
     """
 
     weights: Array
@@ -26,57 +34,128 @@ class Parts(NamedTuple):
     squares: Array
     noise: Array
 
+    def moments(self, df: Values) -> tuple[Array, Array]:
+        """Return each function's mean and variance over all the nodes."""
+        mean = vecdot(self.weights, self.means)
+        within = mean_of_scaled(vecdot(self.weights, self.squares), df)
+        return mean, within + vecdot(self.weights, (self.means - mean[:, None]) ** 2)
+
 
 #: Gives the parts of the functions at some positions in a query's flattened results.
 PartsReader: TypeAlias = Callable[[Indices], Parts]
 
 
 class MixtureSolution(Solution):
-    """Posteriors that average conjugate ones, whose degrees of freedom ``df`` (models,) agree."""
+    """Posteriors that are Normal given σ² and a node, and averaged over weighted nodes.
 
-    df: Array
+    A node is a value of the hyperparameters, a choice of columns, or a draw of a Markov chain.
+    At a node σ² is inverse gamma, or known if the degrees of freedom are infinite.
 
-    @abstractmethod
-    def moments(self, query: Query) -> tuple[Array, Array]:
-        """Return the means of the query's functions and their variances, (lines, m)."""
+    A subclass must supply these, and nothing else:
+
+    - ``coef``, the posterior means, (models, q);
+    - ``nodes``, the `Nodes`, such as ``GivenNodes(weights, noise, df)``. The distribution of σ²
+      keeps this object, so it must not refer to fitted rows;
+    - `parts`, from which come all the marginal distributions;
+    - `coef_given`, from which come all the draws;
+    - `covariance` and `log_evidence`.
+
+    It may override `moments` with something quicker, and `block_length` if `parts` needs far more
+    room than a value for each node.
+    """
+
+    nodes: Nodes
 
     @abstractmethod
     def parts(self, query: Query) -> PartsReader:
-        """Return a function that gives the components of some of the query's functions."""
+        """Return a function that gives the parts of some of the query's functions."""
+
+    @abstractmethod
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        """Draw coefficients, (count, models, q), at nodes that have been drawn.
+
+        ``node`` has the values that follow the weights in ``nodes.table``, each (count, models).
+        The first is the noise, and σ² is that times ``factor``.
+        """
+
+    @property
+    def df(self) -> Array:
+        """Each model's degrees of freedom, which all its nodes share."""
+        return self.nodes.df
+
+    @property
+    def ok(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.nodes.noise)
+
+    def is_exact(self) -> NDArray[np.bool_]:
+        return self.nodes.noise == 0
 
     def block_length(self, query: Query) -> int:
-        """Return how many functions' components to hold at a time."""
-        return query.block_length()
+        """Return how many functions' parts to read at a time."""
+        return min(query.block_length(), COMPONENTS_IN_BLOCK // self.nodes.count + 1)
+
+    def element_blocks(self, query: Query) -> Iterator[Indices]:
+        """Yield the positions in the query's flattened results, `block_length` at a time."""
+        return query.element_blocks(self.block_length(query))
+
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        """Return the means of the query's functions and their variances, (lines, m)."""
+        return self.summarise(query, Parts.moments)
+
+    def summarise(
+        self, query: Query, read: Callable[[Parts, Array], tuple[Array, Array]]
+    ) -> tuple[Array, Array]:
+        """Return the two values, (lines, m), that ``read`` takes from functions' parts and df."""
+        query.reject_infinite()
+        (first, second), parts = np.empty((2, math.prod(query.lines), query.m)), self.parts(query)
+        for elements in self.element_blocks(query):
+            df = self.df[query.models_of(elements)]
+            first.flat[elements], second.flat[elements] = read(parts(elements), df)
+        return first, second
 
     def distribution(self, query: Query) -> Distribution:
-        source = _Source(self, query)
-        return Mixture(query.arrange(source.mean), source)
+        # The coefficients' variances are costly and seldom read, so they wait.
+        mean, variance = (self.coef, None) if query.arrays is None else self.moments(query)
+        return Mixture(query.arrange(mean), QuerySource(self, query, mean, variance))
+
+    def noise_var(self, models: Any) -> Distribution:
+        return NoiseMixture(self.nodes, self.positions(models))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        node, factor = draw_nodes(self.nodes, self.positions(slice(None)), count, rng)
+        return Draws(self.coef_given(node, factor, rng), node[0] * factor)
+
+    def positions(self, models: Any) -> Values:
+        """Return the positions of the models that an index or a slice picks."""
+        return np.arange(len(self.df))[models] if isinstance(models, slice) else np.intp(models)
 
 
-class _Source(Dependence):
-    """The rest of a `Mixture`. Coefficients wait for their variances until those are read."""
+class QuerySource(Dependence):
+    """The `Source` of a query's `Mixture`. A ``variance`` of None is found when it is read."""
 
-    __slots__ = ("_mixed", "_spread", "mean")
+    __slots__ = ("_variance",)
+    _solution: MixtureSolution
 
-    def __init__(self, solution: MixtureSolution, query: Query) -> None:
-        self._spread: Array | None = None
-        self._mixed, self.mean = solution, solution.coef
-        if query.arrays is not None:
-            self.mean, self._spread = solution.moments(query)
-        super().__init__(solution, query, self.mean)
+    def __init__(
+        self, solution: MixtureSolution, query: Query, mean: Array, variance: Array | None
+    ) -> None:
+        super().__init__(solution, query, mean)
+        self._variance = variance
 
-    def variances(self) -> tuple[Values, Values]:
-        solution, query = self._mixed, self._query
-        if self._spread is None:
-            self._spread = solution.moments(query)[1]
-        noise = query.arranged_noise()
-        if np.any(noise):
-            noise = noise * query.per_model(solution.noise_var(slice(None)).mean)
-        return query.arrange(self._spread), noise
+    def mean_var(self) -> Values:
+        if self._variance is None:
+            self._variance = self._solution.moments(self.checked_query())[1]
+        return self._query.arrange(self._variance)
+
+    def noise_var(self) -> Values:
+        nodes, noise = self._solution.nodes, self._query.arranged_noise()
+        if not np.any(noise):
+            return noise
+        return noise * self._query.per_model(mean_of_scaled(nodes.noise, nodes.df))
 
     def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
-        solution, query = self._mixed, self.checked_query()
-        read, noise = solution.parts(query), np.broadcast_to(query.noise, self.mean.shape)
+        solution, query = self._solution, self.checked_query()
+        read, noise = solution.parts(query), np.broadcast_to(query.noise, self._mean.shape)
         uniform = isinstance(query.noise, float)
 
         def components(elements: Indices) -> Components:
@@ -87,14 +166,13 @@ class _Source(Dependence):
             df = solution.df[query.models_of(elements)]
             return Components(weights, parts.means, np.sqrt(squares, out=squares), df)
 
-        elements = query.arrange(np.arange(self.mean.size).reshape(self.mean.shape))
-        return elements, solution.block_length(query), components
+        return query.arranged_elements(), solution.block_length(query), components
 
     def _answers(self) -> DetachedSource:
-        elements, step, take = self.components()
-        blocks = np.split(np.arange(self.mean.size), range(step, self.mean.size, step))
-        parts = Components.join([take(block) for block in blocks if len(block)])
-        joint = super()._answers()
+        size = 2 * self._mean.size * self._solution.nodes.count
+        check_memory(size, "the components of the mixtures", "pickle the posterior")
+        (_, step, take), joint = self.components(), super()._answers()
+        packs = [pack(take(elements)) for elements in self._query.element_blocks(step)]
         return DetachedSource(
-            joint.layout, joint.known_cov, None, self.variances(), elements, step, parts
+            joint.layout, joint.known_cov, None, self.mean_var(), self.noise_var(), step, packs
         )

@@ -1,4 +1,4 @@
-"""Held columns about their means, and scaled. Sparse ones stay sparse."""
+"""Columns about their means, and scaled. Sparse ones stay sparse."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from blm._backend.linalg import EPSILON
 from blm._backend.range import check_underflow, out_of_range
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import centre_columns, columns_of_entries, measure_columns, measure_sparse
+from blm._data.shifted import ShiftedRows
 from blm._data.sparse import is_sparse
 from blm._stats.rows import COPY_COST, READ_COST, KeptRows, by_columns
 
@@ -49,6 +50,11 @@ class Centred(NamedTuple):
         by_columns(centre_columns, source.T, origin, offset, scales, out.T, cost=COPY_COST)
         return out
 
+    def shifted(self, scales: Array) -> ShiftedRows:
+        """Return `scaled`, with the offset that a sparse matrix has yet to lose."""
+        centre = self.offset * scales if is_sparse(self.source) else None
+        return ShiftedRows(self.scaled(scales), np.ones(self.source.shape[0]), centre)
+
 
 def compressed(matrix: Any) -> tuple[Array, Indices, Indices]:
     """Return the values, rows and starts of a CSC array, as the core reads them."""
@@ -70,7 +76,7 @@ def centre(matrix: Matrix, weights: Array, intercept: bool = True) -> Centred:
         arrays = matrix.T, origin, offset, squares
         by_columns(measure_columns, *arrays, cost=READ_COST, rest=(shares, weights))
         return Centred(matrix, origin, offset, squares)
-    # Only a column that is mostly filled can have a mean that dwarfs its spread.
+    # Only a column that is mostly filled can have a mean that dwarfs its variation.
     if intercept and (filled := np.diff(matrix.indptr) > n // 2).any():
         origin = matrix[[anchor]].toarray()[0] * filled
         ones, shifts = (scipy.sparse.csc_array(a) for a in (np.ones((n, 1)), origin[None]))

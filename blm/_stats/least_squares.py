@@ -32,6 +32,10 @@ class WeightedColumns(NamedTuple):
     roots: Array
     disposable: bool = False
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.columns.source.shape
+
     def scaled(self, scales: Array | None = None) -> Matrix:
         """Return them as `Centred.scaled` does, so that sparse ones keep their offset."""
         matrix = self.columns.scaled(scales, overwrite=self.disposable)
@@ -65,7 +69,7 @@ class LeastSquares(NamedTuple):
 
 
 def from_stats(stats: SufficientStats, intercept: bool) -> LeastSquares:
-    """Return the problem of one model: a triangle, or the rows if those are what is held."""
+    """Return the problem of one model: a triangle, or the rows if the statistics keep those."""
     if isinstance(stats.form, WideForm):
         return from_rows(stats.form.rows, intercept, stats.schema)
     if intercept:
@@ -115,19 +119,22 @@ def from_rows(
     return LeastSquares(X, y, n, weight, mean, schema)
 
 
-def unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array]:
-    """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros."""
+def unit_columns(X: Array | WeightedColumns) -> tuple[UnitColumns, Array, bool]:
+    """Return a copy with columns of unit norm, and the divisors: 1 for a column of zeros.
+
+    The third value says whether sweeps of coordinate descent over them can start a solve.
+    """
     if not isinstance(X, WeightedColumns):
         columns = np.array(X.T, np.float64, order="C")
         norms = normalize(columns)
-        return DenseColumns(columns), np.where(norms > 0, norms, 1)
+        return DenseColumns(columns), np.where(norms > 0, norms, 1), True
     norms = np.sqrt(np.where(X.columns.squares > 0, X.columns.squares, 1))
     matrix = X.scaled(1 / norms)
     if not is_sparse(matrix):
-        return DenseColumns(matrix.T), norms
+        return DenseColumns(matrix.T), norms, True
     axis = np.array(X.roots, ndmin=2)
     shift = X.columns.offset * normalize(axis) / norms
-    return SparseColumns(*compressed(matrix), axis[0], shift), norms
+    return SparseColumns(*compressed(matrix), axis[0], shift), norms, False
 
 
 def normalize(rows: Array) -> Array:

@@ -174,13 +174,15 @@ def variance_in_range() -> np.errstate:
 
 
 def heavy_tail_error(what: str) -> ValueError:
-    """Return the error for a value so far out in a tail that it cannot be held."""
+    """Return the error for a value so far out in a tail that it overflows."""
     remedy = "the degrees of freedom are too near 0, so add rows or raise the prior's nu"
     return beyond_range(what, "overflow", remedy)
 
 
 def draw_t(df: Values, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Return standard Student-t draws. ``df`` is NaN for a model with no posterior."""
+    if np.isinf(df).all():
+        return rng.standard_normal(shape)
     draws = rng.standard_t(np.where(df > 0, df, 1), shape)
     if np.isinf(draws).any():
         raise heavy_tail_error("a draw")

@@ -1,4 +1,4 @@
-"""Mixtures of Student-t distributions: results averaged over a prior's scale, or over models."""
+"""Mixtures of Student-t or Normal distributions: results averaged over hyperparameters or draws."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from blm._backend.blas import vecdot
-from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices, Values
 from blm._core import bracket_quantiles, invert, t_mixture
 from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
@@ -22,12 +21,15 @@ from blm.distributions.standard_t import (
 
 #: The table's error in a density is about 1e-15 of the peak, so it serves down to this share.
 _TABLE_DENSITY = 1e-5
+#: The components, over all the mixtures, that are read at a time.
+COMPONENTS_IN_BLOCK = 2**19
 
 
 class Components(NamedTuple):
     """The K components of each of n mixtures. A scale of zero is a point mass.
 
     ``means`` and ``scales`` have shape (n, K), ``weights`` that or (1, K), and ``df`` (n,).
+    If every df is infinite, the components are Normal.
     """
 
     weights: Array
@@ -40,7 +42,6 @@ class Components(NamedTuple):
         """Return all the blocks' mixtures. Those with fewer components get weightless ones."""
         n = sum(len(block.df) for block in blocks)
         count = max((block.means.shape[1] for block in blocks), default=0)
-        check_memory(6 * n * count, "the components of the mixtures", "pickle the posterior")
         table, start = np.zeros((3, n, count)), 0
         whole = cls(table[0], table[1], table[2], np.empty(n))
         for weights, means, scales, df in blocks:
@@ -62,10 +63,10 @@ class Components(NamedTuple):
         """Return the cdfs and the densities, less any point masses; by a table, given its df."""
         if shared_df is not None:
             return t_mixture(v, *self[:3], t_table(shared_df), shared_df)
-        offsets, df, spread = v[:, None] - self.means, self.df[:, None], self.scales > 0
+        offsets, df, smooth = v[:, None] - self.means, self.df[:, None], self.scales > 0
         z = offsets / self.scales
-        below = np.where(spread, exact_t_cdf(z, df), np.heaviside(offsets, 1))
-        density = np.where(spread, np.exp(t_logpdf(z, df)) / self.scales, 0)
+        below = np.where(smooth, exact_t_cdf(z, df), np.heaviside(offsets, 1))
+        density = np.where(smooth, np.exp(t_logpdf(z, df)) / self.scales, 0)
         return vecdot(self.weights, below), vecdot(self.weights, density)
 
     def cdf(self, v: Array) -> Array:
@@ -107,9 +108,9 @@ class Components(NamedTuple):
         if endless.any() and np.isfinite(self.scales[endless]).all(axis=1).any():
             raise heavy_tail_error("a quantile")
 
-        if atoms.any():
-            held = parts.take(rows := np.flatnonzero((atoms > 0) & (lower < upper)))
-            point, before, through = held._heaviest_point(shared_df)
+        if atoms.any():  # a search converges slowly on a jump, so try the largest jump first
+            stepped = parts.take(rows := np.flatnonzero((atoms > 0) & (lower < upper)))
+            point, before, through = stepped._heaviest_point(shared_df)
             inside = (before <= tail[rows]) & (tail[rows] <= through) & (before < through)
             lower[rows[inside]] = upper[rows[inside]] = point[inside]
 
@@ -124,18 +125,25 @@ class Components(NamedTuple):
         return point, through - vecdot(masses, self.means == point[:, None]), through
 
 
+#: Gives a value for each mixture, from its components and an argument.
+Read = Callable[[Components, Array], Array]
+
+
 class Source(Joint, Protocol):
     """Where a mixture gets all but its means, as they are needed."""
 
-    def variances(self) -> tuple[Values, Values]:
-        """Return the variance of the mean and that of the noise, which broadcasts against it."""
+    def mean_var(self) -> Values:
+        """Return the variance without noise."""
+
+    def noise_var(self) -> Values:
+        """Return the variance of the noise, which broadcasts against the mean."""
 
     def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
         """Return the elements' numbers, how many to take at a time, and a function to take them."""
 
 
 class Mixture(Distribution):
-    """A weighted sum of Student-t distributions. Its moments are exact, in closed form."""
+    """A weighted sum of Student-t or Normal distributions, whose moments are exact."""
 
     __slots__ = ("_joint", "_mean", "_source")
 
@@ -150,20 +158,19 @@ class Mixture(Distribution):
     @property
     def var(self) -> Values:
         """The variance."""
-        mean_var, noise_var = self._source.variances()
-        return mean_var + noise_var
+        return self.mean_var + self._source.noise_var()
 
     @property
     def mean_var(self) -> Values:
         """The part of `var` that is uncertainty about the coefficients."""
-        return self._source.variances()[0] + 0.0
+        return self._source.mean_var() + 0.0
 
     @property
     def noise_var(self) -> Values:
         """The part of `var` that is the noise of a new observation."""
-        return self._source.variances()[1] + 0 * self._mean
+        return np.where(np.isnan(self._mean), np.nan, self._source.noise_var())[()]
 
-    def _each(self, read: Callable[[Components, Array], Array], *arguments: Array) -> list[Values]:
+    def _each(self, read: Read, *arguments: Array) -> list[Values]:
         """Apply ``read`` to each element's components and argument, a block at a time."""
         numbers, step, take = self._source.components()
         elements, *values = np.broadcast_arrays(numbers, *arguments)
@@ -175,19 +182,28 @@ class Mixture(Distribution):
                 result[block] = read(components, value.flat[block])
         return [result.reshape(elements.shape) for result in results]
 
+    def _quantile_of(self, parts: Components, u: Array) -> Array:
+        return parts.quantile(u)
+
+    def _cdf_of(self, parts: Components, v: Array) -> Array:
+        return parts.cdf(v)
+
+    def _logpdf_of(self, parts: Components, v: Array) -> Array:
+        return parts.logpdf(v)
+
     def _interval(self, tail: float) -> tuple[Values, Values]:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            lower, upper = self._each(Components.quantile, np.array(tail), np.array(1 - tail))
+            lower, upper = self._each(self._quantile_of, np.array(tail), np.array(1 - tail))
         return lower[()], upper[()]
 
     def _quantile(self, u: Array) -> Values:
-        return self._each(Components.quantile, u)[0]
+        return self._each(self._quantile_of, u)[0]
 
     def _cdf(self, v: Array) -> Values:
-        return self._each(Components.cdf, v)[0]
+        return self._each(self._cdf_of, v)[0]
 
     def _logpdf(self, v: Array) -> Values:
-        return self._each(Components.logpdf, v)[0]
+        return self._each(self._logpdf_of, v)[0]
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         def draw(parts: Components, u: Array) -> Array:

@@ -1,182 +1,148 @@
 """The distribution of values that are known through draws."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
-from scipy import special
 
+from blm._backend.blas import dot, vecdot
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
-from blm._core import invert
-from blm.distributions.base import Distribution, Joint, point_logpdf, variance_in_range
-
-#: Draws that are held at a time.
-_BLOCK = 2**20
-
-#: Returns the draws of some elements, as an array (elements, draws).
-Reader = Callable[[Indices], Array]
+from blm.distributions.base import point_logpdf, variance_in_range
+from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture, Read
+from blm.distributions.nodes import average
 
 
-class Sampled(Distribution):
-    """Equally likely draws, each perhaps blurred by Normal noise.
+class Sampled(Mixture):
+    """A mixture with a component for each draw: a point mass, or a Normal if noise is added.
 
-    The noise of a new observation is integrated exactly, so no result but `sample` is random.
-    Without noise, `logpdf` is a kernel density estimate.
-
-    Parameters
-    ----------
-    open_draws : callable
-        Returns a `Reader`. It is called once for each result, and may raise if the draws are stale.
-    mean : array
-    variances : array of shape (draws,)
-        σ² in each draw.
-    noise : float, or array that broadcasts against ``mean``
-        The variance of the noise over σ².
+    Noise is integrated exactly, so no result but `sample` is random. Without noise, quantiles are
+    interpolated between the draws, and `logpdf` is a kernel density estimate.
     """
 
-    def __init__(
-        self,
-        open_draws: Callable[[], Reader],
-        mean: Values,
-        variances: Array,
-        noise: Values = 0.0,
-        joint: Joint | None = None,
-    ) -> None:
-        self._open_draws, self._mean, self._variances = open_draws, mean, variances
-        self._noise, self._joint = np.broadcast_to(noise, np.shape(mean)), joint
-
-    @property
-    def mean(self) -> Values:
-        """The mean of the draws."""
-        return self._mean
-
-    @property
-    def var(self) -> Values:
-        """The variance."""
-        return self.mean_var + self.noise_var
+    @classmethod
+    def of(cls, draws: Array, weights: Array | None = None) -> Self:
+        """Return the distribution of ``draws``, (K, ...), whose ``weights`` (K,) may be unequal."""
+        if weights is None:
+            weights = np.ones(len(draws))
+        elif not weights.all():
+            draws, weights = draws[weights > 0], weights[weights > 0]
+        source = GivenDraws(draws, weights / weights.sum())
+        return cls(source.mean(), source)
 
     @property
     def std(self) -> Values:
         """The standard deviation."""
-        return np.hypot(self._spread, np.sqrt(self.noise_var))
+        return np.hypot(self._std_of_draws, np.sqrt(self.noise_var))
 
     @property
     def mean_var(self) -> Values:
         """The part of `var` that is uncertainty about the coefficients."""
-        spread = self._spread
+        std = self._std_of_draws
         with variance_in_range():
-            return np.square(spread)
-
-    @property
-    def noise_var(self) -> Values:
-        """The part of `var` that is the noise of a new observation."""
-        return np.where(np.isnan(self._mean), np.nan, self._noise * self._variances.mean())[()]
+            return np.square(std)
 
     @lazy
-    def _spread(self) -> Array:
-        spread = np.empty(np.size(self._mean))
-        for block, draws in self._blocks(np.arange(len(spread))):
-            spread[block] = _std(deviations(draws))
-        return spread.reshape(np.shape(self._mean))
+    def _std_of_draws(self) -> Values:
+        return self._each(lambda parts, _: _std(parts), np.zeros(()))[0]
 
-    def _blocks(self, elements: Indices) -> Iterator[tuple[slice, Array]]:
-        read, step = self._open_draws(), max(1, _BLOCK // len(self._variances))
-        for start in range(0, len(elements), step):
-            block = slice(start, start + step)
-            yield block, read(elements[block])
+    def _quantile_of(self, parts: Components, u: Array) -> Array:
+        return _by_noise(parts, u, _interpolated_quantile, Components.quantile)
 
-    def _evaluate(
-        self,
-        argument: Array,
-        plain: Callable[[Array, Array], Array],
-        blurred: Callable[[Array, Array, Array], Array],
-    ) -> Array:
-        """Apply ``plain(draws, argument)``, or with noise ``blurred(draws, scales, argument)``."""
-        positions = np.arange(np.size(self._mean)).reshape(np.shape(self._mean))
-        shape = np.broadcast_shapes(positions.shape, argument.shape)
-        elements, at, noise, mean = (
-            np.broadcast_to(part, shape).ravel()
-            for part in (positions, argument, self._noise, self._mean)
-        )
-        result = np.full(len(at), np.nan)
-        known, noisy = ~(np.isnan(at) | np.isnan(mean)), (noise > 0) & self._variances.any()
-        which = np.flatnonzero(known & ~noisy)
-        for block, draws in self._blocks(elements[which]):
-            result[which[block]] = plain(draws, at[which[block]])
-        which = np.flatnonzero(known & noisy)
-        for block, draws in self._blocks(elements[which]):
-            scales = np.sqrt(noise[which[block], None]) * np.sqrt(self._variances)
-            result[which[block]] = blurred(draws, scales, at[which[block]])
-        return result.reshape(shape)
+    def _cdf_of(self, parts: Components, v: Array) -> Array:
+        return _by_noise(parts, v, _share_below, Components.cdf)
 
-    def _quantile(self, u: Array) -> Values:
-        return self._evaluate(u, _plain_quantile, _blurred_quantile)
-
-    def _cdf(self, v: Array) -> Values:
-        return self._evaluate(v, _plain_cdf, _blurred_cdf)
-
-    def _logpdf(self, v: Array) -> Values:
-        return self._evaluate(v, _kernel_logpdf, _blurred_logpdf)
-
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        draws = self._open_draws()(np.arange(np.size(self._mean)))
-        return draws.T[rng.integers(draws.shape[1], size=count)]
+    def _logpdf_of(self, parts: Components, v: Array) -> Array:
+        return _by_noise(parts, v, _kernel_logpdf, Components.logpdf)
 
 
-def deviations(draws: Array) -> Array:
-    """Return each row less its first entry, so that a constant, even infinity, gives zeros."""
+class GivenDraws:
+    """The `Source` of draws (K, ...) that have no noise. The ``weights`` (K,) sum to 1."""
+
+    def __init__(self, draws: Array, weights: Array) -> None:
+        self._shape, self._weights = draws.shape[1:], weights
+        self._rows = draws.reshape(len(draws), -1).T
+
+    def mean(self) -> Values:
+        return average(self._weights, self._rows).reshape(self._shape)[()]
+
+    def mean_var(self) -> Values:
+        return Sampled(self.mean(), self).mean_var
+
+    def noise_var(self) -> Values:
+        return 0.0
+
+    def cov(self) -> Values:
+        """Return the covariances along the last axis."""
+        rows = _deviations(self._rows, self._weights) * np.sqrt(self._weights)
+        rows = rows.reshape(*(self._shape or (1,)), len(self._weights))
+        return dot(rows, rows.mT).reshape(self._shape + self._shape[-1:])[()]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._rows.T[rng.choice(len(self._weights), count, p=self._weights)]
+
+    def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
+        def take(elements: Indices) -> Components:
+            draws, df = self._rows[elements], np.full(len(elements), np.inf)
+            return Components(self._weights[None], draws, np.zeros(draws.shape), df)
+
+        elements = np.arange(len(self._rows)).reshape(self._shape)
+        return elements, COMPONENTS_IN_BLOCK // len(self._weights) + 1, take
+
+
+def _by_noise(parts: Components, at: Array, bare: Read, noisy: Read) -> Array:
+    """Read the mixtures of point masses in one way, and those with noise in the other."""
+    has_noise, result = parts.scales.max(axis=1) != 0, np.empty(len(at))
+    for read, chosen in (bare, ~has_noise), (noisy, has_noise):
+        if chosen.any():
+            which = slice(None) if chosen.all() else np.flatnonzero(chosen)
+            result[which] = read(parts.take(which), at[which])
+    return np.where(np.isnan(at) | np.isnan(parts.means[:, 0]), np.nan, result)
+
+
+def _deviations(draws: Array, weights: Array) -> Array:
+    """Return each row less its mean. A constant row, even of infinity, gives zeros."""
     first = draws[:, :1]
-    return np.subtract(draws, first, out=np.zeros(draws.shape), where=draws != first)
+    shifted = np.subtract(draws, first, out=np.zeros(draws.shape), where=draws != first)
+    shifted -= vecdot(weights, shifted)[:, None]
+    return shifted
 
 
-def _std(draws: Array) -> Array:
-    """Return each row's standard deviation, even where its square is out of range."""
-    powers = np.frexp(np.abs(draws).max(axis=1))[1]
-    return np.ldexp(np.ldexp(draws, -powers[:, None]).std(axis=1), powers)
+def _std(parts: Components) -> Array:
+    """Return the standard deviation of each row of draws, even where its square is out of range."""
+    offsets = _deviations(parts.means, parts.weights)
+    size = np.maximum(offsets.max(axis=1), -offsets.min(axis=1))
+    offsets /= np.where(size > 0, size, 1)[:, None]
+    return size * np.sqrt(vecdot(parts.weights, np.square(offsets, out=offsets)))
 
 
-def _plain_quantile(draws: Array, u: Array) -> Array:
-    ordered, position = np.sort(draws, axis=1), u * (draws.shape[1] - 1)
+def _interpolated_quantile(parts: Components, u: Array) -> Array:
+    """Put each draw at the middle of its weight, the least at 0 and the greatest at 1."""
+    weights, draws, ranks = parts.weights, parts.means, np.arange(parts.means.shape[1])
+    if (weights == weights[:, :1]).all():
+        ordered, rank = np.sort(draws, axis=1), u * ranks[-1]
+    else:
+        order = draws.argsort(axis=1)
+        ordered, weights = (np.take_along_axis(a, order, axis=1) for a in (draws, weights))
+        middles = weights.cumsum(axis=1) - weights / 2
+        targets = (1 - u) * middles[:, 0] + u * middles[:, -1]
+        rank = np.array([np.interp(*pair, ranks) for pair in zip(targets, middles, strict=True)])
     lower, upper = (
-        ordered[np.arange(len(u)), bound(position).astype(np.intp)] for bound in (np.floor, np.ceil)
+        ordered[np.arange(len(u)), bound(rank).astype(np.intp)] for bound in (np.floor, np.ceil)
     )
-    return np.where(lower == upper, lower, lower + position % 1 * (upper - lower))
+    return np.where(lower == upper, lower, lower + rank % 1 * (upper - lower))
 
 
-def _plain_cdf(draws: Array, v: Array) -> Array:
-    return (draws <= v[:, None]).mean(axis=1)
+def _share_below(parts: Components, v: Array) -> Array:
+    weights = parts.weights / parts.weights.max()  # equal ones then give an exact count
+    return (weights * (parts.means <= v[:, None])).sum(axis=1) / weights.sum(axis=1)
 
 
-def _kernel_logpdf(draws: Array, v: Array) -> Array:
+def _kernel_logpdf(parts: Components, v: Array) -> Array:
     """Smooth by Silverman's rule, whose use of the quartiles suits heavy tails."""
-    shifted = deviations(draws)
-    std, (lower, upper) = _std(shifted), np.quantile(shifted, [0.25, 0.75], axis=1)
-    spread = np.where(lower < upper, np.minimum(std, (upper - lower) / 1.34), std)
-    smooth = _blurred_logpdf(draws, 0.9 * draws.shape[1] ** -0.2 * spread[:, None], v)
-    return np.where(spread > 0, smooth, point_logpdf(v, draws[:, 0]))
-
-
-def _blurred_quantile(draws: Array, scales: Array, u: Array) -> Array:
-    # Reflecting the upper half keeps the digits of its tail probability.
-    sign, tail = np.where(u > 0.5, -1.0, 1.0), np.minimum(u, 1 - u)
-    draws, standard = draws * sign[:, None], special.ndtri(tail)
-
-    def evaluate(v: Array, which: Any) -> tuple[Array, Array]:
-        z = (v[:, None] - draws[which]) / scales[which]
-        density = (np.exp(-z * z / 2) / scales[which]).mean(axis=1) / np.sqrt(2 * np.pi)
-        return special.ndtr(z).mean(axis=1), density
-
-    own = draws + scales * standard[:, None]
-    lower, upper = own.min(axis=1), own.max(axis=1)
-    start = draws.mean(axis=1) + standard * np.hypot(_std(draws), scales.mean(axis=1))
-    return sign * invert(evaluate, tail, lower, upper, start)
-
-
-def _blurred_cdf(draws: Array, scales: Array, v: Array) -> Array:
-    return special.ndtr((v[:, None] - draws) / scales).mean(axis=1)
-
-
-def _blurred_logpdf(draws: Array, scales: Array, v: Array) -> Array:
-    logs = -(((v[:, None] - draws) / scales) ** 2) / 2 - np.log(scales)
-    return special.logsumexp(logs, axis=1) - np.log(draws.shape[1] * np.sqrt(2 * np.pi))
+    lower, upper = (_interpolated_quantile(parts, np.full(len(v), u)) for u in (0.25, 0.75))
+    std, effective_draws = _std(parts), 1 / vecdot(parts.weights, parts.weights)
+    width = np.where(lower < upper, np.minimum(std, (upper - lower) / 1.34), std)
+    scales = np.outer(0.9 * effective_draws**-0.2 * width, np.ones(parts.means.shape[1]))
+    smooth = parts._replace(scales=scales).logpdf(v)
+    return np.where(width > 0, smooth, point_logpdf(v, parts.means[:, 0]))

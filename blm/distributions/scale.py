@@ -1,7 +1,7 @@
-"""The posteriors of the two scales of a tuned model: the prior's, and the noise variance."""
+"""The posteriors of the two scales of a mixture: the prior's, and the noise variance."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -9,12 +9,10 @@ from scipy import special
 from blm._backend.blas import vecdot
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Values
-from blm._core import Profiles, Reading, invert, noise_mean
+from blm._core import Profiles, Reading, invert
 from blm.distributions.base import Distribution, point_logpdf, variance_in_range
-from blm.distributions.inverse_gamma import InverseGamma, draw_inverse_gamma
-
-#: Models whose nodes are held at a time.
-_BLOCK = 4096
+from blm.distributions.inverse_gamma import InverseGamma
+from blm.distributions.nodes import MODELS_IN_BLOCK, Nodes, draw_nodes, mean_of_scaled
 
 
 class Hyper(Distribution):
@@ -91,28 +89,18 @@ class Hyper(Distribution):
         return self._quantile(rng.random((count, *np.shape(self._models))))
 
 
-class Nodal(Protocol):
-    """Weighted values of the prior's scale for each model, as `Profiles` has them."""
-
-    @property
-    def df(self) -> Array: ...
-    @property
-    def noise(self) -> Array: ...
-    def nodes(self, models: Indices) -> Array: ...
-
-
 class NoiseMixture(Distribution):
-    """The noise variance: inverse gamma at each value of the prior's scale, averaged over those."""
+    """The noise variance, averaged over nodes. At each it is inverse gamma, or known."""
 
-    __slots__ = ("_models", "_profiles")
+    __slots__ = ("_models", "_nodes")
 
-    def __init__(self, profiles: Nodal, models: Values) -> None:
-        self._profiles, self._models = profiles, models
+    def __init__(self, nodes: Nodes, models: Values) -> None:
+        self._nodes, self._models = nodes, models
 
     @property
     def mean(self) -> Values:
         """The mean, which is infinite with up to 2 degrees of freedom."""
-        return noise_mean(self._profiles.noise[self._models], self._profiles.df[self._models])
+        return mean_of_scaled(self._nodes.noise[self._models], self._nodes.df[self._models])
 
     @property
     def var(self) -> Values:
@@ -124,54 +112,95 @@ class NoiseMixture(Distribution):
     @property
     def std(self) -> Values:
         """The standard deviation."""
-
-        def total(weights: Array, parts: InverseGamma, mean: Array) -> Array:
-            spreads = np.hypot(parts.std, np.nan_to_num(parts.mean - mean[:, None]))
-            return np.hypot.reduce(np.sqrt(weights) * np.where(weights > 0, spreads, 0), axis=1)
-
         with np.errstate(invalid="ignore", over="ignore"):
-            return self._each(total, self.mean)[()]
+            return self._each(lambda parts, mean: parts.std(mean), self.mean)[()]
 
-    def _each(self, read: Callable[[Array, InverseGamma, Array], Array], at: Values) -> Values:
-        """Apply ``read`` to each model's weights, components and argument, a block at a time."""
+    def _each(
+        self, read: "Callable[[_InverseGammas | _Points, Array], Array]", at: Values
+    ) -> Values:
+        """Apply ``read`` to each model's components and argument, a block at a time."""
         models, at = np.broadcast_arrays(self._models, at)
         result = np.empty(at.shape)
-        for start in range(0, at.size, _BLOCK):
-            block = slice(start, start + _BLOCK)
-            weights, _, noise, _ = self._profiles.nodes(models.flat[block])
-            df = self._profiles.df[models.flat[block], None]
-            result.flat[block] = read(weights, InverseGamma(noise, df), at.flat[block])
+        for start in range(0, at.size, MODELS_IN_BLOCK):
+            block = slice(start, start + MODELS_IN_BLOCK)
+            weights, noise, *_ = self._nodes.table(models.flat[block])
+            df = self._nodes.df[models.flat[block], None]
+            known = np.isinf(df).any()
+            parts = _Points(weights, noise) if known else _InverseGammas(weights, noise, df)
+            result.flat[block] = read(parts, at.flat[block])
         return result
 
     def _cdf(self, v: Array) -> Values:
-        return self._each(lambda weights, parts, v: _average(weights, parts.cdf(v[:, None])), v)
+        return self._each(lambda parts, v: parts.cdf(v), v)
 
     def _logpdf(self, v: Array) -> Values:
-        def read(weights: Array, parts: InverseGamma, v: Array) -> Array:
-            logs = np.where(weights > 0, parts.logpdf(v[:, None]) + np.log(weights), -np.inf)
-            return special.logsumexp(logs, axis=1)
-
-        return self._each(read, v)
+        return self._each(lambda parts, v: parts.logpdf(v), v)
 
     def _quantile(self, u: Array) -> Values:
-        def read(weights: Array, parts: InverseGamma, u: Array) -> Array:
-            # In logs, since the components may span many orders of magnitude.
-            own = np.log(parts._quantile(u[:1] if (u == u[0]).all() else u[:, None]))
-
-            def evaluate(x: Array, i: Indices | slice) -> tuple[Array, Array]:
-                some, v = InverseGamma(parts._variance[i], parts._df[i]), np.exp(x)[:, None]
-                density = np.exp(some._logpdf(v) + x[:, None])
-                return _average(weights[i], some._cdf(v)), _average(weights[i], density)
-
-            return np.exp(invert(evaluate, u, own.min(1), own.max(1), _average(weights, own)))
-
-        return self._each(read, u)
+        return self._each(lambda parts, u: parts.quantile(u), u)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        models = np.atleast_1d(self._models)
-        _, noise, _ = draw_nodes(self._profiles, models, count, rng)
-        df = self._profiles.df[models]
-        return noise * draw_inverse_gamma(np.ones(len(df)), df, count, rng)
+        node, factor = draw_nodes(self._nodes, np.atleast_1d(self._models), count, rng)
+        return node[0] * factor
+
+
+class _InverseGammas(NamedTuple):
+    """A mixture in each row, of ``noise`` * df / χ²(df)."""
+
+    weights: Array
+    noise: Array
+    df: Array
+
+    def _parts(self, rows: Indices | slice = slice(None)) -> InverseGamma:
+        return InverseGamma(self.noise[rows], self.df[rows])
+
+    def std(self, mean: Array) -> Array:
+        parts = self._parts()
+        distances = np.hypot(parts.std, np.nan_to_num(parts.mean - mean[:, None]))
+        return _root_mean_square(self.weights, distances)
+
+    def cdf(self, v: Array) -> Array:
+        return _average(self.weights, self._parts()._cdf(v[:, None]))
+
+    def logpdf(self, v: Array) -> Array:
+        logs = self._parts()._logpdf(v[:, None]) + np.log(self.weights)
+        return special.logsumexp(np.where(self.weights > 0, logs, -np.inf), axis=1)
+
+    def quantile(self, u: Array) -> Array:
+        # In logs, since the components may span many orders of magnitude.
+        own = np.log(self._parts()._quantile(u[:1] if (u == u[0]).all() else u[:, None]))
+
+        def evaluate(x: Array, i: Indices | slice) -> tuple[Array, Array]:
+            some, v = self._parts(i), np.exp(x)[:, None]
+            density = np.exp(some._logpdf(v) + x[:, None])
+            return _average(self.weights[i], some._cdf(v)), _average(self.weights[i], density)
+
+        return np.exp(invert(evaluate, u, own.min(1), own.max(1), _average(self.weights, own)))
+
+
+class _Points(NamedTuple):
+    """A mixture in each row, of point masses at ``noise``."""
+
+    weights: Array
+    noise: Array
+
+    def std(self, mean: Array) -> Array:
+        return _root_mean_square(self.weights, np.abs(self.noise - mean[:, None]))
+
+    def cdf(self, v: Array) -> Array:
+        below = self.weights * np.heaviside(v[:, None] - self.noise, 1)
+        return below.sum(axis=1) / self.weights.sum(axis=1)
+
+    def logpdf(self, v: Array) -> Array:
+        logs = point_logpdf(v[:, None], self.noise)
+        return logs.max(axis=1, where=self.weights != 0, initial=-np.inf)
+
+    def quantile(self, u: Array) -> Array:
+        order = self.noise.argsort(axis=1)
+        reached = np.take_along_axis(self.weights, order, axis=1).cumsum(axis=1)
+        passed = ((reached < u[:, None] * reached[:, -1:]) | (reached == 0)).sum(axis=1)
+        rows = np.arange(len(u))
+        return self.noise[rows, order[rows, passed]]
 
 
 def _average(weights: Array, values: Array) -> Array:
@@ -179,16 +208,5 @@ def _average(weights: Array, values: Array) -> Array:
     return vecdot(weights, np.where(weights > 0, values, 0))
 
 
-def draw_nodes(profiles: Nodal, models: Indices, count: int, rng: np.random.Generator) -> Array:
-    """Return the t, noise and signal of nodes drawn by their weights: (3, count, models)."""
-    drawn, u = np.empty((3, count, len(models))), rng.random((count, len(models)))
-    for start in range(0, len(models), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        nodes = profiles.nodes(models[block])
-        rows, (_, size, width) = np.arange(nodes.shape[1]), nodes.shape
-        # Each model's cumulative weights climb from its own row number, so one search serves all.
-        ladder = np.minimum(np.nan_to_num(nodes[0]).cumsum(axis=1), 1) + rows[:, None]
-        found = np.searchsorted(ladder.ravel(), u[:, block] + rows, "right")
-        found = np.clip(found, rows * width, rows * width + width - 1)
-        drawn[:, :, block] = nodes[1:].reshape(3, size * width)[:, found]
-    return drawn
+def _root_mean_square(weights: Array, values: Array) -> Array:
+    return np.hypot.reduce(np.sqrt(weights) * np.where(weights > 0, values, 0), axis=1)

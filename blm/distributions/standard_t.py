@@ -1,4 +1,4 @@
-"""The standard Student-t distribution."""
+"""The standard Student-t distribution, which at infinite degrees of freedom is the Normal."""
 
 from functools import lru_cache
 
@@ -51,6 +51,8 @@ def t_cdf(z: Values, df: Values) -> Values:
 
 def exact_t_cdf(z: Values, df: Values) -> Values:
     """Return the cdf, with no table."""
+    if _is_normal(df):
+        return special.ndtr(z + np.zeros_like(df))
     below = in_threads(special.stdtr, df, z)
     if (far := np.abs(z) > _FAR).any():
         tail = np.exp(_log_power(df) - df * (np.log(np.abs(z)) - np.log(df) / 2))
@@ -60,12 +62,18 @@ def exact_t_cdf(z: Values, df: Values) -> Values:
 
 def t_logpdf(z: Values, df: Values) -> Values:
     """Return the log density."""
+    if _is_normal(df):
+        return -(z * z + np.full_like(df, np.log(2 * np.pi))) / 2
     # The Pochhammer symbol is the ratio of the gamma functions, whose logarithms would cancel.
     constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(np.pi * df))
     logs = np.log1p(z * z / df)
     if np.isinf(logs).any():  # the square overflowed
         logs = np.where(np.isinf(logs), 2 * np.log(np.abs(z)) - np.log(df), logs)
     return constant - (df + 1) / 2 * logs
+
+
+def _is_normal(df: Values) -> bool:
+    return bool(df == np.inf if isinstance(df, float) else np.isinf(df).all())
 
 
 def _log_power(df: Values) -> Values:
@@ -78,16 +86,16 @@ def table_df(df: Values, values: int) -> float | None:
     if values <= _TABLE_VALUES:
         return None
     first = float(np.ravel(df)[0])
-    return first if 1 <= first < _FAR and np.equal(df, first).all() else None
+    return first if (1 <= first < _FAR or first == np.inf) and np.equal(df, first).all() else None
 
 
 @lru_cache(16)
 def t_table(df: float) -> Array:
     """Return the Taylor series of the upper tail about each knot."""
     z, terms = t_knots()
-    # Those of the density follow from (df + z²) f' = -(df + 1) z f.
+    # Those of the density follow from (1 + z² / df) f' = -(1 + 1 / df) z f.
     density = [0 * z, np.exp(t_logpdf(z, df))]
     for k in range(terms - 2):
-        rise = (2 * k + df + 1) * z * density[-1] + (k + df) * density[-2]
-        density.append(-rise / ((k + 1) * (df + z * z)))
-    return np.column_stack([special.stdtr(df, -z), *(-density[k] / k for k in range(1, terms))])
+        rise = (1 + (2 * k + 1) / df) * z * density[-1] + (1 + k / df) * density[-2]
+        density.append(-rise / ((k + 1) * (1 + z * z / df)))
+    return np.column_stack([exact_t_cdf(-z, df), *(-density[k] / k for k in range(1, terms))])

@@ -1,7 +1,5 @@
 """The posterior of the coefficients, averaged over models."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,39 +13,47 @@ from blm._solvers.averaging.models import Moments
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.search import Search
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
-from blm._solvers.solution import Draws
-from blm.distributions import Distribution, InverseGamma
-from blm.distributions.scale import NoiseMixture
+from blm.distributions.nodes import Columns
+
+
+class _SearchNodes:
+    """The `Nodes` of a search: pairs of a model and a value of g, listed when they are read."""
+
+    def __init__(self, problem: Problem, search: Search) -> None:
+        self.df, self._search, self._unit = np.array([problem.df]), search, problem.norms[-1]
+
+    @lazy
+    def moments(self) -> Moments:
+        return self._search.moments or self._search.models.moments()
+
+    @property
+    def noise(self) -> Array:
+        return np.array([self.moments.noise * self._unit**2])
+
+    @property
+    def count(self) -> int:
+        return len(self._search.models.components.weights)
+
+    def table(self, models: Indices) -> Columns:
+        _, weights, _, noise = self._search.models.components
+        columns = weights, noise * self._unit**2, np.arange(len(weights))
+        return [np.broadcast_to(column, (len(models), len(column))) for column in columns]
 
 
 class AveragedSolution(MixtureSolution):
     """Means and variances come from the search's moments, and all else from its list of models."""
 
+    nodes: _SearchNodes
+
     def __init__(self, problem: Problem, search: Search) -> None:
         self.problem, self.search = problem, search
-        self.df, self._unit = np.array([problem.df]), problem.norms[-1]
-
-    @lazy
-    def _moments(self) -> Moments:
-        return self.search.moments or self.search.models.moments()
+        self.nodes, self._unit = _SearchNodes(problem, search), problem.norms[-1]
 
     @lazy
     def coef(self) -> Array:
-        coef = self._coef(self._moments.mean[None], np.zeros(1))
+        coef = self._coef(self.nodes.moments.mean[None], np.zeros(1))
         coef.flags.writeable = False
         return coef
-
-    @property
-    def noise(self) -> Array:
-        """The mean squared scale of the noise."""
-        return np.array([self._moments.noise * self._unit**2])
-
-    def nodes(self, models: Indices) -> Array:
-        """Return the components' weights and noise, laid out as `Profiles.nodes` has them."""
-        components = self.search.models.components
-        nodes = np.zeros((4, len(models), len(components.weights)))
-        nodes[0], nodes[2] = components.weights, components.noise * self._unit**2
-        return nodes
 
     @property
     def ok(self) -> NDArray[np.bool_]:
@@ -55,9 +61,6 @@ class AveragedSolution(MixtureSolution):
 
     def is_exact(self) -> NDArray[np.bool_]:
         return np.zeros(1, bool)
-
-    def noise_var(self, models: Any) -> Distribution:
-        return NoiseMixture(self, np.zeros(1, np.intp)[models])
 
     def log_evidence(self) -> Array:
         return np.array([self.problem.null_evidence + self.search.log_bayes_factor])
@@ -79,25 +82,20 @@ class AveragedSolution(MixtureSolution):
 
     def moments(self, query: Query) -> tuple[Array, Array]:
         query.reject_infinite()
-        problem, (centre, cov, _) = self.problem, self._moments
-        level_var = noise_mean(self.noise[0] / problem.weight, problem.df)
+        problem, (centre, cov, _) = self.problem, self.nodes.moments
+        level_var = noise_mean(self.nodes.noise[0] / problem.weight, problem.df)
         mean, variance = np.empty((2, 1, query.m))
         with np.errstate(invalid="ignore"):
-            for elements in query.element_blocks():
+            for elements in query.element_blocks(query.block_length()):
                 ones, slopes = self._functions(query, elements)
                 mean[0, elements] = ones * problem.mean[-1] + dot(slopes, centre)
-                spread = vecdot(dot(slopes, cov), slopes) + np.where(
-                    ones == 0, 0, ones**2 * level_var
-                )
+                own = vecdot(dot(slopes, cov), slopes) + np.where(ones == 0, 0, ones**2 * level_var)
                 # Nearly collinear columns have huge variances, which cancel in a prediction.
                 rounding = EPSILON * dot(np.abs(slopes), np.sqrt(np.abs(cov.diagonal()))) ** 2
-                doubtful = np.flatnonzero((rounding > 1e-4 * spread) | (problem.df <= 2))
+                doubtful = np.flatnonzero((rounding > 1e-4 * own) | (problem.df <= 2))
                 for part in self._in_blocks(doubtful, query):
-                    weights, means, squares, _ = self.parts(query)(elements[part])
-                    offsets = means - vecdot(means, weights)[:, None]
-                    spread[part] = noise_mean(vecdot(squares, weights), problem.df)
-                    spread[part] += vecdot(offsets * offsets, weights)
-                variance[0, elements] = spread
+                    own[part] = self.parts(query)(elements[part]).moments(problem.df)[1]
+                variance[0, elements] = own
         return mean, variance
 
     def _in_blocks(self, positions: Indices, query: Query) -> list[Indices]:
@@ -106,19 +104,18 @@ class AveragedSolution(MixtureSolution):
 
     def covariance(self, query: Query) -> Array:
         ones, slopes = self._functions(query, np.arange(query.m))
-        cov = dot(dot(slopes, self._moments.cov), slopes.T)
-        cov += np.outer(ones, ones) * self.noise * self.problem.inflation / self.problem.weight
+        cov = dot(dot(slopes, self.nodes.moments.cov), slopes.T)
+        cov += (
+            np.outer(ones, ones) * self.nodes.noise * self.problem.inflation / self.problem.weight
+        )
         if self.problem.df <= 2:
             cov = noise_mean(cov, self.problem.df)
         np.fill_diagonal(cov, self.moments(query)[1][0])
         return cov[None]
 
     def block_length(self, query: Query) -> int:
-        models = self.search.models
-        return min(
-            query.block_length(),
-            2**21 // int(models.widths.sum() + len(models.components.models)) + 1,
-        )
+        width = int(self.search.models.widths.sum()) + self.nodes.count
+        return min(query.block_length(), 2**21 // width + 1)
 
     def parts(self, query: Query) -> PartsReader:
         problem, listed = self.problem, self.search.models
@@ -135,11 +132,10 @@ class AveragedSolution(MixtureSolution):
 
         return read
 
-    def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        listed = self.search.models
-        models, weights, shares, noise = listed.components
-        chosen = rng.choice(len(weights), count, p=weights)
-        noise = noise[chosen] * InverseGamma(np.float64(1), self.df[0]).sample_apart(count, rng)
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        listed, chosen = self.search.models, node[1][:, 0]
+        models, _, shares, noise = listed.components
+        noise = noise[chosen] * factor[:, 0]
         slopes = listed.draw(models[chosen], shares[chosen], noise, rng)
-        level = self._unit * np.sqrt(noise / self.problem.weight) * rng.standard_normal(count)
-        return Draws(self._coef(slopes, level)[:, None], self._unit**2 * noise[:, None])
+        level = self._unit * np.sqrt(noise / self.problem.weight) * rng.standard_normal(len(noise))
+        return self._coef(slopes, level)[:, None]

@@ -12,9 +12,9 @@ from blm._common.typing import Array
 from blm._core import Conditioned, PriorRows, Projection, Status, Triangles, perturb, project_plain
 from blm._data.names import Names
 from blm._data.query import Query
-from blm._solvers.conjugate.sparse import covariance_pays, project_by_covariance
 from blm._solvers.improper import explain
 from blm._solvers.solution import ConjugateSolution, Dependence, log_evidence
+from blm._stats.sparse_projection import project_ahead
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint
 
@@ -150,13 +150,11 @@ class TriangularSolution(ConjugateSolution):
         return volume
 
     def _project(self, query: Query, *, roots: bool) -> Projection:
-        rows, sparse = query.rows(), query.sparse
+        rows = query.rows()
         projection = Projection(self.conditioned, rows, roots)
         count = projection.variance.size
-        if sparse is not None and not roots and covariance_pays(self.conditioned, sparse):
-            left = project_by_covariance(self.conditioned, sparse, projection, self.workers)
-            count = len(left)
-            rows.split(np.array([0, count]), left)
+        if not roots:
+            count = project_ahead(self.conditioned, query, rows, projection, self.workers)
         # A model costs as much as several rows, however few it has.
         cost = (query.q + 1) * (query.q + 61) / 2
         cost *= 1 + 16 * min(self.conditioned.data.count / max(count, 1), 1)

@@ -1,23 +1,22 @@
 """A posterior that is a set of draws."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from blm._backend.blas import dot
 from blm._backend.range import in_range
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
 from blm._solvers.gibbs.convergence import Convergence
-from blm._solvers.solution import Dependence, Draws, Solution
+from blm._solvers.mixture import MixtureSolution, Parts, PartsReader, QuerySource
 from blm.distributions import Distribution
-from blm.distributions.sampled import Reader, Sampled, deviations
+from blm.distributions.nodes import Columns, GivenNodes, average
+from blm.distributions.sampled import GivenDraws, Sampled
 
 
-class SampledSolution(Solution):
-    """Reads one model's posterior off its draws.
+class SampledSolution(MixtureSolution):
+    """One model's posterior, with a node for each draw. There σ² and the coefficients are known.
 
     Parameters
     ----------
@@ -29,32 +28,27 @@ class SampledSolution(Solution):
         table.flags.writeable = False
         self.table, self._q, self.convergence = table, q, convergence
         self._pooled = table.reshape(len(table), -1)
-        constant = (self._pooled == self._pooled[:, :1]).all(axis=1)
-        self._means = np.where(constant, self._pooled[:, 0], self._pooled.mean(axis=1))
-        self._means.flags.writeable = False
-        self.coef = self._means[None, :q]
+        self._weights = np.full(self._pooled.shape[1], 1 / self._pooled.shape[1])
+        self.nodes = GivenNodes(self._weights[None], self._pooled[q, None], np.full(1, np.inf))
+        self.coef = average(self._weights, self._pooled[:q])[None]
+        self.coef.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.table, self._q, self.convergence)
-
-    @property
-    def ok(self) -> NDArray[np.bool_]:
-        return np.ones(1, bool)
-
-    def is_exact(self) -> NDArray[np.bool_]:
-        return self._means[self._q, None] == 0
 
     def distribution(self, query: Query) -> Distribution:
         with np.errstate(invalid="ignore"):
             mean = query.apply(self.coef)
         if not np.isfinite(mean).all():
             query.reject_infinite()
-        joint = Dependence(self, query, mean)
-        variances, noise = self._pooled[self._q], query.arranged_noise()
-        return Sampled(partial(self._reader, joint), query.arrange(mean), variances, noise, joint)
+        return Sampled(query.arrange(mean), QuerySource(self, query, mean, None))
 
-    def _reader(self, joint: Dependence) -> Reader:
-        return partial(self._read, joint.checked_query())
+    def parts(self, query: Query) -> PartsReader:
+        def read(elements: Indices) -> Parts:
+            draws = np.ascontiguousarray(self._read(query, elements))
+            return Parts(self._weights, draws, np.zeros(draws.shape), self._pooled[self._q])
+
+        return read
 
     def _read(self, query: Query, elements: Indices) -> Array:
         if query.arrays is None:
@@ -67,8 +61,7 @@ class SampledSolution(Solution):
         return draws
 
     def _parameter(self, row: int, models: Any) -> Distribution:
-        draws = self._pooled[row, None]
-        return Sampled(partial(_take, draws), self._means[row, None][models], self._pooled[self._q])
+        return Sampled.of(self._pooled[row, :, None][:, models])
 
     def noise_var(self, models: Any) -> Distribution:
         return self._parameter(self._q, models)
@@ -77,20 +70,13 @@ class SampledSolution(Solution):
         return self._parameter(-1, models) if len(self.table) > self._q + 1 else None
 
     def covariance(self, query: Query) -> Array:
-        draws = deviations(self._read(query, np.arange(query.m)))
-        draws -= draws.mean(axis=1, keepdims=True)
-        return (dot(draws, draws.T) / draws.shape[1])[None]
+        return GivenDraws(self._read(query, np.arange(query.m)).T, self._weights).cov()[None]
 
-    def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        picked = self._pooled.T[rng.integers(self._pooled.shape[1], size=count), None]
-        return Draws(picked[..., : self._q], picked[..., self._q])
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        return self._pooled[: self._q].T[node[1]]
 
     def log_evidence(self) -> Array:
         raise ValueError(
             "log_evidence is not available from draws; compare sampled models by how well they "
-            "predict rows that were held out"
+            "predict rows that they were not fitted to"
         )
-
-
-def _take(draws: Array) -> Reader:
-    return draws.__getitem__

@@ -1,35 +1,47 @@
 """What the priors with one tuned scale share: a posterior that is a mixture over its values."""
 
-import math
-from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from blm._backend.threads import run_ranges
+from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm._core import Profiles, new_table
 from blm._data.query import Query
 from blm._solvers.mixture import MixtureSolution
-from blm._solvers.solution import Draws, locate
+from blm._solvers.solution import locate
 from blm.distributions import Distribution, InverseGamma, StudentT
-from blm.distributions.scale import Hyper, NoiseMixture, draw_nodes
+from blm.distributions.scale import Hyper
 from blm.priors.hyperprior import Hyperprior
 
 
-class Nodes(NamedTuple):
+class NodeTable(NamedTuple):
     """The values of the scale t that some models average over; each field is (models, K).
 
-    Given t, the noise variance has the scale ``noise``, and ``signal`` is t times that. It stays
-    finite where t is not.
+    Given t, σ² is ``noise`` times df / χ²(df). ``signal`` is t times ``noise``, and stays finite
+    where t is not.
     """
 
     weight: Array
-    t: Array
     noise: Array
+    t: Array
     signal: Array
+
+
+class ProfileNodes:
+    """The `Nodes` of the quadrature over t, which are computed as they are read."""
+
+    def __init__(self, profiles: Profiles) -> None:
+        self._profiles, self.df, self.noise = profiles, profiles.df, profiles.noise
+
+    @lazy
+    def count(self) -> int:
+        return int(self._profiles.grids[:, 2].max(initial=1))
+
+    def table(self, models: Indices) -> NodeTable:
+        weight, t, noise, signal = self._profiles.nodes(models)
+        return NodeTable(weight, noise, t, signal)
 
 
 def profile(
@@ -59,63 +71,31 @@ class TunedSolution(MixtureSolution):
 
     field: str
     power: int
+    nodes: ProfileNodes
 
     def __init__(self, profiles: Profiles, hyperprior: Hyperprior) -> None:
         self.profiles, self.hyperprior = profiles, hyperprior
-        self.is_mixture, self.df = bool(hyperprior.power), profiles.df
-
-    @abstractmethod
-    def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
-        """Draw coefficients given t, σ² and t σ², each of shape (count, models)."""
-
-    @property
-    def ok(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self.profiles.noise)
-
-    def is_exact(self) -> NDArray[np.bool_]:
-        return self.profiles.noise == 0
-
-    def nodes(self, models: Indices) -> Nodes:
-        """Return the nodes of some models."""
-        return Nodes(*self.profiles.nodes(models))
-
-    def element_blocks(self, query: Query) -> Iterator[Indices]:
-        """Yield the positions in the query's flattened results, `block_length` at a time."""
-        size, step = math.prod(query.lines) * query.m, self.block_length(query)
-        return (np.arange(start, min(start + step, size)) for start in range(0, size, step))
+        self.is_mixture, self.nodes = bool(hyperprior.power), ProfileNodes(profiles)
 
     def distribution(self, query: Query) -> Distribution:
         if self.is_mixture:
             return super().distribution(query)
-        mean, spread, joint = locate(self, query, self._at_the_node)
+        mean, squares, joint = locate(self, query, self._at_the_node)
         noise = query.arranged_noise() * query.per_model(self.profiles.noise)
-        return StudentT(mean, spread, noise, np.float64(1), query.per_model(self.df), joint)
+        return StudentT(mean, squares, noise, np.float64(1), query.per_model(self.df), joint)
 
-    def _at_the_node(self, query: Query) -> Array:
-        """Return the means and the squared scales where t has one value, (2, lines, m)."""
-        query.reject_infinite()
-        results, read = np.empty((2, math.prod(query.lines) * query.m)), self.parts(query)
-        for elements in self.element_blocks(query):
-            _, means, squares, _ = read(elements)
-            results[:, elements] = means[:, 0], squares[:, 0]
-        return results.reshape(2, math.prod(query.lines), query.m)
+    def _at_the_node(self, query: Query) -> tuple[Array, Array]:
+        """Return the means and the squared scales, (lines, m), where t has one value."""
+        return self.summarise(query, lambda parts, _: (parts.means[:, 0], parts.squares[:, 0]))
 
     def noise_var(self, models: Any) -> Distribution:
         if self.is_mixture:
-            return NoiseMixture(self.profiles, self._indices(models))
+            return super().noise_var(models)
         return InverseGamma(self.profiles.noise[models], self.df[models])
 
     def hyper(self, models: Any) -> Distribution | None:
-        return Hyper(self.profiles, self._indices(models), self.power) if self.is_mixture else None
+        return Hyper(self.profiles, self.positions(models), self.power) if self.is_mixture else None
 
     def tuned(self) -> dict[str, Array]:
-        every = self._indices(slice(None))
+        every = self.positions(slice(None))
         return {self.field: Hyper(self.profiles, every, self.power).quantile(0.5)}
-
-    def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        t, noise, signal = draw_nodes(self.profiles, self._indices(slice(None)), count, rng)
-        factor = InverseGamma(np.ones(len(self.coef)), self.df).sample_apart(count, rng)
-        return Draws(self.coef_given(t, noise * factor, signal * factor, rng), noise * factor)
-
-    def _indices(self, models: Any) -> Values:
-        return np.arange(len(self.coef))[models] if isinstance(models, slice) else np.intp(models)

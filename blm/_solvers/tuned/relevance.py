@@ -1,7 +1,5 @@
 """A prior precision for each slope, chosen by the evidence, and the posterior given those."""
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
@@ -9,11 +7,12 @@ import scipy.linalg
 from blm._backend.blas import call_blas, dot, vecdot
 from blm._backend.memory import check_memory
 from blm._backend.threads import run_ranges
-from blm._common.typing import Array, Indices, Matrix
+from blm._common.typing import Array, Indices
 from blm._common.warn import warn
 from blm._core import Ascent, PriorRows, Triangles
 from blm._data.names import Names
 from blm._data.query import Query
+from blm._data.shifted import ShiftedRows
 from blm._data.sparse import dense
 from blm._solvers.conjugate.basis import BasisSolution
 from blm._solvers.conjugate.solution import TriangularSolution, condition
@@ -29,14 +28,6 @@ TOLERANCE = 1e-8
 MOST_ROUNDS = 1000
 #: The pruned columns of wide data that a working set takes in at a time.
 _NEWCOMERS = 64
-
-
-class _Standardized(NamedTuple):
-    """The columns ``matrix - offset``, which have these weighted sums of ``squares``."""
-
-    matrix: Matrix
-    offset: Array
-    squares: Array
 
 
 class RelevanceSolution(TriangularSolution):
@@ -192,13 +183,12 @@ def _tune_wide(form: WideForm, flat: PriorRows) -> tuple[Indices, Array, Array]:
     variances, left = np.zeros((Y.shape[1], X.shape[1])), np.zeros(Y.shape[1])
     if tally[0] > flat.intercept:
         scales = column_variances(columns, weights.sum(), tally[0]) ** -0.5
-        offset = np.zeros(X.shape[1]) if isinstance(X, np.ndarray) else columns.offset * scales
-        unit = _Standardized(columns.scaled(scales), offset, columns.squares * scales**2)
+        unit, squares = columns.shifted(scales), columns.squares * scales**2
         candidates, targets = int(np.count_nonzero(columns.squares)), responses.scaled()
         for i, own in enumerate(variances):
             for _ in range(MOST_ROUNDS):
                 kept = np.flatnonzero(own)
-                merits = _merits(unit, targets[:, i], weights, own)
+                merits = _merits(unit, squares, targets[:, i], weights, own)
                 merits[kept] = np.inf
                 working = np.sort(np.argsort(-merits, kind="stable")[: len(kept) + _NEWCOMERS])
                 tuned, part = (
@@ -216,17 +206,21 @@ def _tune_wide(form: WideForm, flat: PriorRows) -> tuple[Indices, Array, Array]:
     return used, variances[:, used], left
 
 
-def _merits(columns: _Standardized, y: Array, weights: Array, variances: Array) -> Array:
-    """Return the squares of ``y`` that each column explains beyond the kept ones, in any unit."""
+def _merits(X: ShiftedRows, totals: Array, y: Array, weights: Array, variances: Array) -> Array:
+    """Return the squares of ``y`` that each column explains beyond the kept ones, in any unit.
+
+    ``totals`` holds the weighted sum of squares of each column of ``X``.
+    """
     kept, root = np.flatnonzero(variances), np.sqrt(weights)
-    design = (dense(columns.matrix[:, kept]) - columns.offset[kept]) * np.sqrt(variances[kept])
+    design = X.columns(kept) * np.sqrt(variances[kept])
     basis, values, _ = call_blas(scipy.linalg.svd, root[:, None] * design, full_matrices=False)
-    basis *= values / np.hypot(1, values)  # inv(C) is now I - basis @ basis.T
+    # With the kept slopes integrated out, y has the precision I - basis @ basis.T in units of σ².
+    basis *= values / np.hypot(1, values)
     residual = root * y - dot(basis, dot(basis.T, root * y))
     vectors = root[:, None] * np.c_[residual / (np.abs(residual).max() or 1), basis]
-    products = dot(columns.matrix.T, vectors) - np.outer(columns.offset, vectors.sum(axis=0))
-    squares = columns.squares - vecdot(products[:, 1:], products[:, 1:])
-    squares = np.maximum(squares, 1e-12 * columns.squares)
+    products = X.combined(vectors)
+    squares = totals - vecdot(products[:, 1:], products[:, 1:])
+    squares = np.maximum(squares, 1e-12 * totals)
     merits = np.divide(products[:, 0] ** 2, squares, np.zeros_like(squares), where=squares > 0)
     return merits.astype(np.float32).astype(np.float64)  # so that duplicates tie, in their order
 

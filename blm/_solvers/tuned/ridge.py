@@ -22,11 +22,11 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm._core import PriorRows, Triangles, draw_normal, noise_mean, restore_units
 from blm._data.query import Query, coefficients
-from blm._data.sparse import dense, is_sparse
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.mixture import Parts, PartsReader
-from blm._solvers.tuned.base import Nodes, TunedSolution, profile
+from blm._solvers.tuned.base import NodeTable, TunedSolution, profile
 from blm._solvers.tuned.directions import Directions, times
+from blm.distributions.nodes import Columns
 from blm.priors import Ridge
 
 #: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
@@ -36,16 +36,19 @@ _FEW_COLUMNS, _ROWS_PER_COLUMN, _NEARLY_TALL = 128, 16, 3
 _TABLE_SIZE = 2**22
 
 
-class _Functions(NamedTuple):
-    """Some of a query's functions, each with its model, in the terms of the module's docstring."""
+class _Resolved(NamedTuple):
+    """Some of a query's functions, each with its model.
+
+    ``ones`` multiplies the intercept, ``along`` is f / value, and no direction sees ``missed``.
+    """
 
     ones: Array
     along: Array
     missed: Array  # the part itself, or just its norm in one column
     models: Indices
 
-    def part(self, block: slice) -> "_Functions":
-        return _Functions(
+    def part(self, block: slice) -> "_Resolved":
+        return _Resolved(
             self.ones[block], self.along[block], self.missed[block], self.models[block]
         )
 
@@ -53,7 +56,7 @@ class _Functions(NamedTuple):
 class _Tables:
     """Some models' nodes, and the directions' means and squared scales at them, (models, r, K)."""
 
-    def __init__(self, nodes: Nodes, values: Array, responses: Array) -> None:
+    def __init__(self, nodes: NodeTable, values: Array, responses: Array) -> None:
         shares = _gains(nodes.t[:, None], values[..., None]) * values[..., None]
         self.nodes, self.means = nodes, shares * responses[..., None]
         self.squares = shares * nodes.noise[:, None]
@@ -145,39 +148,28 @@ class RidgeSolution(TunedSolution):
             vectors = vectors - directions.combine(along, designs)
         return vectors * (vecdot(vectors, vectors) > 1e-24 * whole)[:, None]
 
-    def _functions(self, query: Query, elements: Indices, *, joint: bool = False) -> _Functions:
+    def _functions(self, query: Query, elements: Indices, *, joint: bool = False) -> _Resolved:
         directions, models = self.directions, query.models_of(elements)
         designs, one = models // self._sharing, len(directions.scales) == 1
         own = 0 if one else designs
-        ones, slopes = query.functions(elements, sparse=one and not joint)
-        if is_sparse(slopes):
-            mean = (directions.origin[0] + directions.offset[0]) * directions.scales[0]
-            slopes = (slopes * directions.scales[0]).tocsr()  # older SciPy cannot index COO
-            along = directions.project(slopes, designs)
-            along -= np.outer(ones, directions.project(mean[None], designs[:1]))
-            size = slopes.power(2).sum(axis=1) + ones**2 * dot(mean, mean)
-            squares = size - 2 * ones * dot(slopes, mean)
-        else:
-            for shift in (directions.origin[own], directions.offset[own]):
-                slopes -= shift if query.ones and self.intercept else ones[:, None] * shift
-            slopes *= directions.scales[own]
-            along, mean = directions.project(slopes, designs), np.zeros(1)
-            size = squares = vecdot(slopes, slopes)
-
+        slopes = query.centred(elements, directions.origin[own], directions.offset[own])
+        slopes, ones = slopes.scaled(directions.scales[own], overwrite=True), slopes.ones
+        along = slopes.mapped(lambda rows: directions.project(rows, designs[: rows.shape[0]]))
         seen, along = along, along * self._reciprocals[own]
         if not self._misses[own].any():
             missed = np.zeros((len(ones), 0))
         elif joint:
-            missed = self._missed(slopes, designs)
+            missed = self._missed(slopes.rows(slice(None)), designs)
         else:
+            squares, size = slopes.squares()
             squares = squares - vecdot(seen, along)
             cancelling, step = np.flatnonzero(squares < 1e-3 * size), 2**20 // query.q + 1
             for which in np.split(cancelling, range(step, len(cancelling), step)):
-                part = self._missed(dense(slopes[which]) - ones[which, None] * mean, designs[which])
+                part = self._missed(slopes.rows(which), designs[which])
                 squares[which] = vecdot(part, part)
             missed = np.sqrt(squares)[:, None]
         along, missed = self._stretched(along, models), self._stretched(missed, models)
-        return _Functions(ones, along, missed, models)
+        return _Resolved(ones, along, missed, models)
 
     def _tables(self, models: Indices) -> tuple[_Tables, Indices]:
         """Return the tables of the distinct models, and each model's index into those."""
@@ -188,13 +180,13 @@ class RidgeSolution(TunedSolution):
 
     def _make_tables(self, models: Indices) -> _Tables:
         values = self.directions.values[models // self._sharing]
-        return _Tables(self.nodes(models), values, self.profiles.responses[models])
+        return _Tables(self.nodes.table(models), values, self.profiles.responses[models])
 
     @lazy
     def _first_tables(self) -> _Tables:
         return self._make_tables(np.zeros(1, np.intp))
 
-    def _level(self, functions: _Functions) -> tuple[Array, Array]:
+    def _level(self, functions: _Resolved) -> tuple[Array, Array]:
         """Return the mean that comes from the intercept, and the root of its variance over σ²."""
         ones, models = functions.ones, functions.models
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -202,15 +194,11 @@ class RidgeSolution(TunedSolution):
         return ones * self.directions.level[models], root
 
     def block_length(self, query: Query) -> int:
-        models = _TABLE_SIZE // max(self.directions.values.shape[1] * self._most_nodes, 1) + 1
+        models = _TABLE_SIZE // max(self.directions.values.shape[1] * self.nodes.count, 1) + 1
         if models >= len(self.coef):
-            return query.block_length()
+            return super().block_length(query)
         in_a_row = max(query.m, 1) if query.index is None else 1  # functions that share a model
-        return min(query.block_length(), models * in_a_row)
-
-    @lazy
-    def _most_nodes(self) -> int:
-        return int(self.profiles.grids[:, 2].max(initial=1))
+        return min(super().block_length(query), models * in_a_row)
 
     def parts(self, query: Query) -> PartsReader:
         return partial(self._parts, query)
@@ -220,14 +208,14 @@ class RidgeSolution(TunedSolution):
         tables, which = self._tables(functions.models)
         (level, root), along, nodes = self._level(functions), functions.along, tables.nodes
         if len(nodes.t) > 1:
-            nodes = Nodes(*(values[which] for values in nodes))
+            nodes = NodeTable(*(values[which] for values in nodes))
         means = times(along, tables.means, which) + level[:, None]
         squares = times(along * along, tables.squares, which) + root[:, None] ** 2 * nodes.noise
         if functions.missed.size:
             squares += functions.missed**2 * nodes.signal
         return Parts(nodes.weight, means, squares, nodes.noise)
 
-    def _roots(self, functions: _Functions) -> tuple[Array, Array, Array]:
+    def _roots(self, functions: _Resolved) -> tuple[Array, Array, Array]:
         """Return the means, and roots of the mean squared scale and of the means' variance."""
         tables, which = self._tables(functions.models)
         (level, root), along, nodes = self._level(functions), functions.along, tables.nodes
@@ -250,9 +238,9 @@ class RidgeSolution(TunedSolution):
         for elements in self.element_blocks(query):
             functions = self._functions(query, elements)
             mean.flat[elements], within, between = self._roots(functions)
-            spread = noise_mean(vecdot(within, within), self.df[functions.models])
-            spread[self._unbounded[functions.models] & functions.missed.any(axis=1)] = np.inf
-            variance.flat[elements] = spread + vecdot(between, between)
+            at_nodes = noise_mean(vecdot(within, within), self.df[functions.models])
+            at_nodes[self._unbounded[functions.models] & functions.missed.any(axis=1)] = np.inf
+            variance.flat[elements] = at_nodes + vecdot(between, between)
         return mean, variance
 
     def _repays_matching(self, query: Query) -> bool:
@@ -272,7 +260,7 @@ class RidgeSolution(TunedSolution):
         functions = self._functions(query, np.arange(shape[0] * query.m), joint=True)
         size, directions = len(functions.ones), functions.along.shape[1]
         within: Array = np.empty((size, 1 + directions + functions.missed.shape[1]))
-        between: Array = np.zeros((size, self._most_nodes))
+        between: Array = np.zeros((size, self.nodes.count))
         for elements in self.element_blocks(query):
             block = slice(elements[0], elements[-1] + 1)
             _, within[block], part = self._roots(functions.part(block))
@@ -314,20 +302,18 @@ class RidgeSolution(TunedSolution):
         matched = condition(flat, triangles, None, self.workers)
         return matched if matched.ok.all() else None
 
-    def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
-        directions, (count, total) = self.directions, t.shape
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        directions, (count, total) = self.directions, factor.shape
         models = np.tile(np.arange(total), count)
-        designs, (t, noise, signal) = (
-            models // self._sharing,
-            (a.ravel() for a in (t, noise, signal)),
-        )
+        designs = models // self._sharing
+        noise, t, signal = (a.ravel() for a in (node[0] * factor, node[1], node[2] * factor))
         gains = _gains(t[:, None], directions.values[designs])
         amounts = gains * self.profiles.responses[models]
-        spread = np.sqrt(gains * noise[:, None]) * np.sqrt(self._reciprocals[designs])
-        amounts += spread * draw_normal(rng, spread.shape)
+        std = np.sqrt(gains * noise[:, None]) * np.sqrt(self._reciprocals[designs])
+        amounts += std * draw_normal(rng, std.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
-            spread = np.sqrt(noise / self._weight[models])
-        level = directions.level[models] + spread * draw_normal(rng, len(models))
+            std = np.sqrt(noise / self._weight[models])
+        level = directions.level[models] + std * draw_normal(rng, len(models))
         missed = None
         if self._misses.any():
             prior = draw_normal(rng, (len(models), directions.scales.shape[1]))

@@ -20,10 +20,8 @@ from blm._solvers.mixture import Parts, PartsReader
 from blm._solvers.repeats import are_plenty, credit_rows
 from blm._solvers.tuned.base import TunedSolution, profile
 from blm._stats.forms import Form
+from blm.distributions.nodes import MODELS_IN_BLOCK, Columns
 from blm.priors.hyperprior import Hyperprior
-
-#: Models whose nodes are held at a time.
-_BLOCK = 4096
 
 
 class ZellnerSolution(TunedSolution):
@@ -69,12 +67,12 @@ class ZellnerSolution(TunedSolution):
     def _averages(self) -> Array:
         """The means of noise * (1 - s) and of noise * s, and the variance of s: (3, models)."""
         averages = np.empty((3, len(self.coef)))
-        for start in range(0, len(self.coef), _BLOCK):
-            models = np.arange(start, min(start + _BLOCK, len(self.coef)))
-            weight, t, noise, _ = self.nodes(models)
+        for start in range(0, len(self.coef), MODELS_IN_BLOCK):
+            models = np.arange(start, min(start + MODELS_IN_BLOCK, len(self.coef)))
+            weight, noise, t, _ = self.nodes.table(models)
             share, left = _shares(t)
-            spread = (left - vecdot(weight, left)[:, None]) ** 2
-            averages[:, models] = vecdot(weight, [noise * left, noise * share, spread])
+            scatter = (left - vecdot(weight, left)[:, None]) ** 2
+            averages[:, models] = vecdot(weight, [noise * left, noise * share, scatter])
         averages[:2] /= self._credited
         return averages
 
@@ -107,11 +105,12 @@ class ZellnerSolution(TunedSolution):
 
         return read
 
-    def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        noise, t = node[0] * factor, node[1]
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            spread = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
-            draws += end.perturb(spread) - (1 - share) * end.coef
+            normal = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
+            draws += end.perturb(normal) - (1 - share) * end.coef
         return draws
 
     def log_evidence(self) -> Array:

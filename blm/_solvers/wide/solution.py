@@ -1,7 +1,7 @@
 """The posterior of wide data under a diagonal prior, with no p × p matrix."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from blm._backend.blas import dot, vecdot
 from blm._backend.linalg import blas_for, matmul
 from blm._backend.threads import default_workers
-from blm._common.typing import Array, Indices, Matrix
+from blm._common.typing import Array, Indices
 from blm._core import PriorRows
 from blm._data.names import Names
 from blm._data.query import Query
-from blm._data.sparse import dense, is_sparse
+from blm._data.shifted import ShiftedRows
 from blm._solvers.hat import spectrum
 from blm._solvers.solution import ConjugateSolution
 from blm._solvers.wide.split import Split
@@ -41,27 +41,15 @@ def solve_wide(
         return Undetermined(prior, form, error.with_traceback(None))
 
 
-class _Functions(NamedTuple):
-    """Functions ``ones * level + (slopes - outer(ones, centre)) @ β``.
-
-    The level is the head's intercept. Dense rows are centred already, and have a centre of zero.
-    """
-
-    ones: Array
-    slopes: Matrix
-    centre: Array
-
-    def explicit(self, which: Indices) -> Array:
-        """Return the multipliers of β in some of the functions."""
-        return dense(self.slopes[which]) - np.outer(self.ones[which], self.centre)
-
-
 class WideSolution(ConjugateSolution):
     """The head's posterior, and the tail's given the head, which is a ridge regression.
 
-    Below, l holds a function's multipliers of the tail's u, B is that of `Tail`, and the
-    gains are c = (BBᵀ + I)⁻¹B l. Given the head, the function's variance is ‖l‖² - c · B l,
-    and also ‖l - Bᵀc‖² + ‖c‖², which cannot cancel.
+    The head is the intercept and the few columns whose prior is flat or diffuse. The tail is the
+    other columns, scaled so that their slopes u have a standard Normal prior in units of σ.
+
+    Below, B holds the tail's rows, LLᵀ = BBᵀ + I, and l holds a function's multipliers of u. Its
+    gains are c = (BBᵀ + I)⁻¹B l. Given the head, its variance over σ² is ‖l‖² - c · B l, which is
+    quick, and also ‖l - Bᵀc‖² + ‖c‖², which cannot cancel.
     """
 
     holds_rows = True
@@ -89,7 +77,7 @@ class WideSolution(ConjugateSolution):
         return self.head.log_evidence() - self.split.tail.log_determinant()
 
     def hat(self, form: Form, intercept: bool) -> tuple[Array, Array]:
-        """With the rows for R, each column of BₙRᵀ is a fit to one unit response."""
+        """The hat matrix is linear in y, so fits to each unit response in turn give all of it."""
         prior, rows = self.split.prior, self.split.form.rows
         X, _, weights, _ = rows
         if not len(weights):
@@ -144,13 +132,12 @@ class WideSolution(ConjugateSolution):
         level = self.head.coef[:, 0] if self._first else np.zeros(len(mean))
         with np.errstate(over="ignore", invalid="ignore"):
             for block, functions in self._blocks(query):
-                at_zero = level - _dots(slopes.T, functions.centre)
-                mean[:, block] = matmul(functions.slopes, slopes).T
-                mean[:, block] += np.outer(at_zero, functions.ones)
-                variance[block] = self._variances(functions, many=query.m >= query.q)
+                mean[:, block] = functions.mapped(lambda rows: matmul(rows, slopes)).T
+                mean[:, block] += np.outer(level, functions.ones)
+                variance[block] = self._variances(functions, many=query.stored >= query.q**2)
         return mean, np.broadcast_to(variance, mean.shape)
 
-    def _variances(self, functions: _Functions, *, many: bool) -> Array:
+    def _variances(self, functions: ShiftedRows, *, many: bool) -> Array:
         split = self.split
         whitened, variance, cancelling = self._subtract(functions, many=many)
         absorbed = matmul(whitened, split.whitened[:, : split.design.shape[1]])
@@ -166,13 +153,12 @@ class WideSolution(ConjugateSolution):
 
     def unit_covariance(self, query: Query) -> Array:
         tail, scales = self.split.tail, self.split.scales
-        functions = self._functions(query, slice(None))
+        functions = query.centred(np.arange(query.m), self.split.origin, self.split.offset)
         whitened, _, cancelling = self._subtract(functions, many=False)
         gains = tail.finish_solve(whitened)
         gains[cancelling] = self._refine(functions, cancelling)[0]
-        left = functions.explicit(np.arange(query.m)) * scales - tail.rows.combine(gains)
-        cov = dot(functions.slopes, (left * scales).T)
-        cov -= np.outer(functions.ones, dot(left, functions.centre * scales))
+        left = functions.rows(slice(None)) * scales - tail.rows.combine(gains)
+        cov = functions.mapped(partial(dot, second=(left * scales).T))
         cov[cancelling] = dot(left[cancelling], left.T) + dot(gains[cancelling], gains.T)
         cov[:, cancelling] = cov[cancelling].T
         del left
@@ -180,25 +166,19 @@ class WideSolution(ConjugateSolution):
         absorbed = matmul(gains, self.split.design)
         return cov + self.head.unit_covariance(self._head_query(functions, absorbed))
 
-    def _subtract(self, functions: _Functions, *, many: bool) -> tuple[Array, Array, Indices]:
+    def _subtract(self, functions: ShiftedRows, *, many: bool) -> tuple[Array, Array, Indices]:
         """Return each L⁻¹B l, the variances given the head, and which of those have cancelled."""
-        tail, scales, ones = self.split.tail, self.split.scales, functions.ones
-        scaled, sparse = functions.slopes * scales, is_sparse(functions.slopes)
-        whitened = tail.whitened_products(scaled, many=many and not sparse)
-        prior = variance = scaled.power(2).sum(axis=1) if sparse else vecdot(scaled, scaled)
-        if sparse and ones.any():
-            centre = functions.centre * scales
-            whitened -= np.outer(ones, tail.whitened_products(centre[None]))
-            prior = prior + ones**2 * dot(centre, centre)
-            variance = prior - 2 * ones * dot(scaled, centre)
+        tail, scaled = self.split.tail, functions.scaled(self.split.scales)
+        whitened = scaled.mapped(partial(tail.whitened_products, many=many))
+        variance, prior = scaled.squares()
         explained = np.einsum("ij,ij->i", whitened, whitened)
         variance = np.where(np.isinf(prior), np.inf, variance - explained)
         least = min(_LEAST_SHARE, _SHARE_PER_CONDITION * tail.condition)
         return whitened, variance, np.flatnonzero(variance < least * prior)
 
-    def _refine(self, functions: _Functions, which: Indices) -> tuple[Array, Array]:
+    def _refine(self, functions: ShiftedRows, which: Indices) -> tuple[Array, Array]:
         """Return c and l - Bᵀc for some of the functions, with no digits lost."""
-        tail, left = self.split.tail, functions.explicit(which) * self.split.scales
+        tail, left = self.split.tail, functions.rows(which) * self.split.scales
         gains = np.zeros((len(which), len(self.split.design)))
         # Each pass takes up the rounding of the one before.
         for _ in range(2 if tail.condition < _TWO_PASS_CONDITION else 5):
@@ -207,30 +187,21 @@ class WideSolution(ConjugateSolution):
             left -= tail.rows.combine(change)
         return gains, left
 
-    def _head_query(self, functions: _Functions, absorbed: Array) -> Query:
+    def _head_query(self, functions: ShiftedRows, absorbed: Array) -> Query:
         """Return how the functions depend on the head: directly, less what the tail absorbs."""
         split, ones = self.split, functions.ones
-        rows = dense(functions.slopes[:, split.head]) - np.outer(ones, functions.centre[split.head])
+        rows = functions.columns(split.head)
         if self._first:
             rows = np.column_stack([ones, rows])
         rows[:, int(split.centred) :] -= absorbed
         return Query((rows,), rows.shape[1], split.centred)
 
-    def _blocks(self, query: Query) -> Iterator[tuple[slice, _Functions]]:
-        sparse = query.arrays is None or query.sparse is not None
-        step = max(16, BLOCK // (1 + len(self.split.design) if sparse else query.q))
-        for start in range(0, query.m, step):
-            block = slice(start, start + step)
-            yield block, self._functions(query, block)
-
-    def _functions(self, query: Query, block: slice) -> _Functions:
+    def _blocks(self, query: Query) -> Iterator[tuple[Indices, ShiftedRows]]:
         split = self.split
-        ones, matrix = query.functions(np.arange(*block.indices(query.m)), sparse=True)
-        if is_sparse(matrix):
-            return _Functions(ones, matrix, split.origin + split.offset)
-        for shift in (split.origin, split.offset) if split.centred else ():
-            matrix -= shift if query.ones else np.outer(ones, shift)
-        return _Functions(ones, matrix, np.zeros_like(split.origin))
+        step = max(16, BLOCK // max(1 + len(split.design), query.stored // max(query.m, 1)))
+        for start in range(0, query.m, step):
+            block = np.arange(start, min(start + step, query.m))
+            yield block, query.centred(block, split.origin, split.offset)
 
 
 def _dots(rows: Array, vector: Array) -> Array:

@@ -8,13 +8,28 @@ from scipy.linalg import lapack
 from blm._backend.blas import call_blas
 from blm._backend.threads import GRAIN, run_ranges
 from blm._common.typing import Array, Indices
-from blm._core import Conditioned, Projection, SparseRows, project_sparse
+from blm._core import Conditioned, Projection, Rows, SparseRows, project_sparse
+from blm._data.query import Query
 
 #: Rows with fewer columns, or a larger share of their entries stored, are faster as dense blocks.
 _LEAST_COLUMNS, _MOST_DENSITY = 25, 0.12
 
 
-def covariance_pays(conditioned: Conditioned, X: SparseRows) -> bool:
+def project_ahead(
+    conditioned: Conditioned, query: Query, rows: Rows, out: Projection, workers: int | None
+) -> int:
+    """Fill in the moments that have a quicker way than ``out.run``, and return how many are left.
+
+    ``rows``, which are those of the query and of ``out``, are narrowed to the ones that are left.
+    """
+    if query.sparse is None or not _covariance_pays(conditioned, query.sparse):
+        return out.variance.size
+    left = _project_by_covariance(conditioned, query.sparse, out, workers)
+    rows.split(np.array([0, len(left)]), left)
+    return len(left)
+
+
+def _covariance_pays(conditioned: Conditioned, X: SparseRows) -> bool:
     """Return whether there are rows enough to pay for the O(p³) of one triangle's covariance."""
     return (
         conditioned.data.count == 1
@@ -25,7 +40,7 @@ def covariance_pays(conditioned: Conditioned, X: SparseRows) -> bool:
     )
 
 
-def project_by_covariance(
+def _project_by_covariance(
     conditioned: Conditioned, X: SparseRows, out: Projection, workers: int | None
 ) -> Indices:
     """Fill in the moments of the rows, and return those for which that lost too many digits."""
