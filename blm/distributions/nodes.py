@@ -51,7 +51,7 @@ class GivenNodes:
         self.noise = average(weights, noise)
 
     def table(self, models: Indices) -> Columns:
-        weights, noise = (column[models] for column in self._columns)
+        weights, noise = (column.take(models, axis=0) for column in self._columns)
         return weights, noise, np.broadcast_to(np.arange(self.count), weights.shape)
 
 
@@ -66,6 +66,16 @@ def mean_of_scaled(squares: Values, df: Values) -> Values:
     return noise_mean(squares, np.minimum(df, 1e300))
 
 
+def pick(weights: Array, u: Array) -> Indices:
+    """Turn uniform draws, (count, n), into positions that have the chances ``weights``, (n, K)."""
+    rows, width = np.arange(len(weights)), weights.shape[1]
+    if (weights == weights[:, :1]).all():
+        return (u * width).astype(np.intp)
+    # Each row's cumulative weights climb from its own row number, so one search serves all.
+    ladder = np.minimum(np.nan_to_num(weights).cumsum(axis=1), 1) + rows[:, None]
+    return np.clip(np.searchsorted(ladder.ravel(), u + rows, "right") - rows * width, 0, width - 1)
+
+
 def draw_nodes(
     nodes: Nodes, models: Indices, count: int, rng: np.random.Generator
 ) -> tuple[Columns, Array]:
@@ -77,12 +87,8 @@ def draw_nodes(
     for start in range(0, max(len(models), 1), MODELS_IN_BLOCK):
         block = slice(start, start + MODELS_IN_BLOCK)
         weights, *values = nodes.table(models[block])
-        rows, width = np.arange(len(weights)), weights.shape[1]
-        # Each model's cumulative weights climb from its own row number, so one search serves all.
-        ladder = np.minimum(np.nan_to_num(weights).cumsum(axis=1), 1) + rows[:, None]
-        found = np.searchsorted(ladder.ravel(), u[:, block] + rows, "right")
-        found = np.clip(found, rows * width, rows * width + width - 1)
-        blocks.append([column.ravel()[found] for column in values])
+        found = np.arange(len(weights)), pick(weights, u[:, block])
+        blocks.append([column[found] for column in values])
     drawn, df = [np.hstack(column) for column in zip(*blocks, strict=True)], nodes.df[models]
     if np.isinf(df).any():
         return drawn, np.ones(u.shape)

@@ -10,7 +10,7 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm.distributions.base import point_logpdf, variance_in_range
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture, Read
-from blm.distributions.nodes import average
+from blm.distributions.nodes import average, pick
 
 
 class Sampled(Mixture):
@@ -79,7 +79,7 @@ class GivenDraws:
         return dot(rows, rows.mT).reshape(self._shape + self._shape[-1:])[()]
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self._rows.T[rng.choice(len(self._weights), count, p=self._weights)]
+        return self._rows.T[pick(self._weights[None], rng.random((count, 1)))[:, 0]]
 
     def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
         def take(elements: Indices) -> Components:
