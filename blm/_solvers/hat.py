@@ -27,7 +27,11 @@ def hat_of_triangles(
     unit_covariance: Callable[[Query], Array],
     intercept: bool,
 ) -> tuple[Array, Array]:
-    """With RᵀR = XᵀX, an eigenvector u of the symmetric RBₙRᵀ gives the direction BₙRᵀu."""
+    """Return the directions of the slopes, and the share of least squares that is kept in each.
+
+    Let RᵀR = XᵀX, and let Bₙ be the slopes' posterior covariance over σ². The shares are the
+    eigenvalues of the symmetric RBₙRᵀ, and its eigenvector u gives the direction BₙRᵀu.
+    """
     p, roots = data.p, triangles.factors(data, intercept)[:, :-1, :-1]
     directions, factors = np.full((len(ok), p, p), np.nan), np.full((len(ok), p), np.nan)
     if not p:

@@ -134,7 +134,7 @@ class _Deferred(ABC):
 
 
 class _Spread(_Deferred):
-    """The spreads of a query's results."""
+    """The spreads of a query's results: their variances given σ², in units of σ²."""
 
     __slots__ = ("_moments",)
 
@@ -205,7 +205,8 @@ def locate(
 ) -> tuple[Values, Any, Dependence]:
     """Return the arranged means and spreads that ``moments`` gives, and their dependence.
 
-    What is costly and seldom read, as the coefficients' spreads are, comes as a function to call.
+    A spread is a variance in units of σ². Those of the coefficients are costly and seldom read,
+    so they come as a function to call.
     """
     spread: Any
     if query.arrays is None:
@@ -222,9 +223,9 @@ class ConjugateSolution(Solution):
     Attributes
     ----------
     variance : array of shape (models,)
-        σ² if it is known, and otherwise sₙ / νₙ.
+        σ² if it is known, and otherwise the s² for which σ² is s² times df / χ²(df).
     df : array of shape (models,), or None
-        νₙ, where σ² is unknown.
+        The posterior degrees of freedom, where σ² is unknown.
     """
 
     variance: Array
@@ -294,7 +295,8 @@ def log_evidence(
     squares
         The residual sum of squares plus the prior's penalty at the posterior mean.
     log_volume
-        log |Bₙ| - log |B₀| in units of σ², plus the sum of count * log(weight).
+        The log determinant of the posterior covariance less that of the prior covariance, both in
+        units of σ², plus the sum of count * log(weight) over the rows.
     noise_var, nu, s
         σ² if it is known, and otherwise zero and its prior.
     """

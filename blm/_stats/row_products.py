@@ -42,12 +42,13 @@ def check_room_for_products(n: int) -> None:
     check_memory(6 * n * n, f"the products of {n:,} rows with each other", "use fewer rows")
 
 
-class Design:
-    """The matrix A = ``coordinates(Z.T).T``, where Z is ``columns`` times ``scales``.
+class WideMatrix:
+    """The matrix A whose cross products are those of the weighted, centred and scaled columns.
 
-    The coordinates carry the roots of the weights. If ``centred``, a Householder reflection sets
-    the direction of the weighted mean apart, and it is left out. So A has n - 1 rows, and a sparse
-    Z is centred without being filled in.
+    Let Z, (n, p), be ``columns`` times ``scales``. A is Z with each row times the root of its
+    weight. If ``centred``, a Householder reflection then gathers the weighted mean into the first
+    row, which is left out. So A has r = n - 1 rows, and a sparse Z is centred without being filled
+    in. `coordinates` does the same to any other vector, such as y.
 
     Attributes
     ----------

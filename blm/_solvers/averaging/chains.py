@@ -90,8 +90,8 @@ def sample_models(
     error = np.std(shares, axis=(0, 1), ddof=1) / np.sqrt(_BATCHES * chains)
     if chains > 1:
         error = np.maximum(error, by_chain.std(axis=0, ddof=1) / np.sqrt(chains))
-    if (spread := np.ptp(by_chain, axis=0)).max() > _DISAGREEMENT:
-        worst = spread.argmax()
+    if (gaps := np.ptp(by_chain, axis=0)).max() > _DISAGREEMENT:
+        worst = gaps.argmax()
         warn(
             f"the chains disagree: they put the inclusion of {names[free[worst][0]]!r} between "
             f"{by_chain[:, worst].min():.2f} and {by_chain[:, worst].max():.2f}; raise steps "

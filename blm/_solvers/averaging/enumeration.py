@@ -12,7 +12,7 @@ from blm._backend.threads import MOST_TASKS, run_tasks
 from blm._common.progress import progress_bar
 from blm._common.typing import Array, Indices
 from blm._core import Enumeration, Evidence
-from blm._solvers.averaging.models import ModelList, Moments
+from blm._solvers.averaging.models import ModelList, SlopeMoments
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.search import Ranked, Search
 
@@ -132,7 +132,7 @@ def enumerate_models(
     inclusion[problem.terms.kept] = 1
     variables = problem.p - back  # they come after the shrinkage, last column first
     cov = total.cov[np.ix_(variables, variables)]
-    moments = Moments(total.mean[variables], cov, total.sums[-1] / total.mass)
+    moments = SlopeMoments(total.mean[variables], cov, total.sums[-1] / total.mass)
     return Search("enumeration", inclusion, 0 * inclusion, log_total, list(ranked), sample, moments)
 
 

@@ -18,13 +18,13 @@ from blm._solvers.conjugate.solution import condition
 from blm._solvers.tuned.base import profile
 from blm._stats.reduce import reduce
 
-#: The most components that intervals and draws come from.
+#: The most nodes that intervals and draws come from.
 MOST_COMPONENTS = 8192
 #: Values that are gathered at a time.
 _BLOCK = 2**22
 
 
-class Moments(NamedTuple):
+class SlopeMoments(NamedTuple):
     """The slopes' mean and covariance, and the mean squared scale of the noise, in unit norms."""
 
     mean: Array
@@ -58,7 +58,7 @@ class Fits(NamedTuple):
     roots: Array
 
 
-class Components(NamedTuple):
+class ModelNodes(NamedTuple):
     """Pairs of a model and a value of g, with s = g / (1 + g) and the noise's squared scale."""
 
     models: Indices
@@ -122,7 +122,7 @@ class ModelList:
         return evidence(self.sizes, self.ratios)
 
     @lazy
-    def components(self) -> Components:
+    def nodes(self) -> ModelNodes:
         """The mixture over the models and g, thinned to `MOST_COMPONENTS`."""
         problem, prior = self.problem, self.problem.prior
         parts: list[Any]
@@ -139,7 +139,7 @@ class ModelList:
                 pieces.append([models.repeat(g.shape[1]), weights, g / (1 + g), noise])
             parts = [np.concatenate(part, axis=None) for part in zip(*pieces, strict=True)]
         kept, weights = thin(parts[1], MOST_COMPONENTS)
-        return Components(parts[0][kept], weights, parts[2][kept], parts[3][kept])
+        return ModelNodes(parts[0][kept], weights, parts[2][kept], parts[3][kept])
 
     def project(self, functions: Array) -> tuple[Array, Array]:
         """Return functions' least-squares values, and their variances over σ²: (n, models)."""
@@ -154,7 +154,7 @@ class ModelList:
             spreads[fits.models] = vecdot(whitened, whitened)
         return values.T, (spreads + vecdot(common, common)).T
 
-    def moments(self) -> Moments:
+    def moments(self) -> SlopeMoments:
         """Return the moments over the list."""
         _, shares, share_variances, shrunk_noise, noise = self.readings
         p, kept, (lift, root, _) = self.problem.p + 1, self.problem.terms.kept, self.kept
@@ -180,7 +180,7 @@ class ModelList:
         mean[kept], cov[kept] = dot(lift, mean), dot(lift, cov)
         cov[:, kept] = dot(cov, lift.T)
         cov[np.ix_(kept, kept)] += dot(self.weights, shrunk_noise) * dot(root, root.T)
-        return Moments(mean[:-1], cov[:-1, :-1], float(dot(self.weights, noise)))
+        return SlopeMoments(mean[:-1], cov[:-1, :-1], float(dot(self.weights, noise)))
 
     def draw(self, models: Indices, shares: Array, noise: Array, rng: np.random.Generator) -> Array:
         """Return slopes drawn given each of some models, with its s and σ²."""
@@ -191,13 +191,13 @@ class ModelList:
             rows = np.flatnonzero(place[models] >= 0)
             which = place[models[rows]]
             standard = rng.standard_normal((len(rows), fits.roots.shape[2]))
-            spread = (
+            deviation = (
                 each_times(standard, fits.roots.mT, which) * np.sqrt(noise * shares)[rows, None]
             )
             draws[rows[:, None], fits.columns[which]] = (
-                shares[rows, None] * fits.slopes[which] + spread
+                shares[rows, None] * fits.slopes[which] + deviation
             )
         kept, (lift, root, _) = self.problem.terms.kept, self.kept
-        spread = rng.standard_normal((len(models), len(kept))) * np.sqrt(noise * shares)[:, None]
-        draws[:, kept] = dot(draws, lift.T) + dot(spread, root.T)
+        deviation = rng.standard_normal((len(models), len(kept))) * np.sqrt(noise * shares)[:, None]
+        draws[:, kept] = dot(draws, lift.T) + dot(deviation, root.T)
         return draws[:, :-1]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from blm._common.typing import Array, Indices
-from blm._solvers.averaging.models import ModelList, Moments
+from blm._solvers.averaging.models import ModelList, SlopeMoments
 
 
 class Ranked(NamedTuple):
@@ -26,7 +26,7 @@ class Search(NamedTuple):
         Of the whole average against the model with no columns.
     best : list of Ranked
     models : ModelList
-    moments : Moments, or None
+    moments : SlopeMoments, or None
         Exact, where all models were visited.
     """
 
@@ -36,4 +36,4 @@ class Search(NamedTuple):
     log_bayes_factor: float
     best: list[Ranked]
     models: ModelList
-    moments: Moments | None
+    moments: SlopeMoments | None

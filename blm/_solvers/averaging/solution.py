@@ -9,7 +9,7 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._core import noise_mean
 from blm._data.query import Query
-from blm._solvers.averaging.models import Moments
+from blm._solvers.averaging.models import SlopeMoments
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.search import Search
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
@@ -23,7 +23,7 @@ class _SearchNodes:
         self.df, self._search, self._unit = np.array([problem.df]), search, problem.norms[-1]
 
     @lazy
-    def moments(self) -> Moments:
+    def moments(self) -> SlopeMoments:
         return self._search.moments or self._search.models.moments()
 
     @property
@@ -32,10 +32,10 @@ class _SearchNodes:
 
     @property
     def count(self) -> int:
-        return len(self._search.models.components.weights)
+        return len(self._search.models.nodes.weights)
 
     def table(self, models: Indices) -> Columns:
-        _, weights, _, noise = self._search.models.components
+        _, weights, _, noise = self._search.models.nodes
         columns = weights, noise * self._unit**2, np.arange(len(weights))
         return [np.broadcast_to(column, (len(models), len(column))) for column in columns]
 
@@ -119,7 +119,7 @@ class AveragedSolution(MixtureSolution):
 
     def parts(self, query: Query) -> PartsReader:
         problem, listed = self.problem, self.search.models
-        models, weights, shares, noise = listed.components
+        models, weights, shares, noise = listed.nodes
 
         def read(elements: Indices) -> Parts:
             ones, slopes = self._functions(query, elements)
@@ -134,7 +134,7 @@ class AveragedSolution(MixtureSolution):
 
     def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
         listed, chosen = self.search.models, node[1][:, 0]
-        models, _, shares, noise = listed.components
+        models, _, shares, noise = listed.nodes
         noise = noise[chosen] * factor[:, 0]
         slopes = listed.draw(models[chosen], shares[chosen], noise, rng)
         level = self._unit * np.sqrt(noise / self.problem.weight) * rng.standard_normal(len(noise))

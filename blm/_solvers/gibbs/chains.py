@@ -21,7 +21,7 @@ _STINT = 2e8
 #: The residual sum of squares, over ‖y‖², that stands for zero. Under it, rounding would settle
 #: the directions that only the prior should.
 _RESOLUTION = 1e-20
-#: Rows to spare that hold σ at that resolution. The limit does not depend on their number.
+#: Rows to spare that pin σ at that resolution. The limit does not depend on their number.
 _SPARE_ROWS = 10
 #: The chains keep the prior's overall variance under 1e200, and need room to move below that.
 _MOST_VARIANCE = 1e160
@@ -85,7 +85,7 @@ def _fill(
     elif design.residual or df <= rank + 1e-9:
         run(residual, overall=df / squares if squares else 1.0, df=df)
     else:  # an exact fit with rows to spare, where σ goes to zero and the scale to infinity
-        if rank < p:  # their product still spreads the slopes over the directions left open
+        if rank < p:  # their product still scatters the slopes over the directions left open
             run(_RESOLUTION, overall=1 / _RESOLUTION / squares, df=rank + _SPARE_ROWS)
         else:
             slopes = call_blas(

@@ -66,7 +66,7 @@ class TunedSolution(MixtureSolution):
     Attributes
     ----------
     field : str
-        The field of the prior that holds t to the ``power``.
+        The field of the prior that is t to the ``power``.
     """
 
     field: str

@@ -16,7 +16,7 @@ from blm._solvers.tuned.eigenvectors import Eigenvectors
 from blm._solvers.wide.spectrum import Spectrum
 from blm._stats.centring import centre_rows, column_variances
 from blm._stats.forms import WideForm
-from blm._stats.row_products import Design
+from blm._stats.row_products import WideMatrix
 from blm._stats.triangles import check_room
 
 #: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
@@ -152,7 +152,7 @@ class WideDirections(Directions):
             check_underflow(responses.squares)
             variances = column_variances(columns, weights.sum(), tally[0])
             scales = 1 / np.sqrt(variances) if standardize else np.ones(len(variances))
-            self.spectrum = Spectrum(Design(columns, scales, weights, intercept), 0.0)
+            self.spectrum = Spectrum(WideMatrix(columns, scales, weights, intercept), 0.0)
 
         seen = self.spectrum.values > 0
         along = self.spectrum.coordinates(responses.scaled().T)

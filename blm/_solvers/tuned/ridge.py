@@ -1,5 +1,8 @@
 """Ridge regression with its penalty chosen by the data, or averaged over.
 
+The prior variance of a standardised slope is t σ², where t = 1 / penalty. The data's directions are
+the orthogonal rows of a matrix B with BᵀB = XᵀX, and a direction's value is its squared norm.
+
 A linear function with multipliers l on the standardised slopes has coordinates f = B l along the
 data's directions, and a part that they miss. Given t, its mean is Σ f z gain, where z holds the
 response's coordinates and gain = 1 / (value + 1 / t). Its variance is σ² Σ f² gain / value from

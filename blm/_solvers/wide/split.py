@@ -14,7 +14,7 @@ from blm._solvers.improper import too_few_rows
 from blm._solvers.wide.tail import Tail
 from blm._stats.centring import centre_rows, column_variances
 from blm._stats.forms import WideForm
-from blm._stats.row_products import Design, check_room_for_products
+from blm._stats.row_products import WideMatrix, check_room_for_products
 from blm._stats.rows import KeptRows
 from blm.errors import ImproperPosteriorError
 
@@ -74,7 +74,7 @@ class Split:
             design = np.c_[np.ones(len(design)), design]
         if self.tail_mean.any():
             targets -= matmul(columns.scaled(), self.tail_mean[:, None])
-        self.tail = Tail(Design(columns, self.scales, weights, self.centred))
+        self.tail = Tail(WideMatrix(columns, self.scales, weights, self.centred))
         self.design, self.responses = (self.tail.rows.coordinates(a.T).T for a in (design, targets))
         self.whitened = self.tail.whiten(np.hstack([self.design, self.responses]).T).T
 

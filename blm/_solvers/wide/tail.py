@@ -8,31 +8,31 @@ from blm._backend.linalg import matmul
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Matrix
 from blm._solvers.wide.spectrum import GRAM_CONDITION, Spectrum
-from blm._stats.row_products import Design
+from blm._stats.row_products import WideMatrix
 
 #: Under this condition number a solve needs no refinement.
 _PLAIN_CONDITION = 1e3
 
 
 class Tail:
-    """Rows B with a design's cross products, and a triangular L with ``L @ L.T = B @ B.T + I``.
+    """Rows B with a matrix's cross products, and a triangular L with ``L @ L.T = B @ B.T + I``.
 
-    Where a Cholesky factor keeps enough digits, B is the design. Otherwise it is the design's
+    Where a Cholesky factor keeps enough digits, B is that matrix. Otherwise it is the matrix's
     spectrum, and L is diagonal. Arguments and results are stacks of row vectors.
 
     Attributes
     ----------
-    rows : Design or Spectrum
+    rows : WideMatrix or Spectrum
         B.
     condition : float
         About how many times a solve can multiply the rounding in B's products.
     """
 
-    def __init__(self, design: Design) -> None:
-        self.rows: Design | Spectrum = design
-        self._lower, self.condition = _cholesky(design)
+    def __init__(self, wide: WideMatrix) -> None:
+        self.rows: WideMatrix | Spectrum = wide
+        self._lower, self.condition = _cholesky(wide)
         if not self.condition <= GRAM_CONDITION:
-            self.rows = spectrum = Spectrum(design, 1.0)
+            self.rows = spectrum = Spectrum(wide, 1.0)
             self._lower = np.diag(np.sqrt(spectrum.values + 1)).T  # in LAPACK's order
             self.condition = spectrum.largest / (spectrum.values.min(initial=np.inf) + 1)
 
@@ -74,9 +74,10 @@ class Tail:
         return solution
 
     def excess(self, draws: Array) -> Array:
-        """Return targets whose `ridge`, taken from these prior draws, leaves posterior spread.
+        """Return targets t for which u - `ridge`(t) has the posterior's covariance.
 
-        They are L(L + I)⁻¹Bu, as in Andrews's square-root form of the Kalman filter.
+        Here u is a draw from the prior, and t is L(L + I)⁻¹Bu, as in Andrews's square-root
+        form of the Kalman filter.
         """
         fitted = self.rows.project(draws)
         return fitted - _divide(self._raised, fitted)
@@ -86,14 +87,14 @@ class Tail:
         return np.add(self._lower, np.eye(len(self._lower)), order="F")
 
 
-def _cholesky(design: Design) -> tuple[Array, float]:
+def _cholesky(wide: WideMatrix) -> tuple[Array, float]:
     """Return L, and an estimate of the factor by which it multiplies the products' rounding."""
-    matrix = np.abs(design.gram, order="F")
+    matrix = np.abs(wide.gram, order="F")
     if not len(matrix):
         return matrix, 1.0
     sums = 1 + call_blas(blas.dsymv, 1.0, matrix, np.ones(len(matrix)), lower=True)
-    norm = sums.max(initial=design.mean_squares)
-    matrix[...] = design.gram
+    norm = sums.max(initial=wide.mean_squares)
+    matrix[...] = wide.gram
     matrix.flat[:: len(matrix) + 1] += 1
     lower, failed = call_blas(lapack.dpotrf, matrix, lower=True, overwrite_a=True, clean=False)
     if not failed and norm <= _PLAIN_CONDITION:  # a bound, since no eigenvalue is under 1
