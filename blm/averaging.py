@@ -13,7 +13,7 @@ from blm._solvers.averaging.chains import default_steps, sample_models
 from blm._solvers.averaging.enumeration import MOST_COLUMNS, MOST_TERMS, enumerate_models
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.solution import AveragedSolution
-from blm._solvers.averaging.terms import Terms
+from blm._solvers.averaging.terms import Candidates
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, collect
 from blm._stats.ranges import check_range_for_averages
@@ -105,7 +105,7 @@ def average_models(
     check_range_for_averages(stats)
     check_memory(3 * stats.p**2, f"averaging over {stats.p:,} columns", "use fewer columns")
     intercept, formula = stats.schema.settle_intercept(intercept), stats.schema.formula
-    terms = Terms.of(stats.columns, keep, formula)
+    terms = Candidates.of(stats.columns, keep, formula)
     count = len(terms.free)
     problem = Problem(stats, prior, intercept, terms, model_prior)
     _check_kept(problem, stats)

@@ -11,7 +11,7 @@ from scipy import special
 
 from blm._common.arguments import positive_number, real_number
 from blm._common.typing import Array
-from blm._solvers.averaging.terms import Terms
+from blm._solvers.averaging.terms import Candidates
 from blm._solvers.averaging.thinning import thin
 
 #: The partial models that are followed in summing the prior over all models.
@@ -34,7 +34,7 @@ class LogPrior(NamedTuple):
     columns: Array
 
     @classmethod
-    def of(cls, model_prior: Any, terms: Terms, rows: float) -> "LogPrior":
+    def of(cls, model_prior: Any, terms: Candidates, rows: float) -> "LogPrior":
         """Return the prior for ``rows`` rows, not counting one for any intercept."""
         kept, free = len(terms.kept), sum(map(len, terms.free))
         chances = _log_chances(model_prior, kept + free)
@@ -45,7 +45,7 @@ class LogPrior(NamedTuple):
             return prior
         return prior._replace(columns=discounts - prior._log_total(terms))
 
-    def _log_total(self, terms: Terms) -> float:
+    def _log_total(self, terms: Candidates) -> float:
         """Return the log of the sum over all models, by deciding the terms one after another.
 
         It is exact unless the partial models come to over `_FOLLOWED`, and are thinned.

@@ -8,7 +8,7 @@ from blm._backend.linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._core import Evidence, ModelPrior
 from blm._solvers.averaging.prior import LogPrior
 from blm._solvers.averaging.repeats import rows_to_count
-from blm._solvers.averaging.terms import Terms
+from blm._solvers.averaging.terms import Candidates
 from blm._solvers.improper import too_few_rows
 from blm._solvers.solution import log_evidence
 from blm._stats import SufficientStats
@@ -39,7 +39,12 @@ class Problem:
     """
 
     def __init__(
-        self, stats: SufficientStats, prior: GPrior, intercept: bool, terms: Terms, model_prior: Any
+        self,
+        stats: SufficientStats,
+        prior: GPrior,
+        intercept: bool,
+        terms: Candidates,
+        model_prior: Any,
     ) -> None:
         self.prior, self.terms, self.intercept, self.p = prior, terms, intercept, stats.p
         n = float(stats.n)

@@ -12,7 +12,7 @@ from blm._data.formulas import Formula
 from blm._data.names import Names
 
 
-class Terms(NamedTuple):
+class Candidates(NamedTuple):
     """The columns that are in every model, and the sets of the others that come and go together.
 
     ``needs`` lists for each free term the free terms, all earlier, that a model with it must have.
@@ -23,7 +23,7 @@ class Terms(NamedTuple):
     needs: list[list[int]]
 
     @classmethod
-    def of(cls, columns: Names, keep: Any, formula: Formula | None) -> "Terms":
+    def of(cls, columns: Names, keep: Any, formula: Formula | None) -> "Candidates":
         """Return the terms. Without a formula each column is one."""
         term_of = np.arange(len(columns))  # a term goes by its first column
         place = {name: j for j, name in enumerate(columns)}
