@@ -16,10 +16,10 @@ from blm._core import whiten_groups
 
 
 class Point(NamedTuple):
-    """The deviance at Λ = axes @ diag(spreads²) @ axes.T, whose spreads descend."""
+    """The deviance at Λ = axes @ diag(lengths²) @ axes.T, whose lengths descend."""
 
     axes: Array
-    spreads: Array
+    lengths: Array
     mean: Array
     squares: float
     value: float
@@ -28,11 +28,11 @@ class Point(NamedTuple):
 
     @property
     def root(self) -> Array:
-        return self.axes * self.spreads
+        return self.axes * self.lengths
 
 
 class Expansion(NamedTuple):
-    """Derivatives in a lower triangle T, packed by rows: root = axes @ (diag(spreads) + units T).
+    """Derivatives in a lower triangle T, packed by rows: root = axes @ (diag(lengths) + units T).
 
     Each row of T is in units of the scatter of a typical group's estimate along that axis.
     """
@@ -58,12 +58,12 @@ class Deviance:
     def at(self, root: Array) -> Point:
         """Return the deviance at Λ = root @ root.T."""
         q = self.q
-        axes, spreads, _ = call_blas(np.linalg.svd, root)
+        axes, lengths, _ = call_blas(np.linalg.svd, root)
         rotation = np.eye(q + 1)
         rotation[:q, :q] = axes
         flat = dot(self.rows.reshape(-1, q + 1), rotation)
         rows, log_determinants = flat.reshape(self.rows.shape), np.empty(self.groups)
-        whiten = partial(whiten_groups, rows, spreads**2, log_determinants)
+        whiten = partial(whiten_groups, rows, lengths**2, log_determinants)
         run_ranges(whiten, self.groups, 2 * (q + 4) ** 3, self.workers)
 
         gram = dot(flat.T, flat)
@@ -73,11 +73,11 @@ class Deviance:
         flat[:, q] = residuals = dot(flat, np.append(-mean, 1))
         squares = self.residual + dot(residuals, residuals)
         value = log_determinants.sum() + self.n * np.log(squares)
-        return Point(axes, spreads, dot(axes, mean), squares, value, rows)
+        return Point(axes, lengths, dot(axes, mean), squares, value, rows)
 
     def moved(self, point: Point, units: Array, step: Array) -> Point:
         """Return the deviance after a step in the coordinates of an `Expansion`."""
-        triangle = np.diag(point.spreads)
+        triangle = np.diag(point.lengths)
         triangle[self.i, self.j] += units[self.i] * step
         return self.at(dot(point.axes, triangle))
 
@@ -101,7 +101,7 @@ class Deviance:
         second -= dot(2 * pull.T, call_blas(np.linalg.lstsq, total, pull)[0])
 
         # From Λ to its root. The last term shows the way out of a false optimum on the boundary.
-        slope, chain = total - scatter, (point.spreads / units)[j]
+        slope, chain = total - scatter, (point.lengths / units)[j]
         hessian = second * chain * chain[:, None] + 2 * slope[np.ix_(i, i)] * (j == j[:, None])
         return Expansion(2 * slope[i, j] * chain, hessian, units)
 

@@ -70,14 +70,14 @@ def _descend(deviance: Deviance, point: Point, least_squares: float) -> Descent 
         else:
             point = deviance.moved(point, units, step)
             # What is left of a variance on its way to zero is no more than the search's error.
-            spreads = np.where(point.spreads > 1e-6 * units, point.spreads, 0)
-            return Descent(point._replace(spreads=spreads), gain, converged=True)
+            lengths = np.where(point.lengths > 1e-6 * units, point.lengths, 0)
+            return Descent(point._replace(lengths=lengths), gain, converged=True)
     return Descent(point, gain, converged=False)
 
 
 def _rounding(deviance: Deviance, point: Point) -> float:
     """Return roughly the error of the deviance."""
-    sensitivity = np.sqrt(deviance.groups) * point.spreads[0]
+    sensitivity = np.sqrt(deviance.groups) * point.lengths[0]
     return 16 * EPSILON * (deviance.n + abs(point.value) + sensitivity)
 
 
