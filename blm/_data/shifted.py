@@ -36,7 +36,8 @@ class ShiftedRows(NamedTuple):
     def scaled(self, scales: Array, *, overwrite: bool = False) -> "ShiftedRows":
         """Return the rows with each column times its scale. ``overwrite`` gives these up."""
         if is_sparse(self.matrix):
-            matrix = (self.matrix * scales).tocsr()  # older SciPy cannot index COO
+            matrix = self.matrix.tocsr(copy=True)
+            matrix.data *= scales[matrix.indices]
         else:
             matrix = np.multiply(self.matrix, scales, out=self.matrix if overwrite else None)
         return ShiftedRows(matrix, self.ones, None if self.centre is None else self.centre * scales)
