@@ -7,7 +7,7 @@ import numpy as np
 from blm._backend.linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._core import Evidence, ModelPrior
 from blm._solvers.averaging.prior import LogPrior
-from blm._solvers.averaging.terms import Terms
+from blm._solvers.averaging.terms import Candidates
 from blm._solvers.gibbs.design import reduce_design
 from blm._solvers.improper import too_few_rows
 from blm._solvers.repeats import find_repeats
@@ -40,7 +40,12 @@ class Problem:
     """
 
     def __init__(
-        self, stats: SufficientStats, prior: GPrior, intercept: bool, terms: Terms, model_prior: Any
+        self,
+        stats: SufficientStats,
+        prior: GPrior,
+        intercept: bool,
+        terms: Candidates,
+        model_prior: Any,
     ) -> None:
         self.prior, self.terms, self.intercept, self.p = prior, terms, intercept, stats.p
         n = float(stats.n)
