@@ -14,7 +14,7 @@ from blm._common.arguments import real_number, whole_numbers
 from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.arrays import real_array
-from blm._data.axes import ROWS, Axes, aligned, one_for_each_row
+from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row
 
 
 class Joint(Protocol):
@@ -122,6 +122,8 @@ class Distribution(ABC):
         if isinstance(value, (float, int)):
             return real_array(value, name).astype(np.float64)
         shape = np.shape(self.mean)
+        if observed:
+            value = observations(value, name, self.axes)
         array = aligned(value, name, self.axes, shape).astype(np.float64, copy=False)
         if array.ndim and shape:
             if observed:
@@ -174,13 +176,15 @@ def variance_in_range() -> np.errstate:
 
 
 def heavy_tail_error(what: str) -> ValueError:
-    """Return the error for a value so far out in a tail that it cannot be held."""
+    """Return the error for a value so far out in a tail that it overflows."""
     remedy = "the degrees of freedom are too near 0, so add rows or raise the prior's nu"
     return beyond_range(what, "overflow", remedy)
 
 
 def draw_t(df: Values, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Return standard Student-t draws. ``df`` is NaN for a model with no posterior."""
+    if np.isinf(df).all():
+        return rng.standard_normal(shape)
     draws = rng.standard_t(np.where(df > 0, df, 1), shape)
     if np.isinf(draws).any():
         raise heavy_tail_error("a draw")

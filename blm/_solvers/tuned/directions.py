@@ -11,12 +11,12 @@ from blm._backend.threads import default_workers, run_ranges
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import PriorRows, Spectra, Triangles, each_times, instruction_set
-from blm._solvers.repeats import Credit, are_plenty, credit_rows
+from blm._solvers.repeats import Credit, Repeats
 from blm._solvers.tuned.eigenvectors import Eigenvectors
 from blm._solvers.wide.spectrum import Spectrum
 from blm._stats.centring import centre_rows, column_variances
 from blm._stats.forms import WideForm
-from blm._stats.row_products import Design
+from blm._stats.row_products import WideMatrix
 from blm._stats.triangles import check_room
 
 #: From this many rows of a triangle, LAPACK finds the directions faster than the core does.
@@ -60,13 +60,10 @@ class Directions(ABC):
     #: Whether the squares of some model underflow, and whether the fitted rows are kept.
     underflows = holds_rows = False
 
-    def credit(self, intercept: bool) -> Credit | None:
+    def credit(self, repeats: Repeats) -> Credit | None:
         """Return the rows that each model is credited with, or None if all count in full."""
-        if are_plenty(self.df, self.values.shape[1]):
-            return None
-        df, rank = self.df, (self.values > 0).sum(axis=1)  # one for all the responses of a design
-        explained = vecdot(self.responses, self.responses)
-        return credit_rows(df, rank, self.residual, explained, intercept)
+        rank = (self.values > 0).sum(axis=1)  # one for all the responses of a design
+        return repeats.credit(rank, self.residual, vecdot(self.responses, self.responses))
 
     @abstractmethod
     def log_weights(self) -> Array:
@@ -155,7 +152,7 @@ class WideDirections(Directions):
             check_underflow(responses.squares)
             variances = column_variances(columns, weights.sum(), tally[0])
             scales = 1 / np.sqrt(variances) if standardize else np.ones(len(variances))
-            self.spectrum = Spectrum(Design(columns, scales, weights, intercept), 0.0)
+            self.spectrum = Spectrum(WideMatrix(columns, scales, weights, intercept), 0.0)
 
         seen = self.spectrum.values > 0
         along = self.spectrum.coordinates(responses.scaled().T)

@@ -17,13 +17,11 @@ from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.mixture import Parts, PartsReader
-from blm._solvers.repeats import are_plenty, credit_rows
+from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.base import TunedSolution, profile
 from blm._stats.forms import Form
+from blm.distributions.nodes import MODELS_IN_BLOCK, Columns
 from blm.priors.hyperprior import Hyperprior
-
-#: Models whose nodes are held at a time.
-_BLOCK = 4096
 
 
 class ZellnerSolution(TunedSolution):
@@ -41,6 +39,7 @@ class ZellnerSolution(TunedSolution):
         ends: Sequence[PriorRows],
         hyperprior_for: Callable[[Values], Hyperprior],
         workers: int | None,
+        repeats: Repeats | None,
     ) -> None:
         self.full = condition(ends[1], form.triangles, names, workers)
         self.null = condition(ends[0], form.triangles, names, workers)
@@ -50,9 +49,7 @@ class ZellnerSolution(TunedSolution):
         assert df is not None
         counted = n - intercept
         self._credited: Values = 1.0  # each model's share of its rows; see `repeats`
-        if not are_plenty(counted, form.shape[1]) and (
-            credit := credit_rows(counted, form.shape[1], residual, surprise[:, 0] ** 2, intercept)
-        ):
+        if repeats and (credit := repeats.credit(form.shape[1], residual, surprise[:, 0] ** 2)):
             self._credited, residual = credit.share, credit.residual
             n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
             surprise = surprise * np.sqrt(credit.share)[:, None]
@@ -69,12 +66,12 @@ class ZellnerSolution(TunedSolution):
     def _averages(self) -> Array:
         """The means of noise * (1 - s) and of noise * s, and the variance of s: (3, models)."""
         averages = np.empty((3, len(self.coef)))
-        for start in range(0, len(self.coef), _BLOCK):
-            models = np.arange(start, min(start + _BLOCK, len(self.coef)))
-            weight, t, noise, _ = self.nodes(models)
+        for start in range(0, len(self.coef), MODELS_IN_BLOCK):
+            models = np.arange(start, min(start + MODELS_IN_BLOCK, len(self.coef)))
+            weight, noise, t, _ = self.nodes.table(models)
             share, left = _shares(t)
-            spread = (left - vecdot(weight, left)[:, None]) ** 2
-            averages[:, models] = vecdot(weight, [noise * left, noise * share, spread])
+            scatter = (left - vecdot(weight, left)[:, None]) ** 2
+            averages[:, models] = vecdot(weight, [noise * left, noise * share, scatter])
         averages[:2] /= self._credited
         return averages
 
@@ -107,11 +104,12 @@ class ZellnerSolution(TunedSolution):
 
         return read
 
-    def coef_given(self, t: Array, noise: Array, signal: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        noise, t = node[0] * factor, node[1]
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            spread = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
-            draws += end.perturb(spread) - (1 - share) * end.coef
+            normal = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
+            draws += end.perturb(normal) - (1 - share) * end.coef
         return draws
 
     def log_evidence(self) -> Array:
