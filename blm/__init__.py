@@ -23,6 +23,7 @@ from blm.comparison import Comparison, compare
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.fitting import fit
 from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lasso_path, map_estimate
+from blm.multilevel import MultilevelPosterior
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
 from blm.online.windows import Rolling, rolling
@@ -75,6 +76,7 @@ __all__ = [
     "LassoPath",
     "MapEstimate",
     "ModelAverage",
+    "MultilevelPosterior",
     "NormalInverseGamma",
     "Pooled",
     "Posterior",

@@ -442,10 +442,28 @@ class Levels:
     size: int
     lanes: int
     def __init__(
-        self, factors: Array, starts: Indices, columns: Indices, values: Array, row_starts: Indices, row_columns: Indices, m: int
+        self,
+        factors: Array,
+        starts: Indices,
+        columns: Indices,
+        values: Array,
+        row_starts: Indices,
+        row_columns: Indices,
+        m: int,
     ) -> None: ...
-    def reduce(self, fixed: Array, roots: Array, places: Indices, added: Array, eliminated: int) -> tuple[Array, Array]: ...
+    def reduce(
+        self, fixed: Array, roots: Array, places: Indices, added: Array, eliminated: int
+    ) -> tuple[Array, Array]: ...
     def unpack(self, sums: Array, count: int) -> Array: ...
     def pack(self, dense: Array, sums: Array) -> None: ...
-    def read(self, roots: Array, sums: Array, levels: Indices, z: Array, columns: Indices, values: Array, joint: bool) -> Any: ...
+    def read(
+        self,
+        roots: Array,
+        sums: Array,
+        levels: Indices,
+        z: Array,
+        columns: Indices,
+        values: Array,
+        joint: bool,
+    ) -> Any: ...
     def slopes(self, roots: Array, sums: Array) -> Array: ...

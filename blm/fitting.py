@@ -5,6 +5,7 @@ from typing import Any
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._stats import collect
+from blm.multilevel import MultilevelPosterior
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
 from blm.priors.flat import FLAT
@@ -31,6 +32,7 @@ def fit(
         It is read in place, in any real type and layout. Arithmetic is float64. Three axes are
         a stack of B models. A pandas, Polars or Arrow frame keeps its names, and then ``y``,
         ``weights``, ``counts`` and ``groups`` may name columns of it, which are not regressors.
+        A formula with ``(1 + x | g)`` or ``s(x)`` gives a `MultilevelPosterior`.
     y : array-like of shape (n,), (n, k) for k responses, or (B, n) for a stack
         Left out with `SufficientStats`. After a formula, such as ``"y ~ x + C(g)"``, the frame.
     prior : Prior
@@ -65,7 +67,9 @@ def fit(
         intercept = flag(intercept, "intercept")
     if workers is not None:
         workers = check_workers(workers)
-    stats = collect(X, y, weights, counts, missing, workers, groups)
-    posterior = Posterior(stats, prior, intercept, workers)
+    stats = collect(X, y, weights, counts, missing, workers, groups, True)
+    formula = stats.schema.formula
+    result = MultilevelPosterior if formula and formula.has_effects else Posterior
+    posterior = result(stats, prior, intercept, workers)
     posterior.solved.warn_of_failures()
     return posterior

@@ -15,7 +15,9 @@ _PATIENCE = 1.0
 
 
 @contextmanager
-def progress_bar(progress: bool | None, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    progress: bool | None, total: int | None, unit: str
+) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar, to be called from one thread.
 
     With ``progress=None`` there is a bar only on a terminal or in a notebook, if tqdm is installed.
@@ -42,7 +44,7 @@ def progress_bar(progress: bool | None, total: int, unit: str) -> Iterator[Calla
             bar.close()
 
 
-def _new_bar(total: int, unit: str, done: int) -> Any:
+def _new_bar(total: int | None, unit: str, done: int) -> Any:
     return require("tqdm.auto", "progress").tqdm(total=total, initial=done, unit=unit, leave=False)
 
 

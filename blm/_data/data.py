@@ -12,6 +12,7 @@ from blm._backend.range import out_of_range
 from blm._common.typing import Values
 from blm._core import Rows, SparseRows, is_readable
 from blm._data.arrays import real_array
+from blm._data.effects import Effects
 from blm._data.formulas import Formula
 from blm._data.frames import Columns, numbers
 from blm._data.groups import Groups, factorize
@@ -50,12 +51,15 @@ class Data:
     y : array of shape (n,) or (n, k), or (B, n) if ``stacked``
     weights, counts : arrays of shape (n,) or that of y, or None
     groups : Groups, or None
+    effects : tuple of Effects
+        The varying effects and smooths of a formula.
     labels : DataLabels
     first_row : int
         Where these rows start among the caller's, for messages.
     """
 
     labels, first_row = DataLabels(), 0
+    effects: tuple[Effects, ...] = ()
 
     def __init__(
         self,

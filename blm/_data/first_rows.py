@@ -25,8 +25,13 @@ def read_first(
     counts: Any = None,
     groups: Any = None,
     missing: str = "raise",
+    *,
+    multilevel: bool = False,
 ) -> Data:
-    """Return the rows that a model starts from. The arguments are those of `blm.fit`."""
+    """Return the rows that a model starts from. The arguments are those of `blm.fit`.
+
+    Only a ``multilevel`` caller can be given varying effects or smooths.
+    """
     if type(X) is type(y) is np.ndarray and UNLABELLED.issuperset(
         (type(weights), type(counts), type(groups))
     ):
@@ -34,13 +39,25 @@ def read_first(
     others = {"weights": weights, "counts": counts, "groups": groups}
     if isinstance(X, str):  # and y is the frame
         bound = bind(_frame_for(X, y, others), **others)
-        columns, y, formula = through_formula(Formula.fit, X, bound.X, bound.values, missing)
+        columns, y, formula, effects = through_formula(
+            Formula.fit, X, bound.X, bound.values, missing
+        )
+        if effects and not multilevel:
+            raise needs_fit(X)
         if y is None:
             raise ValueError(f"the formula needs a response, as in 'y ~ x'; got {X!r}")
     else:
         bound = bind(X, y=y, **others)
         columns, y, formula = _first_columns(bound.X), bound.values["y"], None
-    return as_data(columns, y, bound, missing, formula)
+        effects = ()
+    data = as_data(columns, y, bound, missing, formula)
+    data.effects = effects
+    return data
+
+
+def needs_fit(text: str) -> ValueError:
+    """Return the error for a multilevel formula that is given to another verb than `blm.fit`."""
+    return ValueError(f"only blm.fit takes varying effects or smooths, as {text!r} has")
 
 
 def read_regressors(X: Any, frame: Any, weights: Any) -> Data:
@@ -49,7 +66,9 @@ def read_regressors(X: Any, frame: Any, weights: Any) -> Data:
     bound = bind(X if frame is None else _frame_for(X, frame, others), **others)
     formula = None
     if isinstance(X, str):
-        X, _, formula = Formula.fit(X, bound.X, [], response=False)
+        X, _, formula, effects = Formula.fit(X, bound.X, [], response=False)
+        if effects:
+            raise needs_fit(formula.text)
     elif not isinstance(X := _first_columns(bound.X), Columns):
         X = readable(X)
     return as_data(X, np.zeros(X.shape[: 1 + (X.ndim == 3)]), bound, "drop", formula)

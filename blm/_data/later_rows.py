@@ -49,13 +49,13 @@ def read_more(
     if formula and (frame := _formula_frame(schema, bound.X)) is not None:
         if y is not None and formula.computes_response:
             raise TypeError(f"leave y out, since {formula.text!r} computes it from the frame")
-        columns, response, _ = through_formula(
+        columns, response, _, effects = through_formula(
             Formula.apply, formula, frame, bound.values, missing, response=y is None
         )
         arrays, y = columns.arrays, response if y is None else y
         bare = isinstance(bound.X, Mapping) and is_one_row(bound.X)
     else:
-        arrays, bare = _columns(schema, bound.X)
+        (arrays, bare), effects = _columns(schema, bound.X), ()
     if y is None:
         raise TypeError("y is needed, unless the model has a formula and the rows are a frame")
     if bare:  # the index of a Series that is one row names columns, so it labels no rows
@@ -64,6 +64,7 @@ def read_more(
     X = arrays[0] if len(arrays) == 1 else Columns(arrays, None)
     data = as_data(X, _responses(schema, y, bare), bound, missing)
     data.labels = data.labels._replace(names=schema.names, formula=formula)
+    data.effects = effects
     if data.groups is not None and (known := schema.batch.labels) is not None:
         labels = data.groups.labels
         check_unseen(known, labels[match_labels(known, labels) < 0], "groups")
@@ -78,18 +79,20 @@ def read_new(
     groups: Any = None,
     *,
     noise: bool = True,
+    varying: bool = True,
     allow_unseen: bool = False,
 ) -> Query:
     """Return rows to predict. Without ``allow_unseen``, a label that has no model raises."""
     bound, batch = _bind(schema, X, weights=weights, groups=groups), schema.batch
     weights, groups = bound.values["weights"], bound.values["groups"]
     if (formula := schema.formula) and (frame := _formula_frame(schema, bound.X)) is not None:
-        arrays = through_formula(Formula.apply, formula, frame, bound.values, response=False)[
-            0
-        ].arrays
+        columns, _, _, effects = through_formula(
+            Formula.apply, formula, frame, bound.values, response=False, varying=varying
+        )
+        arrays = columns.arrays
         bare = isinstance(bound.X, Mapping) and is_one_row(bound.X)
     else:
-        arrays, bare = _columns(schema, bound.X)
+        (arrays, bare), effects = _columns(schema, bound.X), ()
 
     shape, grouped = arrays[0].shape, batch.kind == "group"
     if len(shape) == 3 and (batch.kind != "model" or shape[0] != batch.count):
@@ -132,7 +135,7 @@ def read_new(
         names=schema.names,
         axes=schema.row_axes(bound.rows, bare=bare),
     )
-    query.unseen, query.lacks_weights = unseen, lacks_weights
+    query.unseen, query.lacks_weights, query.effects = unseen, lacks_weights, effects
     return query
 
 

@@ -14,8 +14,10 @@ from blm._backend.blas import dot, vecdot
 from blm._common.typing import Array, Indices, Matrix, Values
 from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._data.arrays import as_columns
-from blm._data.axes import Axes
+from blm._data.axes import Axes, Axis
 from blm._data.data import check_values
+from blm._data.effects import Effects
+from blm._data.groups import Groups
 from blm._data.names import Names
 from blm._data.products import product
 from blm._data.shifted import ShiftedRows
@@ -63,12 +65,15 @@ class Query:
     ----------
     unseen : array
         Labels that have no model. A function with the j-th of them has the ``index`` -1 - j.
+    effects : tuple of Effects
+        What the functions take from the varying effects and smooths of a multilevel model.
     lacks_weights : bool
         Whether noise was asked for but left out, since the rows' weights are unknown.
     """
 
     unseen: Any = ()
     lacks_weights = False
+    effects: tuple[Effects, ...] = ()
 
     def __init__(
         self,
@@ -244,7 +249,7 @@ class Query:
     def without_rows(self) -> "Query":
         """Return a query that can only lay out results."""
         layout = copy.copy(self)
-        layout.arrays = layout.names = None
+        layout.arrays, layout.names, layout.effects = None, None, ()
         return layout
 
     def rows(self) -> Rows:
@@ -281,3 +286,28 @@ class Query:
 def coefficients(q: int, intercept: bool, models: tuple[int, ...] = ()) -> Query:
     """Return the query for the coefficients themselves."""
     return Query(None, q, intercept, models)
+
+
+class _TableQuery(Query):
+    """Functions whose results are laid out in rows of ``width``."""
+
+    width: int
+
+    def arrange(self, values: NDArray[Any]) -> Values:
+        return values.reshape(*values.shape[:-2], self.m // self.width, self.width)
+
+    def arrange_cov(self, cov: Array) -> Values:
+        return np.einsum("aiaj->aij", cov.reshape((self.m // self.width, self.width) * 2)).copy()
+
+
+def effects_query(effects: Effects, q: int, intercept: bool) -> Query:
+    """Return the query for a factor's effects, (levels, terms), beside ``q`` coefficients."""
+    assert effects.groups is not None
+    labels, width = effects.groups.labels, len(effects.terms)
+    axes = Axis("level", labels), Axis("term", effects.terms)
+    query = _TableQuery((np.broadcast_to(0.0, (len(labels) * width, q)),), q, intercept, axes=axes)
+    groups = Groups(labels, np.arange(len(labels)).repeat(width))
+    columns = np.tile(np.eye(width), (len(labels), 1))
+    query.effects = (effects._replace(columns=columns, groups=groups),)
+    query.width, query.borrowed = width, False
+    return query

@@ -68,7 +68,7 @@ class Schema(Description):
         """Return the query for the fitted value of each of some rows, in the shape of their y."""
         batch = self.batch
         index = np.maximum(data.groups.codes, 0) if batch.shape and data.groups else None
-        return Query(
+        query = Query(
             data.X,
             self.p + intercept,
             intercept,
@@ -78,6 +78,8 @@ class Schema(Description):
             index=index,
             axes=self.row_axes(data.labels.rows),
         )
+        query.effects = data.effects
+        return query
 
     def predict_by(self, predict: Callable[..., Any], X: Any, weights: Any, groups: Any) -> Any:
         """Return ``predict(X, weights, groups)``, or for a Dask collection its lazy equivalent."""
@@ -125,6 +127,8 @@ class Schema(Description):
             )
         if self.formula and other.formula:
             self.formula.check_same(other.formula)
+        elif (only := self.formula or other.formula) and only.has_effects:
+            raise ValueError(f"the statistics of {only.text!r} merge only with that formula's")
         names, order = self.names if self.names is not None else other.names, None
         if self.names and other.names and self.names != other.names:
             if differing := sorted(set(self.names) ^ set(other.names)):

@@ -77,6 +77,11 @@ class Solution(ABC):
     def log_evidence(self) -> Array:
         """Return the log marginal likelihoods."""
 
+    def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
+        """Return draws of the query's functions without noise, (count, lines, m), and of σ²."""
+        coef, noise_var = self.draw(count, rng)
+        return Draws(query.apply(coef), noise_var)
+
     def is_proper(self) -> bool:
         """Return whether every model is `ok`."""
         return bool(self.ok.all())
@@ -172,8 +177,7 @@ class Dependence(_Deferred):
         self, count: int, rng: np.random.Generator, noise_rng: np.random.Generator | None = None
     ) -> Array:
         query = self.checked_query()
-        coef, noise_var = self._solution.draw(count, rng)
-        draws = query.apply(coef)
+        draws, noise_var = self._solution.draw_functions(query, count, rng)
         if query.noisy:
             noise = draw_normal(noise_rng or rng, draws.shape)
             noise *= np.sqrt(query.by_line(noise_var)) * np.sqrt(query.noise)

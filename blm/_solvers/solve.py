@@ -1,13 +1,19 @@
 """Statistics and a prior to a solution. This is the one place that chooses the route."""
 
+from typing import cast
+
 import numpy as np
 
+from blm._backend.blas import dot
 from blm._backend.range import beyond_range
 from blm._common.typing import Array
 from blm._core import PriorRows
 from blm._solvers.conjugate.basis import solve_by_root
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.improper import too_few_rows
+from blm._solvers.literal import literal_prior
+from blm._solvers.multilevel.model import Model
+from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.pooling.learning import learn
 from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
@@ -19,7 +25,8 @@ from blm._solvers.tuned.zellner import ZellnerSolution
 from blm._solvers.wide.solution import solve_wide
 from blm._solvers.wide.undetermined import UndeterminedG
 from blm._stats import SufficientStats
-from blm._stats.forms import WideForm
+from blm._stats.effects import EffectsForm
+from blm._stats.forms import TriangleForm, WideForm
 from blm._stats.ranges import check_range_for_averages
 from blm.priors import ARD, GPrior, Pooled, Prior, Ridge
 from blm.priors.flat import flat_rows
@@ -33,7 +40,9 @@ def solve(
     form, schema = stats.form, stats.schema
     rows = prior.rows_for(schema.p, schema.names, intercept)
     solution: Solution
-    if rows is None:
+    if type(form) is EffectsForm:
+        solution = _solve_multilevel(stats, form, prior, intercept, workers)
+    elif rows is None:
         check_range(stats, prior)
         solution = _solve_without_rows(stats, prior, intercept, workers)
     elif type(form) is WideForm and rows.directions is None:
@@ -87,6 +96,31 @@ def _solve_without_rows(
         case LearntGaussian():
             return PooledSolution(prior, form.triangles, intercept, workers)
     return solve_by_root(prior.as_root(p, names, intercept), form.triangles, intercept, workers)
+
+
+def _solve_multilevel(
+    stats: SufficientStats, form: EffectsForm, prior: Prior, intercept: bool, workers: int | None
+) -> Solution:
+    """Solve without the effects, and then add them. An unknown ridge penalty is one more variance."""
+    shrunk, p = None, stats.p
+    if isinstance(prior, Ridge) and prior.penalty is None and prior.tune == "integrate":
+        if p:
+            variances = form.variances(intercept)[0] * form.triangles.pivots[0, 0] / stats.n
+            slopes = np.diag(
+                (p * (variances if prior.standardize else np.full(p, variances.mean()))) ** -0.5
+            )
+            shrunk = np.vstack([-dot(stats.mean[:-1], slopes)] * intercept + [slopes])
+        prior = Ridge(np.inf)
+    elif prior.is_averaged or isinstance(prior, (Pooled, LearntGaussian, ARD)):
+        raise ValueError(
+            "varying effects and smooths take the prior Flat, Gaussian, NormalInverseGamma or "
+            f"Ridge, with its default tune; got {prior!r}"
+        )
+    plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
+    base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
+    return MultilevelSolution(
+        Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers)
+    )
 
 
 def solve_each(

@@ -77,6 +77,8 @@ class Solved:
 
     def fixed_prior(self, check: str) -> Prior:
         """Return the one conjugate prior that stands for a tuned one in a ``check``."""
+        if (formula := self.stats.schema.formula) and formula.has_effects:
+            raise ValueError(f"{check} needs one Gaussian prior, which a multilevel model lacks")
         prior = self.solution.shared_prior or self._filled(self.solution.fixed_values())
         if prior.is_per_model:
             raise ValueError(
@@ -103,7 +105,14 @@ class Solved:
         return solve_each(self.stats, self.prior, values, self.intercept, self.workers)
 
     def predict(
-        self, X: Any, weights: Any = None, groups: Any = None, *, noise: bool, quick: bool = True
+        self,
+        X: Any,
+        weights: Any = None,
+        groups: Any = None,
+        *,
+        noise: bool,
+        quick: bool = True,
+        varying: bool = True,
     ) -> Distribution:
         """Return the predictive at rows in memory.
 
@@ -116,6 +125,7 @@ class Solved:
             weights,
             groups,
             noise=noise,
+            varying=varying,
             allow_unseen=bool(solution.shared_prior),
         )
         result = None

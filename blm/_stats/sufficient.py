@@ -13,13 +13,15 @@ from blm._common.typing import Array, Indices, Values
 from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
-from blm._data.data import Data, Labels, drops_missing
+from blm._data.data import Data, DataLabels, drops_missing
+from blm._data.first_rows import needs_fit
 from blm._data.frames import as_frame, is_frame
 from blm._data.names import Names
 from blm._data.schema import Schema, plain_schema
 from blm._data.slabs import slabs
 from blm._stats.census import Census, plain_census, take_census
 from blm._stats.covariance import from_covariance
+from blm._stats.effects import EffectsForm
 from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.reduce import reduce
 from blm._stats.rows import is_wide, keep_rows
@@ -175,7 +177,7 @@ class SufficientStats:
         if not isinstance(self.form, WideForm):
             return self._census
         data = Data(self.form.rows.X, self.form.rows.Y)
-        data.labels = Labels(self.schema.names)
+        data.labels = DataLabels(self.schema.names)
         return take_census(data, shared=True)
 
     def select(self, models: int | Indices) -> "SufficientStats":
@@ -221,7 +223,7 @@ class SufficientStats:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "SufficientStats":
         """Undo `state`, or raise if its entries do not agree."""
-        form = Form.from_state(state)
+        form = (EffectsForm if "effects" in state else Form).from_state(state)
         designs, p, k = form.shape
         schema = Schema.from_state(state, p, designs * k)
         kind = schema.batch.kind
@@ -261,6 +263,8 @@ def describe_rows(stats: SufficientStats) -> str:
 def summarize(data: Data, workers: int | None, *, census: bool = True) -> SufficientStats:
     """Return the statistics of rows whose shapes have been checked, with or without a census."""
     schema = Schema.of(data)
+    if data.effects:
+        return SufficientStats(EffectsForm.of(data), schema)
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
             return SufficientStats(WideForm(keep_rows(data)), schema)
@@ -295,8 +299,12 @@ def collect(
     missing: str = "raise",
     workers: int | None = None,
     groups: Any = None,
+    multilevel: bool = False,
 ) -> SufficientStats:
-    """Return the statistics that a verb's arguments stand for: ``X`` may be them already."""
+    """Return the statistics that a verb's arguments stand for: ``X`` may be them already.
+
+    Only a ``multilevel`` caller can be given varying effects or smooths.
+    """
     if type(X) is np.ndarray:
         plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
         if plain and (triangles := reduce_plain(X, y)):
@@ -311,8 +319,11 @@ def collect(
         each = functools.partial(collect, missing=missing, workers=workers)
         return reduce_blocks(each, X=X, y=y, weights=weights, counts=counts, groups=groups)
     if not isinstance(X, SufficientStats):
-        return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
+        data = Schema.read_first(X, y, weights, counts, groups, missing, multilevel=multilevel)
+        return summarize(data, workers)
     drops_missing(missing)
+    if not multilevel and (formula := X.schema.formula) and formula.has_effects:
+        raise needs_fit(formula.text)
     for name, value in [("y", y), ("weights", weights), ("counts", counts), ("groups", groups)]:
         if value is not None:
             raise TypeError(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from blm._data.data import Data
 from blm._data.parts import each_model, positions_of
 from blm._solvers.solved import Solved
 from blm.checks.findings import Finding
@@ -10,16 +11,21 @@ from blm.checks.model_checks import ModelChecks
 from blm.checks.row_checks import row_findings
 
 #: How often a test may fail a sound model. The two tests of residuals get five times this.
-_CHANCE = 3e-4
+CHANCE = 3e-4
+
+
+def rows_if_given(solved: Solved, rows: dict[str, Any]) -> Data | None:
+    """Return the fitted rows, or None if no argument was given."""
+    if rows["X"] is None and (given := [name for name in rows if rows[name] is not None]):
+        raise TypeError(f"{given[0]} cannot be given without X")
+    return None if rows["X"] is None else fitted_rows(solved, **rows)
 
 
 def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
     """Return the findings of each model in turn."""
-    if rows["X"] is None and (given := [name for name in rows if rows[name] is not None]):
-        raise TypeError(f"{given[0]} cannot be given without X")
-    data = None if rows["X"] is None else fitted_rows(solved, **rows)
+    data = rows_if_given(solved, rows)
     proper = solved.solution.ok
-    chance = _CHANCE / max(len(proper), 1)
+    chance = CHANCE / max(len(proper), 1)
     rows_of_each = None if data is None else each_model(data, proper)
     findings = []
     for i, ok in enumerate(proper):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from blm._data.formulas import Formula
 
 #: Raised whenever an older release would misread a new file.
-VERSION = 3
+VERSION = 4
 
 _HEADER = "header.json"
 _ZIP_SIGNATURE = b"PK\x03\x04"
@@ -58,7 +58,7 @@ def _version_needed(value: Any) -> int:
     if isinstance(value, dict):
         return max(map(_version_needed, value.values()), default=1)
     if isinstance(value, Formula):
-        return 3 if value.has_code and not value.legacy else 2
+        return 4 if value.has_effects else 3 if value.has_code and not value.legacy else 2
     return 1
 
 

@@ -158,7 +158,7 @@ cdef class Levels:
         f.slots, f.columns = indices_of(lists), indices_of(lists) + m
         f.values, f.own = memory.values, memory.values + m * lanes
         f.moments = memory.values + (m + q) * lanes
-        cdef double[:, :, ::1] first = np.empty((count, q, nodes) if joint else (2, count, nodes))
+        cdef double[:, :, ::1] first = np.empty([count, q, nodes] if joint else [2, count, nodes])
         cdef Py_ssize_t[::1] starts = np.zeros(count + 1, np.intp), reached = starts
         cdef double[:, ::1] amounts = None
         cdef Py_ssize_t node, used
@@ -185,8 +185,11 @@ cdef class Levels:
                             reached[starts[i] + k] = f.columns[k]
                             copy(&amounts[starts[i] + k, node], f.values + k * lanes, used)
             if batch < 0:
-                reached, amounts = np.zeros(starts[count], np.intp), np.zeros((starts[count], nodes))
-        return tuple(map(np.asarray, (first, starts, reached, amounts))) if joint else np.asarray(first)
+                reached = np.zeros(starts[count], np.intp)
+                amounts = np.zeros((starts[count], nodes))
+        if joint:
+            return tuple(map(np.asarray, [first, starts, reached, amounts]))
+        return np.asarray(first)
 
     def slopes(self, const double[:, :, ::1] roots not None, const double[:, :, ::1] sums not None):
         """Return what `slope_of_levels` gives for each node, (nodes, q, q)."""

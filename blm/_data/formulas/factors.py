@@ -19,7 +19,7 @@ from blm._data.columns import (
     refuse_numbers_as_text,
 )
 from blm._data.frames import Columns, numbers
-from blm._data.groups import factorize
+from blm._data.groups import Groups, factorize
 
 Mask = NDArray[np.bool_]
 
@@ -176,11 +176,23 @@ def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Num
         raise
     if any(map(looks_numeric, labels.levels)) or measured_cell(labels.levels, n):
         refuse_misread_numbers(name, column)
-    _refuse_two_spellings(name, labels.levels)
+    _refuse_two_spellings(name, labels.levels, "put the column in C(...)")
     return labels
 
 
-def _refuse_two_spellings(name: str, levels: list[Any]) -> None:
+def read_groups(name: str, column: Any, n: int, first: bool) -> Groups:
+    """Return a column that effects vary by. Its ``first`` rows are checked for slips."""
+    try:
+        groups = factorize(column, n, allow_missing=True)
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("groups", repr(name), 1)) from None
+    # Among thousands of identifiers, two that differ only in case are distinct by chance.
+    if first and groups.labels.dtype.kind in "UO" and len(groups.labels) < 1000:
+        _refuse_two_spellings(name, groups.labels.tolist(), "number the levels")
+    return groups
+
+
+def _refuse_two_spellings(name: str, levels: list[Any], remedy: str) -> None:
     spellings: dict[str, Any] = {}
     for level in levels:
         word = " ".join(unicodedata.normalize("NFKC", str(level)).split())
@@ -191,7 +203,7 @@ def _refuse_two_spellings(name: str, levels: list[Any]) -> None:
         if (first := spellings.setdefault(word, level)) != level:
             raise ValueError(
                 f"column {name!r} has the levels {first!r} and {level!r}, which look like two "
-                "spellings of one; make them agree, or put the column in C(...) to keep them apart"
+                f"spellings of one; make them agree, or {remedy} to keep them apart"
             )
 
 

@@ -13,14 +13,17 @@ import numpy as np
 from blm._backend.memory import check_memory
 from blm._common.lazy import lazy
 from blm._data.columns import is_pandas, is_series
+from blm._data.effects import Effects, crossed
 from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
 from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
 from blm._data.formulas.expressions import Expression
-from blm._data.formulas.factors import Levels, Mask, Numbers
+from blm._data.formulas.factors import Levels, Mask, Numbers, read_groups
 from blm._data.formulas.functions import built_in, spelling_for
 from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
+from blm._data.formulas.splines import learn_spline, spline_columns
 from blm._data.formulas.syntax import Side, parse, products
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
+from blm._data.groups import Groups
 
 Factors = dict[str, Numbers | Levels]
 _ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
@@ -32,6 +35,7 @@ class Evaluated(NamedTuple):
     X: Columns
     y: Any
     formula: "Formula"
+    effects: tuple[Effects, ...] = ()
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,6 +95,8 @@ class Formula:
         looks back within each.
         """
         self = cls(text, frame.remaining() if "." in text else ())
+        if "s(" in text and callable(own := callers_scope().get("s")):
+            self.scope["s()"] = own
         sides = self._sides if response else self._sides[1:]
         return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
 
@@ -98,18 +104,20 @@ class Formula:
     def names_in(cls, text: str, available: Iterable[str]) -> set[str]:
         """Return all that a formula looks up, where a dot stands for the ``available`` columns."""
         sides = cls(text, tuple(available) if "." in text else ())._sides
-        return {name for side in sides for part in side.expressions for name in part.names}
+        return {name for side in sides for part in side.lookups for name in part.names}
 
     def apply(
         self,
         frame: Frame,
         *,
         response: bool,
+        varying: bool = True,
         gaps: list[Mask] | None = None,
         groups: GroupCodes | None = None,
     ) -> Evaluated:
         """Return the columns of later rows, perhaps with their response."""
-        sides = self._sides if response else self._sides[1:]
+        left, right = self._sides
+        sides = (left,) * response + (right if varying else right.without_bars,)
         needed = self._reads(sides)
         if absent := [name for name in needed if name not in frame]:
             raise lacks_columns("X", absent, frame)
@@ -118,7 +126,7 @@ class Formula:
 
     @property
     def _sides(self) -> tuple[Side, Side]:
-        return parse(self.text, self.available, self.legacy)
+        return parse(self.text, self.available, self.legacy, "s()" not in self.scope)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -129,6 +137,11 @@ class Formula:
     def intercept(self) -> bool:
         """Whether the formula has an intercept."""
         return self._sides[1].has_intercept
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it has varying effects or smooths."""
+        return bool(self._sides[1].bars or self._sides[1].smooths)
 
     @property
     def regressors(self) -> tuple[str, ...]:
@@ -158,7 +171,7 @@ class Formula:
     @lazy
     def makes_columns(self) -> bool:
         """Whether the model's columns differ from those that it reads."""
-        return set(self.regressors) != set(self.names)
+        return self.has_effects or set(self.regressors) != set(self.names)
 
     def positions(self) -> dict[str, range]:
         """Return where each term's columns lie among `names`."""
@@ -167,14 +180,14 @@ class Formula:
         return {term: range(end - len(names), end) for (term, names), end in pairs}
 
     def _reads(self, sides: Iterable[Side]) -> tuple[str, ...]:
-        used = {name for side in sides for part in side.expressions for name in part.names}
+        used = {name for side in sides for part in side.lookups for name in part.names}
         return tuple(name for name in self.variables if name in used)
 
     def _capture(self, frame: Frame, sides: Iterable[Side]) -> dict[str, Any]:
         """Settle what each name means, and return those that are columns."""
         columns: dict[str, Any] = {}
         outside = None
-        for expression in (part for side in sides for part in side.expressions):
+        for expression in (part for side in sides for part in side.lookups):
             for name in expression.names:
                 if name in frame:
                     columns[name] = columns[name] if name in columns else frame[name]
@@ -207,6 +220,13 @@ class Formula:
         n, expressions = len(frame), {e.text: e for side in sides for e in side.expressions}
         memory = Memory(self.scope, self.transforms, self.summaries, self.legacy)
         run = Evaluation(columns, n, frame.index, memory, groups)
+        by = {
+            name: read_groups(name, columns[name], n, learn)
+            for bar in sides[-1].bars
+            for name in bar.by
+        }
+        if by and gaps is not None:
+            gaps = gaps + [part.codes < 0 for part in by.values()]
         if learn:
             factors = self._learn(run, expressions, sides, gaps)
         else:
@@ -215,7 +235,7 @@ class Formula:
             self._refuse_new_dependence(run, expressions, factors)
         labels = {text: factor for text, factor in factors.items() if isinstance(factor, Levels)}
         dropped = None
-        if labels and gaps is not None:
+        if (labels or sides[-1].smooths) and gaps is not None:
             dropped = _incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, n)
         for text, factor in labels.items():
             if learn:
@@ -235,7 +255,20 @@ class Formula:
             if len(factor.levels) < 2:
                 must_be_whole = gaps is None and len(sides) == 2
                 X, y = _mark_missing(X, y, text, factor.missing()[0], must_be_whole)
-        return Evaluated(join_if_small(X.arrays, self.names), y, self)
+        effects = _varying_effects(sides[-1], factors, by, n)
+        for expression, knots in sides[-1].smooths:
+            name, x = (
+                f"s({expression.text})",
+                _one_number(factors[expression.text], expression.text),
+            )
+            if learn:
+                kept = np.isfinite(x) if dropped is None else np.isfinite(x) & ~dropped
+                self.transforms[name] = learn_spline(x[kept], knots, name)
+            with np.errstate(invalid="ignore"):  # an infinity is refused with the straight line
+                bends = spline_columns(x, self.transforms[name])
+            count = bends.shape[1]
+            effects[name] = Effects(name, (name,) * count, (1,) * count, bends, None)
+        return Evaluated(join_if_small(X.arrays, self.names), y, self, tuple(effects.values()))
 
     def _learn(
         self,
@@ -312,7 +345,14 @@ class Formula:
 
     def _meaning(self) -> list[Any]:
         responses = sorted(self.responses or map(str, self._sides[0].terms))
-        learnt = [self.transforms, self.summaries, self.unrepeatable, self.levels, self.scope]
+        learnt: list[Any] = [
+            self.transforms,
+            self.summaries,
+            self.unrepeatable,
+            self.levels,
+            self.scope,
+        ]
+        learnt.append(self.has_effects and "".join(self.text.split()))
         return [responses, self.intercept, *learnt, self.legacy and "exp10" in self.text]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -448,6 +488,43 @@ def _multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[s
         terms.setdefault(term, []).extend(names or ())
     all_names = tuple(itertools.chain.from_iterable(terms.values()))
     return Columns(tuple(arrays) or (np.empty((n, 0)),), all_names), terms
+
+
+def _varying_effects(
+    side: Side, factors: Factors, by: dict[str, Groups], n: int
+) -> dict[str, Effects]:
+    """Return the effects of each factor. Bars with the same factor are uncorrelated parts of one."""
+    found: dict[frozenset[str], Effects] = {}
+    for bar in side.bars:
+        name, (X, _), ones = (
+            ":".join(bar.by),
+            _multiply_out(bar.terms, factors, n),
+            bar.terms.has_intercept,
+        )
+        if not (terms := ("Intercept",) * ones + (X.names or ())):
+            raise ValueError(f"no term varies by {name!r}; for an intercept, write (1 | {name})")
+        old = found.get(frozenset(bar.by)) or Effects(
+            name, (), (), np.empty((n, 0)), crossed([by[column] for column in bar.by])
+        )
+        if twice := [term for term in terms if term in old.terms]:
+            raise ValueError(
+                f"{twice[0]!r} varies by {name!r} twice; a bar has an intercept unless it starts "
+                f"with '0 +', as in (1 | {name}) + (0 + x | {name})"
+            )
+        found[frozenset(bar.by)] = old._replace(
+            terms=old.terms + terms,
+            blocks=old.blocks + ((len(terms),) if bar.correlated else (1,) * len(terms)),
+            columns=np.column_stack([old.columns, np.ones((n, int(ones))), *X.arrays]),
+        )
+    return {effects.name: effects for effects in found.values()}
+
+
+def _one_number(factor: Numbers | Levels, text: str) -> Any:
+    if isinstance(factor, Levels) or len(factor.columns) != 1:
+        raise TypeError(
+            f"s({text}) needs one column of numbers; for categories, write (1 | {text})"
+        )
+    return np.asarray(*factor.columns.values(), np.float64)
 
 
 def _times(first: Any, second: Any, term: str) -> Any:

@@ -1,11 +1,13 @@
 """What follows from a formula's text alone. It is slow to work out, so it is cached."""
 
+import copy
 import re
 import unicodedata
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from blm._common.extras import require
+from blm._data.formulas.bars import split_effects
 from blm._data.formulas.expressions import QUOTED, Expression, compile_expression
 from blm._data.formulas.operators import misread_arithmetic
 
@@ -14,7 +16,13 @@ _ALIAS = re.compile(r"_alias\d+_")
 
 
 class Side:
-    """The terms on one side of the tilde, and their factors."""
+    """The terms on one side of the tilde, and their factors.
+
+    ``expressions`` include those of its ``bars``, and ``lookups`` also the columns they vary by.
+    """
+
+    bars: tuple["VaryingTerms", ...] = ()
+    smooths: tuple[tuple[Expression, int], ...] = ()  # each with the most knots that it may have
 
     def __init__(self, terms: Any, legacy: bool) -> None:
         self.terms = list(terms)
@@ -24,6 +32,25 @@ class Side:
             for text, f in factors.items()
         ]
         self.has_intercept = any(term.degree == 0 for term in terms)
+        self.lookups, self.without_bars = self.expressions, self
+
+    def with_bars(self, bars: list["VaryingTerms"]) -> "Side":
+        """Return this side with terms that vary."""
+        side = copy.copy(self)
+        inner = [part for bar in bars for part in bar.terms.expressions]
+        side.bars = tuple(bars)
+        side.expressions = list({part.text: part for part in self.expressions + inner}.values())
+        by = [Expression(name, None, (name,)) for bar in bars for name in bar.by]
+        side.lookups = side.expressions + by
+        return side
+
+
+class VaryingTerms(NamedTuple):
+    """A `Bar` whose terms have been parsed."""
+
+    terms: Side
+    by: tuple[str, ...]
+    correlated: bool
 
 
 class Product(NamedTuple):
@@ -43,8 +70,22 @@ def _is_column(factor: Any) -> bool:
 
 
 @lru_cache(256)
-def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Side]:
-    """Return the responses and the regressors. A dot stands for the ``available`` columns."""
+def parse(text: str, available: tuple[str, ...], legacy: bool, smooths: bool) -> tuple[Side, Side]:
+    """Return the responses and the regressors. A dot stands for the ``available`` columns.
+
+    Without ``smooths``, ``s`` is a function like any other.
+    """
+    plain, bars, curves = (text, [], []) if legacy else split_effects(text, smooths)
+    by = {name for bar in bars for name in bar.by}
+    responses, side = _parse(plain, tuple(name for name in available if name not in by), legacy)
+    side.smooths = tuple(
+        (_parse(curve.argument, (), False)[1].expressions[0], curve.knots) for curve in curves
+    )
+    varying = [VaryingTerms(_parse(bar.terms, (), False)[1], *bar[1:]) for bar in bars]
+    return responses, side.with_bars(varying) if bars else side
+
+
+def _parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Side]:
     formulaic = require("formulaic", "formula")
     aliases = _Aliases()
     source = text if legacy else aliases.hide(text)
@@ -61,7 +102,10 @@ def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Si
         raise ValueError(f"cannot read the formula {text!r}: {reason}") from None
     sides = getattr(parsed, "lhs", formulaic.SimpleFormula()), getattr(parsed, "rhs", parsed)
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
-        raise ValueError(f"a formula must have one part on each side, with no '|'; got {text!r}")
+        raise ValueError(
+            f"a formula must have one part on each side; got {text!r}. Varying effects are added in "
+            "brackets, as in 'y ~ x + (1 | g)', and fixed ones as in 'y ~ x + C(g)'"
+        )
     factors = {id(f): f for side in sides for term in side for f in term.factors}
     for factor in factors.values():
         factor.expr = aliases.restore(factor.expr, "" if _is_column(factor) else "`")
@@ -70,7 +114,7 @@ def parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, Si
     # A dot must not stand for the response's columns, and formulaic misses some, such as the y of
     # center(y).
     if not taken.isdisjoint(available):
-        return parse(text, tuple(name for name in available if name not in taken), legacy)
+        return _parse(text, tuple(name for name in available if name not in taken), legacy)
     return responses, Side(sides[1], legacy)
 
 

@@ -90,6 +90,8 @@ class _Chains:
         gain = energy - (momentum**2).sum(axis=1) / 2 + density
         chance = np.nan_to_num(np.exp(np.minimum(gain, 0)))
         moved = rng.random(_CHAINS) < chance
-        self._u, self._gradient = (np.where(moved[:, None], *pair) for pair in [(u, self._u), (gradient, self._gradient)])
+        self._u, self._gradient = (
+            np.where(moved[:, None], *pair) for pair in [(u, self._u), (gradient, self._gradient)]
+        )
         self._density = np.where(moved, density, self._density)
         return float(chance.mean())

@@ -54,21 +54,27 @@ class Integral(NamedTuple):
     model: Product | None
 
 
-def integrate(target: Target, start: Array, is_sd: Array, advance: Callable[[int], None]) -> Integral:
+def integrate(
+    target: Target, start: Array, is_sd: Array, advance: Callable[[int], None]
+) -> Integral:
     """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it."""
     d = len(start)
     mode, axes = find_mode(target, start, advance) if d <= _MOST_DIMENSIONS else (start, None)
     if axes is not None:
         model = Product.of_profiles(target, mode, axes)
-        count = 8 * (1 + d) * (1 if target.cost > 20 * CHEAP else 4 if target.cost > CHEAP / 10 else 8)
+        count = (
+            8 * (1 + d) * (1 if target.cost > 20 * CHEAP else 4 if target.cost > CHEAP / 10 else 8)
+        )
         for refits in range(4):
             weighed = _Weighed(target, model, count)
             while weighed.share > (_POOR if refits < 2 else _HOPELESS):
-                advance(0)
+                advance(1)
                 error, heavy = weighed.errors(is_sd)
                 # A variance's own mean may not exist, as with two groups, so it cannot be insisted on.
                 if error < TOLERANCE and (heavy < TOLERANCE or weighed.count >= _MOST_POINTS / 4):
-                    return Integral(_thinned(weighed.nodes, is_sd), weighed.nodes, weighed.log_mass, model)
+                    return Integral(
+                        _thinned(weighed.nodes, is_sd), weighed.nodes, weighed.log_mass, model
+                    )
                 if weighed.count >= _MOST_POINTS:
                     break
                 weighed.extend(int(np.clip((max(error, heavy) / TOLERANCE) ** 2 + 1, 2, 8)))
@@ -107,7 +113,9 @@ class _Weighed:
         own = np.exp(log_model - log_proposal)
         # The model's moments are known, so its points can be made to have them exactly.
         squares = u * u
-        self._model_weights = calibrated(own / own.sum(), np.hstack([u, squares, squares * u]), self.model.moments)
+        self._model_weights = calibrated(
+            own / own.sum(), np.hstack([u, squares, squares * u]), self.model.moments
+        )
         ratios = self.logs - log_model
         largest = ratios.max()
         weights = self._model_weights * np.exp(ratios - largest)
@@ -135,7 +143,9 @@ class _Weighed:
         mean = dot(weights, theta)
         scatter = dot((theta - mean).T * weights, theta - mean)
         trust = effective / (effective + len(axes))
-        return mean, call_blas(np.linalg.cholesky, trust * scatter + (1 - trust) * dot(axes, axes.T))
+        return mean, call_blas(
+            np.linalg.cholesky, trust * scatter + (1 - trust) * dot(axes, axes.T)
+        )
 
 
 def calibrated(weights: Array, features: Array, means: Array) -> Array:

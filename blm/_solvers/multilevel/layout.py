@@ -63,7 +63,11 @@ class Layout:
         _check_size(self.m - self.nested, [factors[i] for i in others[len(chain) :]])
         self._lists = self._nested_lists(factors, chain, parents)
 
-        head = factors[order[0]] if order else Factor("", np.zeros(len(plain), np.intp), 1, 0 * plain[:, :1])
+        head = (
+            factors[order[0]]
+            if order
+            else Factor("", np.zeros(len(plain), np.intp), 1, 0 * plain[:, :1])
+        )
         q, w = head.columns.shape[1], plain.shape[1]
         rows = np.concatenate([head.columns, plain], axis=1)
         bounds, by_level = sort_by_code(head.codes, head.count)
@@ -75,7 +79,12 @@ class Layout:
         values = triangles[..., q:].mT.reshape(-1, q)
         starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.count)
         if others:
-            indices = np.hstack([self.columns_of(i, factors[i].codes[by_level], factors[i].columns.shape[1]) for i in others])
+            indices = np.hstack(
+                [
+                    self.columns_of(i, factors[i].codes[by_level], factors[i].columns.shape[1])
+                    for i in others
+                ]
+            )
             entries = np.hstack([factors[i].columns[by_level] for i in others])
             along = _along_levels(rows[:, :q], bounds, indices, entries, self.m)
             # Within the levels, the factors' products are their whole ones less those along them.
@@ -87,7 +96,9 @@ class Layout:
         else:
             residuals = rows[:, q:]
             self.fixed = dot(residuals.T, residuals)[np.tri(w, dtype=bool).T]
-        self.levels = Levels(self.factors, starts, columns, np.ascontiguousarray(values), *self._lists, self.m)
+        self.levels = Levels(
+            self.factors, starts, columns, np.ascontiguousarray(values), *self._lists, self.m
+        )
 
     def columns_of(self, factor: int, codes: Indices, q: int) -> Indices:
         """Return the columns of some levels of a factor other than the head, (len(codes), q)."""
@@ -106,7 +117,9 @@ class Layout:
             count, q = factors[i].count, factors[i].columns.shape[1]
             parts = [self.columns_of(i, codes := np.arange(count), q)]
             for outer, parent in zip(chain[k + 1 :], parents[k + 1 :], strict=True):
-                parts.append(self.columns_of(outer, codes := parent[codes], factors[outer].columns.shape[1]))
+                parts.append(
+                    self.columns_of(outer, codes := parent[codes], factors[outer].columns.shape[1])
+                )
             reach = np.hstack(parts)
             from_own = np.arange(reach.shape[1]) >= np.arange(q)[:, None]
             lists.append(reach[:, from_own.nonzero()[1]].ravel())
@@ -116,8 +129,12 @@ class Layout:
     def _products(self, starts: Indices, columns: Indices, values: Array) -> Array:
         """Return the cross products of sparse rows, which are levels whose effects are zero."""
         q = values.shape[1]
-        levels = Levels(np.zeros((len(starts) - 1, q, q)), starts, columns, values, *self._lists, self.m)
-        sums, _ = levels.reduce(np.zeros(levels.size), np.zeros((1, q, q)), _NONE, np.empty((1, 0)), 0)
+        levels = Levels(
+            np.zeros((len(starts) - 1, q, q)), starts, columns, values, *self._lists, self.m
+        )
+        sums, _ = levels.reduce(
+            np.zeros(levels.size), np.zeros((1, q, q)), _NONE, np.empty((1, 0)), 0
+        )
         return sums[0, :, 0].copy()
 
 
@@ -152,7 +169,11 @@ def _along_levels(
     """Return the coordinates of sparse rows in each level's orthonormal ``basis``, compressed."""
     parts = []
     for direction in basis.T:
-        compressed = (entries * direction[:, None]).ravel(), indices.flatten(), bounds * indices.shape[1]
+        compressed = (
+            (entries * direction[:, None]).ravel(),
+            indices.flatten(),
+            bounds * indices.shape[1],
+        )
         parts.append(scipy.sparse.csr_array(compressed, shape=(len(bounds) - 1, m)))
         parts[-1].sum_duplicates()  # which keeps zeros, so that all have one pattern
     return parts[0].indptr, parts[0].indices, np.column_stack([part.data for part in parts])
@@ -163,5 +184,7 @@ def _joined(
 ) -> tuple[Indices, Indices, Array]:
     """Return two compressed lists as one, in which each level has the first's entries first."""
     ends = np.repeat(first[0][1:], np.diff(second[0]))
-    columns, values = (np.insert(a, ends, b, axis=0) for a, b in zip(first[1:], second[1:], strict=True))
+    columns, values = (
+        np.insert(a, ends, b, axis=0) for a, b in zip(first[1:], second[1:], strict=True)
+    )
     return first[0] + second[0], columns, values

@@ -31,7 +31,7 @@ def find_mode(target: Target, start: Array, advance: Callable[[int], None]) -> t
     values, vectors = np.ones(len(start)), np.eye(len(start))
     for _ in range(_MOST_STEPS):
         value, gradient, hessian = _derivatives(target, point + step)
-        advance(0)
+        advance(1)
         if not (value >= best and np.isfinite(hessian).all()):
             if abs(step).max() < 1e-6:
                 break

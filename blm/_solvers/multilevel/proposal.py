@@ -59,7 +59,9 @@ class Product:
         inside = np.minimum(np.maximum(at, starts + 0.5), starts + _CELLS - 0.5)
         logs = np.interp(inside, cells[1:] - 0.5, self._logs).sum(axis=1)
         u = self._low + (at - starts) * self._width
-        return Points(self.centre + dot(u, self.axes.T), u, logs, self._power * logs - self._log_total)
+        return Points(
+            self.centre + dot(u, self.axes.T), u, logs, self._power * logs - self._log_total
+        )
 
     @classmethod
     def of_profiles(cls, target: Target, mode: Array, axes: Array) -> "Product":
@@ -86,13 +88,21 @@ class Product:
             if not known[:, k - 1].any():
                 roots[:, k:] = roots[:, k - 1 : k] * _KNOTS[k:] / _KNOTS[k - 1]
                 break
-            roots[:, k] = np.where(known[:, k - 1], roots[:, k], roots[:, k - 1] * _KNOTS[k] / _KNOTS[k - 1])
-        reach = _KNOTS[np.minimum(len(_KNOTS) - (roots[:, ::-1] ** 2 < 2 * _DEPTH).argmax(axis=1), len(_KNOTS) - 1)]
+            roots[:, k] = np.where(
+                known[:, k - 1], roots[:, k], roots[:, k - 1] * _KNOTS[k] / _KNOTS[k - 1]
+            )
+        reach = _KNOTS[
+            np.minimum(
+                len(_KNOTS) - (roots[:, ::-1] ** 2 < 2 * _DEPTH).argmax(axis=1), len(_KNOTS) - 1
+            )
+        ]
         reach = np.where(roots.min(axis=1) ** 2 < 2 * _DEPTH, reach, _KNOTS[0])
         ends = np.column_stack([-reach[:d], reach[d:]])
         knots = np.concatenate([-_KNOTS[::-1], [0], _KNOTS])
         table = np.hstack([roots[:d, ::-1], np.zeros((d, 1)), roots[d:]])
-        logs = np.array([np.interp(u, knots, row) for u, row in zip(_grid(ends), table, strict=True)])
+        logs = np.array(
+            [np.interp(u, knots, row) for u, row in zip(_grid(ends), table, strict=True)]
+        )
         return cls(mode, axes, ends, -logs * logs / 2)
 
     @classmethod

@@ -60,13 +60,20 @@ class System:
         self.variances = Variances([*blocks, *[(1,)] * len(smooths)])
         plain = np.hstack([*smooths, population]) if smooths else population
         self.layout = layout = Layout(factors, plain)
-        self.levels, self.plain, self.dense = layout.levels, plain.shape[1], layout.m - layout.nested
+        self.levels, self.plain, self.dense = (
+            layout.levels,
+            plain.shape[1],
+            layout.m - layout.nested,
+        )
         if len(prior):
             k = prior.shape[1]
             layout.fixed[-k * (k + 1) // 2 :] += dot(prior.T, prior)[np.tri(k, dtype=bool).T]
 
         # Each component but the head's adds its precision to the products of its columns.
-        self._columns = {i: layout.columns_of(i, np.arange(factors[i].count), sum(blocks[i])) for i in layout.starts}
+        self._columns = {
+            i: layout.columns_of(i, np.arange(factors[i].count), sum(blocks[i]))
+            for i in layout.starts
+        }
         first = layout.m - self.plain
         for i, smooth in enumerate(smooths, len(factors)):
             self._columns[i] = np.arange(first, first := first + smooth.shape[1])[:, None]
@@ -79,7 +86,11 @@ class System:
         q = layout.factors.shape[1]
         self.counts = [factor.count for factor in factors] + [1] * len(smooths)
         #: The time of a node, in multiply-adds of a dense kernel.
-        self.cost = len(layout.factors) * q * (q + self.plain + 3) ** 2 + self.dense**3 / 6 + 8 * self.levels.size
+        self.cost = (
+            len(layout.factors) * q * (q + self.plain + 3) ** 2
+            + self.dense**3 / 6
+            + 8 * self.levels.size
+        )
         self._corners: dict[bytes, tuple[float, Array]] = {}
 
     def evaluate(self, theta: Array) -> tuple[Array, Array]:
@@ -97,7 +108,9 @@ class System:
         runs = self.runs(theta)
         if len(runs) == 1:
             return run(theta)
-        logs, corners = zip(*run_tasks(lambda i: run(runs[i]), len(runs), self.workers), strict=True)
+        logs, corners = zip(
+            *run_tasks(lambda i: run(runs[i]), len(runs), self.workers), strict=True
+        )
         return np.concatenate(logs), np.concatenate(corners)
 
     def _evaluate_by_lapack(self, theta: Array) -> tuple[Array, Array]:
@@ -106,9 +119,13 @@ class System:
         new = theta[[node.tobytes() not in known for node in theta]]
         for nodes in self.runs(new):
             sums, logs = self._reduce(nodes, self.layout.nested)
-            for node, log, matrix in zip(nodes, logs, self.levels.unpack(sums, self.dense), strict=False):
+            for node, log, matrix in zip(
+                nodes, logs, self.levels.unpack(sums, self.dense), strict=False
+            ):
                 matrix[-1, -1] += 1  # so that an exact fit does not stop the factorisation
-                root, failed = call_blas(lapack.dpotrf, matrix.T, lower=True, overwrite_a=True, clean=False)
+                root, failed = call_blas(
+                    lapack.dpotrf, matrix.T, lower=True, overwrite_a=True, clean=False
+                )
                 corner = root.T[-self.plain :, -self.plain :] * root.diagonal()[-self.plain :, None]
                 corner[-1, -1] -= 1
                 log += np.nan if failed else 2 * np.log(root.diagonal()[:-1]).sum()
@@ -129,9 +146,15 @@ class System:
         for i, columns in self._columns.items():
             root = self.variances.components[i].root(theta)
             logs = logs + 2 * len(columns) * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
-            added.append(np.tile(_precision(root)[:, np.tri(root.shape[1], dtype=bool).T], len(columns)))
+            added.append(
+                np.tile(_precision(root)[:, np.tri(root.shape[1], dtype=bool).T], len(columns))
+            )
         sums, own = self.levels.reduce(
-            self.layout.fixed, self._head_roots(theta), self._places, np.ascontiguousarray(np.hstack(added)), eliminated
+            self.layout.fixed,
+            self._head_roots(theta),
+            self._places,
+            np.ascontiguousarray(np.hstack(added)),
+            eliminated,
         )
         return sums, own + logs
 
@@ -192,7 +215,9 @@ class System:
                 columns, precision = self._columns[i], _precision(root)
                 total = second[:, columns[..., None], columns[:, None]].sum(axis=1)
                 slope = dot(dot(precision, total), precision) - len(columns) * precision
-            gradient[:, component.sds.start : component.correlations.stop] += component.gradient(theta, slope)
+            gradient[:, component.sds.start : component.correlations.stop] += component.gradient(
+                theta, slope
+            )
         return np.where(np.isfinite(density), density, -np.inf), gradient
 
     def posteriors(self, theta: Array) -> Iterator["Given"]:
@@ -224,7 +249,9 @@ def _precision(root: Array) -> Array:
     if root.shape[1] == 1:
         return root**-2.0
     sds = np.sqrt((root * root).sum(axis=-1))
-    inverse = call_blas(np.linalg.inv, root / sds[..., None], cost=root.shape[1] ** 3) / sds[:, None]
+    inverse = (
+        call_blas(np.linalg.inv, root / sds[..., None], cost=root.shape[1] ** 3) / sds[:, None]
+    )
     return dot(inverse.mT, inverse)
 
 
@@ -249,6 +276,8 @@ def _invert(upper: Array) -> tuple[Array, Array, Array]:
             signs, logs = call_blas(np.linalg.slogdet, unit, cost=k**3)
             unit[~(signs > 0)] = np.eye(k)
             logs = np.where(signs > 0, logs + 2 * np.log(scales).sum(axis=1), np.nan)
-            result[:, :k, :k] = call_blas(np.linalg.inv, unit, cost=k**3) / scales[:, None] / scales[..., None]
+            result[:, :k, :k] = (
+                call_blas(np.linalg.inv, unit, cost=k**3) / scales[:, None] / scales[..., None]
+            )
     result[:, :k, k] = np.einsum("nij,nj->ni", result[:, :k, :k], upper[:, :k, k])
     return result, logs, upper[:, k, k] - np.einsum("ni,ni->n", result[:, :k, k], upper[:, :k, k])

@@ -54,8 +54,13 @@ class Component:
 
     def _partials(self, theta: Array) -> tuple[Array, Array]:
         """Return the partial correlations, and the length that each row has left before them."""
-        angles = np.minimum(np.maximum(theta[:, self.correlations], -_MOST_CORRELATION), _MOST_CORRELATION)
-        partial, left = np.zeros((len(theta), self.q, self.q)), np.ones((len(theta), self.q, self.q))
+        angles = np.minimum(
+            np.maximum(theta[:, self.correlations], -_MOST_CORRELATION), _MOST_CORRELATION
+        )
+        partial, left = (
+            np.zeros((len(theta), self.q, self.q)),
+            np.ones((len(theta), self.q, self.q)),
+        )
         partial.reshape(len(theta), -1)[:, :: self.q + 1] = 1
         partial[:, self._i, self._j] = np.tanh(angles)
         left[:, self._i, self._j + 1] = 1 / np.cosh(angles)

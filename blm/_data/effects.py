@@ -1,0 +1,71 @@
+"""The columns of a multilevel model whose coefficients share variances that the data tell."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from blm._common.typing import Array, Indices
+from blm._data.batch import check_unseen, match_labels
+from blm._data.groups import Groups, factorize, join_labels
+from blm._data.names import Names
+
+
+class Effects(NamedTuple):
+    """Terms that vary by one factor, or the bends of one smooth.
+
+    Attributes
+    ----------
+    name : str
+        The factor, such as "school" or "school:class", or the smooth, such as "s(x)".
+    terms : tuple of str
+    blocks : tuple of int
+        The sizes of the runs of terms that are correlated.
+    columns : array of shape (n, terms)
+    groups : Groups, or None for a smooth
+    """
+
+    name: str
+    terms: Names
+    blocks: tuple[int, ...]
+    columns: Array
+    groups: Groups | None
+
+    def followed_by(self, other: "Effects") -> "Effects":
+        """Return these rows and then the others, which may bring new levels."""
+        groups = None
+        if self.groups is not None and other.groups is not None:
+            (ours, first), (theirs, second) = self.groups, other.groups
+            self.positions_of(other.groups)  # which refuses slips
+            labels, places = factorize(join_labels(ours, theirs), len(ours) + len(theirs), False)
+            groups = Groups(labels, places[np.concatenate([first, len(ours) + second])])
+        return self._replace(columns=np.vstack([self.columns, other.columns]), groups=groups)
+
+    def positions_of(self, asked: Groups) -> Indices:
+        """Return each asked row's level. Unseen ones are numbered on from the last; none is -1."""
+        assert self.groups is not None
+        known = self.groups.labels
+        if asked.labels is known:
+            return asked.codes
+        places = match_labels(known, asked.labels)
+        check_unseen(known, unseen := asked.labels[places < 0], repr(self.name))
+        places[places < 0] = len(known) + np.arange(len(unseen))
+        return np.append(places, -1)[asked.codes]
+
+
+def crossed(parts: list[Groups]) -> Groups:
+    """Return the combinations of some factors that occur, each labelled by a tuple."""
+    if len(parts) == 1:
+        return parts[0]
+    codes, firsts = parts[0].codes, np.empty(0, np.intp)
+    for part in parts[1:]:
+        whole = np.flatnonzero((codes >= 0) & (part.codes >= 0))
+        pairs = codes[whole] * len(part.labels) + part.codes[whole]
+        _, firsts, ranks = np.unique(pairs, return_index=True, return_inverse=True)
+        codes, firsts = np.full(len(codes), -1), whole[firsts]
+        codes[whole] = ranks
+    labels = zip(*(_scalars(part.labels[part.codes[firsts]]) for part in parts), strict=True)
+    return Groups(np.fromiter(labels, object, len(firsts)), codes)
+
+
+def _scalars(labels: np.ndarray) -> list[object]:
+    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()  # which keeps dates

@@ -1,0 +1,99 @@
+"""The terms of a formula that formulaic does not know: ``(1 + x | g)``, as in lme4, and ``s(x)``."""
+
+import re
+from typing import NamedTuple
+
+from blm._data.formulas.expressions import QUOTED
+
+_COLUMN = re.compile(r"\s*(?:(?:C|factor)\()?\s*(?:`([^`]*)`|([\w.]+))\s*\)?\s*")
+_KNOTS = re.compile(r"\s*k\s*=\s*(\d+)\s*")
+_DEFAULT_KNOTS, _MOST_KNOTS = 20, 200
+
+
+class Bar(NamedTuple):
+    """``terms`` that vary by the combinations of the columns ``by``."""
+
+    terms: str
+    by: tuple[str, ...]
+    correlated: bool
+
+
+class Smooth(NamedTuple):
+    """A spline in ``argument``, with at most this many ``knots``."""
+
+    argument: str
+    knots: int
+
+
+def split_effects(text: str, smooths: bool) -> tuple[str, list[Bar], list[Smooth]]:
+    """Return a formula without its bars, and those. Each smooth leaves its straight line behind."""
+    *left, right = _split(text, "~")
+    kept, bars, curves = [], [], []
+    for part in _split(right, "+"):
+        term, *removed = _split(part, "-")
+        inside = _inside(term, "(")
+        if inside is not None and len(pieces := _split(inside, "|")) > 1:
+            bars += _read_bar(pieces, term.strip())
+            term = "" if kept or removed else "1"
+        elif smooths and (inside := _inside(term, "s(")) is not None:
+            curves.append(_read_smooth(inside, term.strip()))
+            term = curves[-1].argument
+        if term or removed or not bars:
+            kept.append("-".join([term or ("1" if not kept else ""), *removed]))
+    if not (bars or curves):
+        return text, [], []
+    joined = "".join(part if part.startswith("-") else f"+{part}" for part in kept)
+    return "~".join([*left, joined.removeprefix("+")]), bars, curves
+
+
+def _masked(text: str) -> str:
+    """Return text in which all that is quoted or in brackets is blank, but for the outer brackets."""
+    depth, shown = 0, []
+    for letter in QUOTED.sub(lambda match: "_" * len(match[0]), text):
+        depth -= letter in ")]}"
+        shown.append("_" if depth > 0 else letter)
+        depth += letter in "([{"
+    return "".join(shown)
+
+
+def _split(text: str, mark: str) -> list[str]:
+    cuts = [-1, *(i for i, letter in enumerate(_masked(text)) if letter == mark), len(text)]
+    return [text[start + 1 : stop] for start, stop in zip(cuts, cuts[1:], strict=False)]
+
+
+def _inside(term: str, opening: str) -> str | None:
+    """Return what is in the brackets, if the term is one pair of them that opens so."""
+    term = term.strip()
+    inner = term[len(opening) : -1]
+    return inner if _masked(term) == f"{opening}{'_' * len(inner)})" else None
+
+
+def _read_bar(pieces: list[str], term: str) -> list[Bar]:
+    terms, *between, factors = pieces
+    if between not in ([], [""]) or not terms.strip():
+        raise ValueError(f"cannot read {term!r}: write (terms | factor) or (terms || factor)")
+    bars: list[Bar] = []
+    by: tuple[str, ...] = ()
+    for nested in _split(factors, "/"):
+        for name in _split(nested, ":"):
+            if not (match := _COLUMN.fullmatch(name)):
+                raise ValueError(
+                    f"cannot read {term!r}: after the bar comes a column, or columns joined by ':' "
+                    "or '/'. Give crossed factors a bar each, as in (1 | a) + (1 | b)"
+                )
+            by += (match[2] or match[1],)
+        bars.append(Bar(terms, by, not between))
+    return bars
+
+
+def _read_smooth(inside: str, term: str) -> Smooth:
+    argument, *options = _split(inside, ",")
+    match = _KNOTS.fullmatch(",".join(options) or f"k={_DEFAULT_KNOTS}")
+    if not (argument.strip() and match and 3 <= int(match[1]) <= _MOST_KNOTS):
+        raise ValueError(
+            f"cannot read {term!r}: a smooth takes one variable, as in s(x), and perhaps from 3 to "
+            f"{_MOST_KNOTS} knots, as in s(x, k=40)"
+        )
+    if any(mark in _masked(argument) for mark in "+-*/:^"):
+        argument = f"I({argument})"
+    return Smooth(argument.strip(), int(match[1]))

@@ -1,0 +1,152 @@
+"""The posterior of a multilevel model, as a mixture over values of its variances."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from blm._backend.blas import call_blas, dot
+from blm._common.lazy import lazy
+from blm._common.progress import progress_bar
+from blm._common.typing import Array, Indices
+from blm._data.query import Query
+from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
+from blm._solvers.multilevel.components import draw_covariances
+from blm._solvers.multilevel.integration import integrate
+from blm._solvers.multilevel.model import Model
+from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
+from blm._solvers.multilevel.system import Given
+from blm._solvers.solution import Draws
+from blm.distributions.nodes import Columns, GivenNodes, draw_nodes, mean_of_scaled
+
+#: The nodes' posteriors of all the effects are kept between reads if they have so few values.
+_KEPT_VALUES = 2**26
+
+
+class MultilevelSolution(MixtureSolution):
+    """Integrates over the variances. Given those, the coefficients and effects are conjugate."""
+
+    holds_rows = True
+
+    def __init__(self, model: Model) -> None:
+        self.model, system = model, model.system
+        variances = system.variances
+        with progress_bar(None, None, "step") as advance:
+            self._integral = integrate(system, variances.centre, variances.is_sd, advance)
+        self._theta, self._weights = self._integral.nodes
+        corners = system.evaluate(self._theta)[1]
+        self._noise = system.noise_scale(corners[:, -1, -1]) * model.unit**2
+        self.nodes = GivenNodes(self._weights[None], self._noise[None], np.array([system.df]))
+
+        # The plain columns' posterior needs no more than their corner D U of the factor.
+        upper = np.triu(corners[:, :-1, :-1])
+        inverse = call_blas(np.linalg.inv, upper, cost=upper.shape[1] ** 3)
+        self._means = np.einsum("kij,kj->ki", inverse, corners[:, :-1, -1]) * model.unit
+        self._roots = inverse * np.sqrt(upper.diagonal(0, 1, 2))[:, None]
+        self.coef = (model.offset + dot(model.basis, dot(self._weights, self._means)))[None]
+        self.coef.flags.writeable = False
+
+    def log_evidence(self) -> Array:
+        if np.isnan(self._integral.log_mass):
+            raise ValueError(
+                "log_evidence is unknown, since this model has so many variances that they were "
+                "sampled; compare such models by loo"
+            )
+        return self.model.log_evidence(self._integral.log_mass)
+
+    @lazy
+    def covariances(self) -> tuple[Array, dict[str, Array]]:
+        """Weights (K,), and by factor that many values of its terms' covariance, (K, q, q)."""
+        return draw_covariances(self.model, self._integral)
+
+    def block_length(self, query: Query) -> int:
+        # A posterior that is not kept is found again for each block, so blocks are then long.
+        length = super().block_length(query)
+        return length if self._is_small else max(length, 2**24 // self.nodes.count)
+
+    def parts(self, query: Query) -> PartsReader:
+        reader, components = Reader(self.model, query), self.model.system.variances.components
+
+        def parts(elements: Indices) -> Parts:
+            asked = reader(elements)
+            if asked.whole is None:
+                means = dot(asked.plain, self._means.T)
+                squares = np.column_stack(
+                    [part.sum(axis=-1).T for part in self._squared_roots(asked.plain)]
+                )
+            else:
+                runs = [given.read(asked.whole) for given in self._posteriors()]
+                means, squares = np.concatenate(runs, axis=-1)
+                means *= self.model.unit
+            for i, (_, z) in asked.unseen.items():
+                squares += (dot(z, components[i].root(self._theta)) ** 2).sum(axis=-1).T
+            means += asked.offset[:, None]
+            squares = np.ascontiguousarray(np.maximum(squares, 0) * self._noise)
+            squares[np.isnan(asked.offset)] = np.nan
+            return Parts(self._weights[None], means, squares, self._noise[None])
+
+        return parts
+
+    def _squared_roots(self, plain: Array) -> Iterator[Array]:
+        step = max(2**20 // max(plain.size, 1), 1)
+        for start in range(0, len(self._roots), step):
+            yield dot(plain, self._roots[start : start + step]) ** 2
+
+    def covariance(self, query: Query) -> Array:
+        asked = Reader(self.model, query)(np.arange(query.m))
+        scales = self._weights * self._noise
+        within, means = np.zeros((query.m, query.m)), np.empty((len(scales), query.m))
+        if asked.whole is None:
+            cov = np.einsum("k,kij->ij", scales, dot(self._roots, self._roots.mT))
+            within, means = (
+                dot(dot(asked.plain, cov), asked.plain.T),
+                dot(self._means, asked.plain.T),
+            )
+        else:
+            for k, node in enumerate(self._loadings(asked)):
+                within += scales[k] * node.covariance()
+                means[k] = node.mean * self.model.unit
+        between = (means - dot(self._weights, means) + 0 * asked.offset).T * np.sqrt(self._weights)
+        np.multiply(within, mean_of_scaled(1.0, self.df[0]), out=within, where=within != 0)
+        return (within + dot(between, between.T))[None]
+
+    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+        plain = self._draw_plain(node[1][:, 0], np.sqrt(node[0] * factor), rng)
+        return (self.model.offset + dot(plain, self.model.basis.T))[:, None]
+
+    def _draw_plain(self, picks: Indices, sigma: Array, rng: np.random.Generator) -> Array:
+        draws = rng.standard_normal((len(picks), self._means.shape[1])) * sigma
+        for k in np.unique(picks):
+            draws[picks == k] = self._means[k] + dot(draws[picks == k], self._roots[k].T)
+        return draws
+
+    def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
+        asked = Reader(self.model, query)(np.arange(query.m))
+        (noise, picks), factor = draw_nodes(self.nodes, np.zeros(1, np.intp), count, rng)
+        sigma, picks = np.sqrt(noise * factor), picks[:, 0]
+        if asked.whole is None or not query.m:
+            draws = dot(self._draw_plain(picks, sigma, rng), asked.plain.T)
+        else:
+            draws = np.empty((count, query.m))
+            for k, node in enumerate(self._loadings(asked)):
+                if len(own := np.flatnonzero(picks == k)):
+                    deviations = sigma[own] * node.deviations(len(own), rng)
+                    draws[own] = node.mean * self.model.unit + deviations
+        return Draws((draws + asked.offset)[:, None], noise * factor)
+
+    def _loadings(self, asked: Asked) -> Iterator[Loadings]:
+        runs = self.model.system.runs(self._theta)
+        for given, theta in zip(self._posteriors(), runs, strict=True):
+            yield from loadings(self.model, asked, given, theta)
+
+    @property
+    def _is_small(self) -> bool:
+        return self.model.system.levels.size * self.nodes.count <= _KEPT_VALUES
+
+    @lazy
+    def _kept_posteriors(self) -> list[Given]:
+        return list(self.model.system.posteriors(self._theta))
+
+    def _posteriors(self) -> Iterable[Given]:
+        return (
+            self._kept_posteriors if self._is_small else self.model.system.posteriors(self._theta)
+        )

@@ -1,0 +1,66 @@
+"""The checks of a multilevel model."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from blm._common.typing import Array
+from blm._data.data import Data
+from blm._solvers.multilevel.left_out import LeftOutSolution
+from blm._solvers.multilevel.solution import MultilevelSolution
+from blm._solvers.solved import Solved
+from blm.checks.diagnosis import CHANCE, rows_if_given
+from blm.checks.findings import Finding
+from blm.checks.fitted_rows import fitted_rows
+from blm.checks.leave_one_out import factors
+from blm.distributions import Distribution
+
+#: With fewer levels than this, the prior has much of the say in a factor's variances.
+_FEW_LEVELS = 5
+
+
+def loo(solved: Solved, **rows: Any) -> Distribution:
+    """Return the leave-one-out predictives. A row that counts often loses one count."""
+    return _leave_out(solved, fitted_rows(solved, **rows))
+
+
+def _leave_out(solved: Solved, data: Data) -> Distribution:
+    weights, counts = factors(data)
+    y = np.array(data.y, np.float64)
+    shares = np.where((weights > 0) & (counts > 0) & ~np.isnan(y), np.minimum(counts, 1), 0.0)
+    query = solved.stats.schema.fitted(data, solved.intercept)
+    with np.errstate(divide="ignore"):
+        query.noise = 1 / weights
+    solution = LeftOutSolution(cast(MultilevelSolution, solved.solution), y, shares)
+    return solution.distribution(query).labelled(query.axes)
+
+
+def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
+    """Return the findings of the factors, and then of the rows if they are given."""
+    data = rows_if_given(solved, rows)
+    findings = [
+        Finding(
+            "few_levels",
+            f"{effects.name!r} has only {count} levels, so the prior decides much of their "
+            "variance, and intervals for new levels and for the population are wide. If only these "
+            "levels matter, make them a plain term with C(...).",
+        )
+        for effects, _, count in cast(MultilevelSolution, solved.solution).model.factors
+        if count < _FEW_LEVELS
+    ]
+    if data is not None and len(far := _outliers(_leave_out(solved, data).cdf(data.y), data)):
+        findings.append(
+            Finding(
+                "outliers",
+                f"{len(far):,} of the rows lie further from what the others predict than Normal "
+                f"noise allows. The furthest: {', '.join(f'row {i}' for i in far[:5])}. Check them "
+                "for errors, or transform y.",
+            )
+        )
+    return findings
+
+
+def _outliers(below: Array, data: Data) -> Array:
+    """Return the rows that stand out among so many, the furthest first."""
+    tails = np.where(np.prod(factors(data), axis=0) > 0, np.minimum(below, 1 - below), np.nan)
+    return np.argsort(tails)[: np.count_nonzero(2 * tails * data.n < 5 * CHANCE)]
