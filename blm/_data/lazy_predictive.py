@@ -10,7 +10,7 @@ import numpy as np
 
 from blm._common.arguments import whole_numbers
 from blm._common.typing import Seed, Size
-from blm._data.axes import ROWS, aligned, one_for_each_row
+from blm._data.axes import ROWS, aligned, observations, one_for_each_row
 from blm._data.blocks import Blocks, Place, is_dask, is_dask_frame
 from blm._data.frames import numbers
 
@@ -86,6 +86,8 @@ class LazyPredictive:
 
     def _evaluate(self, method: str, name: str, value: Any) -> Any:
         axes = tuple(ROWS if axis.kind == "row" else axis for axis in self._of_no_rows.axes)
+        if method != "quantile" and not is_dask(value):  # each block picks from a Dask frame
+            value = observations(value, name, self._of_no_rows.axes)
         shape = self.mean.shape
         if math.isnan(shape[0]) and not is_dask_frame(value):  # so a value a row is taken on trust
             shape = (*np.shape(value)[:1], 1)[:1] + shape[1:]

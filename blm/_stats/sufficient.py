@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -89,9 +89,9 @@ class SufficientStats:
                     and total
                     and getattr(total.schema.formula, "text", None) == X
                 ):
-                    rows = total.schema.read_more(
-                        formula_frame(y), None, weights, counts, groups, missing
-                    )
+                    # Of a mapping, the schema takes only the entries that it needs.
+                    frame = y if isinstance(y, Mapping) else formula_frame(y)
+                    rows = total.schema.read_more(frame, None, weights, counts, groups, missing)
                     part = summarize(rows, workers)
                 else:
                     part = collect(X, y, weights, counts, missing, workers, groups)

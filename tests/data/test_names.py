@@ -330,6 +330,15 @@ def test_a_single_response_is_found_by_name(tmp_path):
         assert post.predict(row).logpdf(row) == post.predict(row).logpdf(row["y"])
 
 
+def test_lazy_predictions_find_the_response_by_name():
+    post, chunked = blm.fit(D[["x", "y"]], "y"), dd.from_pandas(D[["x", "y"]], npartitions=3)
+    lazy, expected = post.predict(chunked), post.predict(D).logpdf(D.y.to_numpy())
+    for rows in (D, pl.from_pandas(D), {"x": D.x, "y": D.y}, chunked):
+        assert_allclose(lazy.logpdf(rows).compute(), expected, strict=True)
+    with pytest.raises(ValueError, match="lacks the response 'y'"):
+        lazy.cdf(D[["x"]])
+
+
 def test_a_frame_that_does_not_say_which_is_the_response_is_refused():
     for post in (blm.fit("log(y) ~ x", D), blm.fit(D[["x"]], D.y.to_numpy())):
         with pytest.raises(ValueError, match="which is the response"):
@@ -342,6 +351,8 @@ def test_a_series_that_is_never_read_need_not_line_up():
     assert_allclose(post.coef.mean, np.polyfit(D.x, D.y, 1, w=np.sqrt(D.w))[::-1])
     assert_allclose(post.predict(columns).std, post.predict(D).std)
     assert_allclose(post.update(columns).coef.std, post.update(D).coef.std)
+    twice = blm.SufficientStats.from_batches([("y ~ x", columns, "w")] * 2)
+    assert_allclose(blm.Posterior(twice, blm.Flat()).coef.std, post.update(D).coef.std)
     for text, weights in [("y ~ x + other", None), ("y ~ .", None), ("y ~ x", "other")]:
         with pytest.raises(ValueError, match="indexes"):
             blm.fit(text, columns, weights=weights)

@@ -320,9 +320,6 @@ class Formula:
         scope = self.scope | {name: Module(module.__name__) for name, module in modules.items()}
         return vars(self) | {"scope": scope}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_ABSENT_FROM_FORMAT_2 | state)
-
     def state(self) -> dict[str, Any]:
         """Return the formula as plain values and arrays."""
         return vars(self) | {
