@@ -291,10 +291,10 @@ def test_checks_hold_a_pooled_prior():
 
 
 def test_checks_at_the_limit_of_no_penalty():
-    X, _, _ = rows(10, 30)
-    y = (X - X.mean(axis=0)) @ (X[0] - X.mean(axis=0))
-    X = np.tile(X, (5, 1))
-    post = blm.fit(X, y := np.tile(y, 5), blm.Ridge())
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50, 9)) @ rng.normal(size=(9, 30))
+    y = X @ rng.normal(size=30)
+    post = blm.fit(X, y, blm.Ridge())
     assert post.prior.penalty == 0
     assert post.shrinkage().effective_parameters == pytest.approx(9)
     assert post.loo(X, y).mean[0] == pytest.approx(y[0])

@@ -45,9 +45,12 @@ def test_no_package_reads_the_underscore_members_of_another():
         for node in ast.walk(tree):
             if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
                 defined[package_of(path)].add(node.name)
-            elif isinstance(getattr(node, "ctx", None), ast.Store):
-                if isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and is_own(node)):
-                    defined[package_of(path)].add(getattr(node, "id", None) or node.attr)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[package_of(path)].add(node.id)
+            elif (
+                isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_own(node)
+            ):
+                defined[package_of(path)].add(node.attr)
     # The streams' classes are half in the core.
     stub = ast.parse((ROOT / "_core.pyi").read_bytes())
     defined["online"] |= {n.name for n in ast.walk(stub) if isinstance(n, ast.FunctionDef)}
