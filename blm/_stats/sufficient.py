@@ -13,7 +13,7 @@ from blm._common.typing import Array, Indices, Values
 from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
-from blm._data.data import Data, Labels, drops_missing
+from blm._data.data import Data, DataLabels, drops_missing
 from blm._data.frames import as_frame, is_frame
 from blm._data.names import Names
 from blm._data.schema import Schema, plain_schema
@@ -175,7 +175,7 @@ class SufficientStats:
         if not isinstance(self.form, WideForm):
             return self._census
         data = Data(self.form.rows.X, self.form.rows.Y)
-        data.labels = Labels(self.schema.names)
+        data.labels = DataLabels(self.schema.names)
         return take_census(data, shared=True)
 
     def select(self, models: int | Indices) -> "SufficientStats":
