@@ -91,6 +91,7 @@ def average_models(
     y, prior = y_and_prior(X, y, prior, _DEFAULT_PRIOR, data)
     if not isinstance(check_prior(prior), GPrior):
         raise TypeError(f"prior must be a blm.GPrior; got {prior!r}")
+    prior.refuse_changed_noise()
     mean = prior.arguments()["mean"]
     if np.any(list(mean.values()) if isinstance(mean, dict) else mean):
         raise ValueError("prior must have mean 0, since leaving a column out sets its slope to 0")

@@ -1,6 +1,9 @@
 """What is believed about the noise, as plain values."""
 
 import dataclasses
+import math
+
+from blm._common.arguments import positive_number
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +21,11 @@ class GaussianNoise:
     noise_var: float = 0.0
     nu: float = 0.0
     s: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) is not float or not 0 <= value < math.inf:  # spares valid ones the call
+                positive_number(value, name, zero=True)
 
     @property
     def is_known(self) -> bool:

@@ -86,6 +86,7 @@ def sample(
             "prior must be blm.BayesianLasso(), blm.Horseshoe() or blm.Laplace(...); "
             f"got {prior!r}. For exact draws under another prior, use blm.fit(X, y, prior).sample()"
         )
+    prior.refuse_changed_noise()
     schedule = Schedule(
         whole_number(chains, "chains", 1),
         whole_number(draws, "draws", 4),

@@ -73,6 +73,7 @@ def map_estimate(
         terms = Terms(posterior.stats.schema, posterior.intercept)
         return MapEstimate(np.array(posterior.coef.mean), 0.0, terms)
 
+    prior.refuse_changed_noise()
     problem = least_squares(read(X, y, **rows), intercept, workers, one_penalty=True)
     slopes, gap = LassoSolver(problem.X, problem.y).solve(prior.rate * prior.noise_var, tol=tol)
     warn_of_misses(gap, tol)

@@ -18,6 +18,7 @@ from blm.noise import GaussianNoise
 _MOST_SHOWN = 9
 #: The priors that a saved file may name.
 _KINDS: dict[str, type["Prior"]] = {}
+_UNKNOWN_NOISE = GaussianNoise()
 
 
 class Root(NamedTuple):
@@ -43,17 +44,20 @@ class Prior:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _last_rows: tuple[Any, PriorRows | None] = (None, None)
+    _is_built_in: ClassVar[bool] = True
     _per_model: tuple[Any, ...] | None = None  # the arguments of `filled`, if it made this
 
     def __init_subclass__(cls, *, saved: bool = True) -> None:
+        super().__init_subclass__()
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        if saved and cls.__module__.startswith("blm."):
+        cls._is_built_in = cls.__module__.startswith("blm.")
+        if saved and cls._is_built_in:
             _KINDS[cls.__name__] = cls
 
     @property
     def noise(self) -> GaussianNoise:
         """What is believed about the noise."""
-        return GaussianNoise()
+        return _UNKNOWN_NOISE
 
     @property
     def is_averaged(self) -> bool:
@@ -81,13 +85,43 @@ class Prior:
         key, rows = self._last_rows
         if key != (p, names, intercept):
             rows = self.as_rows(p, names, intercept)
+            if not self._is_built_in:  # blm's own have checked their arguments already
+                self._check_rows(rows, p)
             self._set(_last_rows=((p, names, intercept), rows))
         return rows
+
+    def _check_rows(self, rows: Any, p: int) -> None:
+        """Raise unless what a user's `as_rows` returned describes ``p`` slopes."""
+        method = f"{type(self).__name__}.as_rows"
+        if rows is None:
+            if type(self).as_root is Prior.as_root:
+                self.refuse_changed_noise()
+        elif not isinstance(rows, PriorRows):
+            raise TypeError(f"{method} must return self.slope_rows(...); got {type(rows).__name__}")
+        elif rows.size != 1 + p:
+            raise ValueError(f"{method} must cover all {p} slopes; got {rows.size - 1}")
+        elif not ((rows.weights >= 0).all() and np.isfinite(rows.targets).all()):
+            raise ValueError(f"{method} must give finite means, and precisions of zero or more")
+
+    def refuse_changed_noise(self) -> None:
+        """Raise if a subclass has changed `noise`, where the route to a fit would ignore that."""
+        parent: Any = next(cls for cls in type(self).__mro__ if vars(cls).get("_is_built_in"))
+        if parent is not Prior and self.noise != parent.noise.fget(self):
+            raise ValueError(
+                f"{type(self).__name__} changes the noise of {parent.__name__}, which works only in "
+                "an exact fit with nothing tuned; fix the prior's scale and use blm.fit, or leave "
+                "noise as it is"
+            )
 
     def slope_rows(
         self, precisions: Array, means: Array, intercept: bool, **options: Any
     ) -> PriorRows:
         """Return rows for slopes βⱼ ~ N(meanⱼ, σ² / precisionⱼ), and for a flat intercept."""
+        if np.ndim(precisions) != 1 or np.ndim(means) != 1 or len(precisions) != len(means):
+            raise ValueError(
+                "precisions and means must each have a number for every slope; "
+                f"got shapes {np.shape(precisions)} and {np.shape(means)}"
+            )
         return PriorRows(
             np.concatenate(([0 if intercept else np.inf], precisions)),
             np.concatenate(([0], means)),
@@ -103,7 +137,7 @@ class Prior:
 
     def widened(self, factor: float) -> "Prior":
         """Return this prior, which is not tuned, with its covariance times ``factor``."""
-        raise ValueError(f"{self!r} has no scale to vary; use a proper prior, such as Ridge()")
+        return _Widened(self, factor)
 
     def notes(self, columns: Names) -> list[str]:
         """Return lines for the summary on what the data chose."""
@@ -172,6 +206,35 @@ class Prior:
             elif value != field.default:
                 shown.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class _Widened(Prior, saved=False):
+    """A prior that is known only by its rows, with its covariance times ``factor``."""
+
+    prior: Prior
+    factor: float
+
+    @property
+    def noise(self) -> GaussianNoise:
+        return self.prior.noise
+
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows:
+        rows = self.prior.rows_for(p, names, intercept)
+        if rows is None:
+            raise NotImplementedError(f"{type(self.prior).__name__} must implement widened")
+        return PriorRows(
+            rows.weights / self.factor,
+            rows.targets,
+            intercept=rows.intercept,
+            directions=rows.directions,
+            standardize=rows.standardize,
+            g=rows.g * self.factor if rows.zellner else None,
+            g_per_row=rows.g_per_row * self.factor,
+            **vars(self.noise),
+        )
+
+    def describe(self, *, exact: bool = False) -> str:
+        return f"{self.prior.describe(exact=exact)}.widened({self.factor:g})"
 
 
 def _as_dicts(value: Any) -> Any:

@@ -18,6 +18,9 @@ class Flat(Prior):
     def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows:
         return self.slope_rows(np.zeros(p), np.zeros(p), intercept)
 
+    def widened(self, factor: float) -> Prior:
+        raise ValueError(f"{self!r} has no scale to vary; use a proper prior, such as Ridge()")
+
 
 @lru_cache(16)
 def flat_rows(p: int, intercept: bool) -> PriorRows:
