@@ -126,7 +126,7 @@ def _has_flat_intercept(post: Posterior) -> bool:
 
 
 def _improper_noise(post: Posterior) -> GaussianNoise | None:
-    noise = (post.solved.solution.shared_prior or post.solved.prior).noise
+    noise = post.solved.noise
     return None if noise.is_proper else noise
 
 

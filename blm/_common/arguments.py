@@ -32,9 +32,8 @@ def positive_number(value: Any, name: str, *, zero: bool = False, infinite: bool
 
 def whole_number(value: Any, name: str, least: int) -> int:
     """Return ``value`` as an integer of at least ``least``."""
-    if isinstance(value, NOT_NUMBERS) or not isinstance(
-        value, (int, numbers.Integral)
-    ):  # int is quicker
+    # Integral covers int, but takes longer to check.
+    if isinstance(value, NOT_NUMBERS) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer; got {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")

@@ -96,7 +96,8 @@ class LassoSolver:
         slopes, gaps = np.zeros((len(multiples), len(norms))), np.zeros(len(multiples))
         if solver is None:
             return slopes, gaps
-        # A path repays a Gram matrix, and one penalty may not. Unpenalised columns need it.
+        # Forming XᵀX pays off over a path of penalties, but may not for one. Unpenalised columns
+        # need it either way.
         last, may_sweep = np.inf, self._can_sweep and len(multiples) == 1
         with self._threads(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm

@@ -1,4 +1,8 @@
-"""A prior whose covariance stays as one fit had it, whatever rows it then meets."""
+"""A prior whose covariance stays as one fit had it, whatever rows it then meets.
+
+A standardised prior takes its scales from the columns, and a g-prior takes its covariance from
+them. Leaving a row out would change such a prior too, unless its numbers are first written down.
+"""
 
 from typing import Any
 
@@ -19,7 +23,7 @@ class _Literal(Prior, saved=False):
 
 
 def literal_prior(prior: Prior, stats: SufficientStats, intercept: bool) -> Prior:
-    """Return an untuned prior with the scales that it takes from one design made literal."""
+    """Return a fixed prior as the numbers that it has for these statistics, of one model."""
     rows = prior.rows_for(stats.p, stats.schema.names, intercept)
     if rows is None:
         return prior

@@ -17,7 +17,7 @@ from blm._solvers.packing import pack
 from blm._solvers.solution import Dependence, Draws, Solution
 from blm.distributions import Distribution
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
-from blm.distributions.nodes import Columns, Nodes, draw_nodes, mean_of_scaled
+from blm.distributions.nodes import Nodes, NodeValues, draw_nodes, mean_of_scaled
 from blm.distributions.scale import NoiseMixture
 
 
@@ -71,7 +71,7 @@ class MixtureSolution(Solution):
         """Return a function that gives the parts of some of the query's functions."""
 
     @abstractmethod
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         """Draw coefficients, (count, models, q), at nodes that have been drawn.
 
         ``node`` has the values that follow the weights in ``nodes.table``, each (count, models).
@@ -100,9 +100,9 @@ class MixtureSolution(Solution):
 
     def moments(self, query: Query) -> tuple[Array, Array]:
         """Return the means of the query's functions and their variances, (lines, m)."""
-        return self.summarise(query, Parts.moments)
+        return self.summaries(query, Parts.moments)
 
-    def summarise(
+    def summaries(
         self, query: Query, read: Callable[[Parts, Array], tuple[Array, Array]]
     ) -> tuple[Array, Array]:
         """Return the two values, (lines, m), that ``read`` takes from functions' parts and df."""

@@ -46,9 +46,10 @@ class Repeats(NamedTuple):
         n, distinct, p, intercept = self
         fitted = np.maximum(rank + intercept, 1)  # so many rows are fitted exactly, whatever y is
         exact = np.less_equal(residual, _EXACT_SHARE * explained)
-        # Copies of just enough rows to give full rank would be a coincidence, so fewer are feared.
-        feared = np.where(rank < p, n - intercept < ROWS_TO_PROVE * rank, n <= 2 * fitted)
-        distinct = np.where(np.isnan(distinct), np.where(exact & feared, fitted, n), distinct)
+        # Where the distinct rows were not counted, an exact fit to few rows is put down to copies.
+        # At full rank the limit is lower, since there would have to be just enough distinct rows.
+        suspect = np.where(rank < p, n - intercept < ROWS_TO_PROVE * rank, n <= 2 * fitted)
+        distinct = np.where(np.isnan(distinct), np.where(exact & suspect, fitted, n), distinct)
         noise_free = exact & ((distinct > fitted) | (explained == 0))
         trust = (distinct / fitted - _FEW) / (_ENOUGH - _FEW)
         repeated = (distinct + 1e-9 < n) & (trust < 1) & (rank > 0) & ~noise_free

@@ -98,9 +98,9 @@ class Solution(ABC):
         return self.tuned()
 
     def with_unseen(self, index: Any, labels: NDArray[Any]) -> "tuple[Solution, Indices]":
-        """Return models and a new index for rows, of which some have only the `shared_prior`.
+        """Return a solution that also covers groups the fit never saw, and each row's model in it.
 
-        The arguments are as a `Query` has them.
+        Such a group has the `shared_prior`. The arguments are `Query.index` and `Query.unseen`.
         """
         raise NotImplementedError
 
@@ -232,8 +232,8 @@ class ConjugateSolution(Solution):
     df: Array | None
 
     @property
-    def core(self) -> Any:
-        """The `TriangularSolution` that holds the residual sums, and the prior of the noise."""
+    def triangular(self) -> Any:
+        """The `TriangularSolution` inside this one, which has its residuals and its noise prior."""
         return self
 
     @abstractmethod
@@ -249,7 +249,7 @@ class ConjugateSolution(Solution):
         """Turn Normal noise of variance σ², (count, models, q), into draws given that σ²."""
 
     def failure(self) -> ValueError | None:
-        return self.core.failure()
+        return self.triangular.failure()
 
     def hat(self, form: Form, intercept: bool) -> tuple[Array, Array]:
         """Return the directions and factors of `blm.Shrinkage`, for the rows that were fitted."""

@@ -15,6 +15,7 @@ from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
+from blm.noise import GaussianNoise
 from blm.priors import Prior
 
 
@@ -45,6 +46,11 @@ class Solved:
             intercept = stats.schema.settle_intercept(intercept)
         self.stats, self.prior, self.intercept, self.workers = stats, prior, intercept, workers
         self.solution = solution or solve(stats, prior, intercept, workers)
+
+    @property
+    def noise(self) -> GaussianNoise:
+        """What is believed about the noise. Models that learnt a prior together learnt this too."""
+        return (self.solution.shared_prior or self.prior).noise
 
     def select(self, models: int | Indices) -> "Solved":
         """Return one model alone, or a smaller batch. They keep a prior that all have learnt."""
@@ -94,7 +100,7 @@ class Solved:
         return cast(ConjugateSolution, solve(self.stats, prior, self.intercept, self.workers))
 
     def conjugate(self) -> ConjugateSolution | None:
-        """Return the solution with any tuned values fixed, or None if that takes a fit a model."""
+        """Return the solution with any tuned values fixed, or None if each model needs a refit."""
         if isinstance(solution := self.solution, ConjugateSolution):
             return solution
         values = solution.fixed_values()
@@ -107,7 +113,8 @@ class Solved:
     ) -> Distribution:
         """Return the predictive at rows in memory.
 
-        The ``quick`` way does not tie a lone row's draws to those of the coefficients.
+        With ``quick``, a single row may be drawn from its own distribution directly. Without it,
+        every row is drawn through the coefficients, so that calls with one seed share those.
         """
         schema, solution = self.stats.schema, self.solution
         query = schema.read_new(

@@ -1,7 +1,8 @@
 """How many of the rows are distinct, which sums of squares cannot tell.
 
-It matters only while they are few for the columns. Until then each distinct row leaves a digest, so
-that a copy is known for one in whichever part of the data it comes.
+A tuned prior would mistake copies of a row for evidence that there is little noise, but only while
+the distinct rows are few for the columns. So until there are plenty, each leaves a digest: a hash
+of its values, by which a copy is recognised in whichever part of the data it comes.
 """
 
 from collections.abc import Callable
@@ -16,9 +17,9 @@ from blm._data.sparse import is_sparse, to_scipy
 
 #: This many distinct rows for each coefficient are plenty, and no more are recorded.
 PLENTY_PER_COLUMN = 3
-#: Rows that hold only a category recur by design, so this many of them pass for a distinct one.
+#: Rows that hold only a category may agree by chance, so this many alike count as a distinct one.
 ROWS_TO_PROVE = 5
-#: Copying this many values takes less time than looking at the first rows.
+#: Up to this many values, keeping a copy is quicker than checking that the first rows differ.
 _TINY = 2**10
 #: Up to this many values are copied, and examined only if some prior asks. A larger batch takes no
 #: census, which would cost more than its fits.
@@ -30,9 +31,9 @@ _BLOCK = 2**20
 class Census:
     """A table with a line for each distinct row: its model, digests of x and y, and its count.
 
-    A digest of x is negative if x is one indicator at most. An infinite count stands for plenty of
-    rows that are not listed. A function and its arguments may stand in for the table until its
-    first use.
+    The digest of x is negative if x is all zeros but for at most one 1, as a category's dummies
+    are. An infinite count stands for plenty of rows that are not listed. Most fits never read the
+    table, so it may be given as a function and its arguments, which are called at the first read.
     """
 
     __slots__ = ("_table",)
@@ -175,7 +176,7 @@ def _table_of(data: Data) -> Array:
             x = _digests(np.dstack([part[:, rows] for part in data.X]), keys)
         else:
             x = _digests(np.column_stack([part[rows] for part in data.X]), keys)
-        columns = np.broadcast_arrays(owners, x, _mixed(y[:, rows]) >> 11, counts[:, rows])
+        columns = np.broadcast_arrays(owners, x, _scrambled(y[:, rows]) >> 11, counts[:, rows])
         lines = np.stack(columns, axis=-1, dtype=np.float64)[kept & ~np.isnan(x)]
         table = _pruned(np.concatenate([table, lines]), models, data.p)
         start, step = rows.stop or data.n, max(step, min(4 * step, _BLOCK // (data.p + 4)))
@@ -185,7 +186,7 @@ def _table_of(data: Data) -> Array:
 def _column_keys(data: Data) -> Any:
     """Return an odd multiplier for each column, which follows its name if the order changes."""
     places = np.argsort(np.argsort(data.names)) if data.names else np.arange(data.p)
-    return _mixed(places + 1) | 1
+    return _scrambled(places + 1) | 1
 
 
 def _digests(X: Matrix, keys: Any) -> Array:
@@ -196,7 +197,7 @@ def _digests(X: Matrix, keys: Any) -> Array:
             return type(X)((function(X.data), X.indices, X.indptr), shape=X.shape) @ multipliers
         return np.einsum("...j,j->...", function(X), multipliers)
 
-    digests = (total(_mixed, keys) >> 12) + 1.0
+    digests = (total(_scrambled, keys) >> 12) + 1.0
     score = total(_score, np.ones(len(keys)))
     return np.select([score > 1, score <= 1], [digests, -digests], np.nan)
 
@@ -206,7 +207,7 @@ def _score(values: Array) -> Array:
     return np.where((values == 0) | (values == 1) | np.isnan(values), values, 2.0)
 
 
-def _mixed(values: Any) -> Any:
+def _scrambled(values: Any) -> Any:
     """Return scrambled bits, which are 0 for 0. The last few are left out as rounding."""
     bits = ((np.asarray(values, np.float64) + 0.0).view(np.uint64) + 128) >> 8
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):

@@ -52,9 +52,9 @@ class TriangleFolds:
         """Return a fold's weighted sum of squared residuals under each of A fits."""
         part = self._parts[fold]
         combinations = np.c_[-slopes, np.ones(len(slopes))]
-        spread = matmul(part.factor(), combinations.T)
+        deviations = matmul(part.factor(), combinations.T)
         bias = np.einsum("aj,j->a", combinations, part.mean) - intercepts
-        return (spread**2).sum(axis=0) + (np.sqrt(total_weight(part)) * bias) ** 2
+        return (deviations**2).sum(axis=0) + (np.sqrt(total_weight(part)) * bias) ** 2
 
 
 class RowFolds:

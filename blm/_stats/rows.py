@@ -89,7 +89,7 @@ def keep_rows(data: Data, *, copy: bool = True) -> KeptRows:
 def rows_state(rows: KeptRows, *, responses: bool) -> dict[str, Any]:
     """Return the rows as a file holds them. y has two axes if it is several ``responses``."""
     X, Y, weights, tally = rows
-    if not len(Y):  # a row of no weight, so that bytes back the shapes
+    if not len(Y):  # an empty array in a file could claim any shape, so save a weightless row
         X, Y, weights = np.zeros((1, X.shape[1])), np.zeros((1, Y.shape[1])), np.zeros(1)
     if is_sparse(X):
         X = {"data": X.data, "indices": X.indices, "indptr": X.indptr}

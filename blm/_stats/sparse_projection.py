@@ -45,7 +45,7 @@ def _project_by_covariance(
 ) -> Indices:
     """Fill in the moments of the rows, and return those for which that lost too many digits."""
     origin = _origin(conditioned)
-    with np.errstate(all="ignore"):  # what overflows sends its rows back
+    with np.errstate(all="ignore"):  # rows that overflow come out NaN, and are done again
         coef, cov = _moments_about(conditioned, origin)
     project = partial(project_sparse, X, origin, coef, cov, out.mean[0], out.variance[0])
     entries = X.size / X.n + 4

@@ -35,8 +35,7 @@ class LeftOut(NamedTuple):
 
     def distribution(self, solved: Solved) -> LocationScale:
         """Return the predictives."""
-        known = (solved.solution.shared_prior or solved.prior).noise.is_known
-        return Normal(*self[:4]) if known else StudentT(*self[:5])
+        return Normal(*self[:4]) if solved.noise.is_known else StudentT(*self[:5])
 
 
 def loo(solved: Solved, **rows: Any) -> LocationScale:
@@ -53,14 +52,16 @@ def loo(solved: Solved, **rows: Any) -> LocationScale:
     return left.distribution(solved).labelled(solved.stats.schema.row_axes(data.labels.rows))
 
 
-def factors(data: Data) -> tuple[Array, Array]:
+def weights_and_counts(data: Data) -> tuple[Array, Array]:
     """Return each row's weight and count, in the shape of y."""
     y = data.y
-    weights, counts = (np.broadcast_to(_factor(a, y), y.shape) for a in (data.weights, data.counts))
+    weights, counts = (
+        np.broadcast_to(_against_y(a, y), y.shape) for a in (data.weights, data.counts)
+    )
     return weights, counts
 
 
-def _factor(given: Array | None, y: Array) -> Values:
+def _against_y(given: Array | None, y: Array) -> Values:
     """Return weights or counts so that they broadcast against y."""
     if given is None:
         return 1.0
@@ -96,8 +97,8 @@ def _closed_form(
     with np.errstate(all="ignore"):
         *left, cancels = leave_row_out(
             labelled_y(data),
-            _factor(data.weights, data.y),
-            _factor(data.counts, data.y),
+            _against_y(data.weights, data.y),
+            _against_y(data.counts, data.y),
             *map(query.arrange, solution.moments(query)),
             *map(query.per_model, (solution.variance, df, solution.is_exact())),
         )
@@ -114,7 +115,7 @@ def _with_refits(solved: Solved, data: Data) -> LeftOut:
     if not len(rows := np.flatnonzero(cancels)):
         return left
     prior = literal_prior(prior, solved.stats, solved.intercept)
-    (weights, counts), others = factors(data), copy.copy(data)
+    (weights, counts), others = weights_and_counts(data), copy.copy(data)
     others.counts = np.where(np.isin(np.arange(data.n), rows), 0, counts)
     common, X = summarize(others, solved.workers), take_rows(data, rows)
     for j, row in enumerate(rows):

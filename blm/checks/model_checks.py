@@ -94,7 +94,7 @@ class ModelChecks:
         solution = self.solved.solution
         if solution.tuned() or solution.shared_prior or not self._squares.any():
             return
-        if self.solution.core.conditioned.prior.flat_count == self.query.q:
+        if self.solution.triangular.conditioned.prior.flat_count == self.query.q:
             return
         _, factors, effective = shrinkage(self.solved)
         if factors.max(initial=0) < 0.5:
@@ -108,11 +108,11 @@ class ModelChecks:
 
     def _noise_conflict(self) -> Iterator[Finding]:
         """Under a proper noise prior, the part of sₙ that the rows add is chi-squared or F."""
-        core = self.solution.core.conditioned
-        prior, df = core.prior, self.stats.n - core.prior.flat_count
+        fitted = self.solution.triangular.conditioned
+        prior, df = fitted.prior, self.stats.n - fitted.prior.flat_count
         if df <= 0 or not (prior.noise_var or (prior.nu and prior.s)):
             return
-        ratio = core.triangles.pivots[0, -1] / df / (prior.noise_var or prior.s / prior.nu)
+        ratio = fitted.triangles.pivots[0, -1] / df / (prior.noise_var or prior.s / prior.nu)
         above = _tail(ratio, df, np.inf if prior.noise_var else prior.nu)
         is_large = not 1 / _MOST_NOISE_RATIO < ratio < _MOST_NOISE_RATIO
         if is_large and min(above, 1 - above) < self.chance / 2:
@@ -126,20 +126,20 @@ class ModelChecks:
 
     def _coef_conflict(self) -> Iterator[Finding]:
         """Box's test: what the prior adds to the residual sum of squares, against that sum."""
-        flat, core = self._least_squares, self.solution.core.conditioned
-        covered = self.query.q - core.prior.flat_count
+        flat, fitted = self._least_squares, self.solution.triangular.conditioned
+        covered = self.query.q - fitted.prior.flat_count
         if flat is None or not covered:
             return
         df = flat.conditioned.df[0]
         residual = flat.variance[0] * df
-        added = core.triangles.pivots[0, -1] - residual
-        noise = (residual + core.prior.s) / (df + core.prior.nu)
-        if core.prior.noise_var:  # one that is too small is another conflict
-            noise, df = max(noise, core.prior.noise_var), np.inf
+        added = fitted.triangles.pivots[0, -1] - residual
+        noise = (residual + fitted.prior.s) / (df + fitted.prior.nu)
+        if fitted.prior.noise_var:  # one that is too small is another conflict
+            noise, df = max(noise, fitted.prior.noise_var), np.inf
         ratio, shift = added / covered / noise, self._shifts.max()
-        inflation = 1 if core.prior.noise_var else self.solution.variance[0] / noise
+        inflation = 1 if fitted.prior.noise_var else self.solution.variance[0] / noise
         is_large = shift > _MOST_SHIFT or inflation > _MOST_NOISE_RATIO
-        if is_large and _tail(ratio, covered, df + core.prior.nu) < self.chance:
+        if is_large and _tail(ratio, covered, df + fitted.prior.nu) < self.chance:
             effect = f", which makes the noise seem {np.sqrt(inflation):.3g} times as large"
             yield Finding(
                 "conflict",

@@ -76,7 +76,7 @@ def prior_predictive(
             "predictive; give it a finite variance"
         )
     if isinstance(prior, GPrior):
-        stats = Solved(summarize(rows, None), prior, intercept).stats  # if it has a g-prior
+        stats = Solved(summarize(rows, None), prior, intercept).stats  # raises if X lacks full rank
         prior = literal_prior(prior, stats, intercept)
     scatter = noise_from_weights(1.0 if rows.weights is None else rows.weights, rows.y.shape)
     query = Query(

@@ -10,7 +10,7 @@ from blm._common.typing import Array, Indices
 from blm._data.data import Data
 from blm._solvers.solved import Solved
 from blm.checks.findings import Finding, listed
-from blm.checks.leave_one_out import factors, leave_out
+from blm.checks.leave_one_out import leave_out, weights_and_counts
 
 #: Above this, a row's own response decides most of its fitted value.
 _MOST_LEVERAGE = 0.5
@@ -27,7 +27,7 @@ def row_findings(
     solved: Solved, data: Data, positions: Indices, chance: float
 ) -> Iterator[Finding]:
     """Yield the findings of one model, whose rows are at ``positions`` among the caller's."""
-    left, (weights, counts) = leave_out(solved, data), factors(data)
+    left, (weights, counts) = leave_out(solved, data), weights_and_counts(data)
     used = ~np.isnan(left.leverage) & (weights > 0) & (counts > 0)
     if not used.any():
         return

@@ -15,7 +15,7 @@ from blm.distributions.inverse_gamma import draw_inverse_gamma
 MODELS_IN_BLOCK = 4096
 
 #: Several values of each of some nodes, as arrays of one shape.
-Columns = Sequence[NDArray[Any]]
+NodeValues = Sequence[NDArray[Any]]
 
 
 class Nodes(Protocol):
@@ -36,7 +36,7 @@ class Nodes(Protocol):
     def count(self) -> int:
         """The most nodes that a model has."""
 
-    def table(self, models: Indices) -> Columns:
+    def table(self, models: Indices) -> NodeValues:
         """Return the weights, the noise, and any other values of the nodes, each (models, K)."""
 
 
@@ -50,7 +50,7 @@ class GivenNodes:
         self.df, self.count, self._columns = df, weights.shape[1], (weights, noise)
         self.noise = average(weights, noise)
 
-    def table(self, models: Indices) -> Columns:
+    def table(self, models: Indices) -> NodeValues:
         weights, noise = (column.take(models, axis=0) for column in self._columns)
         return weights, noise, np.broadcast_to(np.arange(self.count), weights.shape)
 
@@ -78,7 +78,7 @@ def pick(weights: Array, u: Array) -> Indices:
 
 def draw_nodes(
     nodes: Nodes, models: Indices, count: int, rng: np.random.Generator
-) -> tuple[Columns, Array]:
+) -> tuple[NodeValues, Array]:
     """Draw nodes by their weights, and for each a factor df / χ²(df) that turns its noise into σ².
 
     Return the values that follow the weights in the table, and the factors, each (count, models).

@@ -61,7 +61,7 @@ class Prior:
 
     @property
     def is_averaged(self) -> bool:
-        """Whether fits under several values of the prior are weighed by their evidence."""
+        """Whether the evidence weighs values of its scale, to choose one or to average them."""
         return False
 
     @property

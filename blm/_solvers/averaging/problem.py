@@ -8,7 +8,7 @@ from blm._backend.linalg import EPSILON, ROUNDING_SHARE, rounding_floor
 from blm._core import Evidence, ModelPrior
 from blm._solvers.averaging.prior import LogPrior
 from blm._solvers.averaging.terms import Candidates
-from blm._solvers.gibbs.design import reduce_design
+from blm._solvers.fewest_rows import fewest_rows
 from blm._solvers.improper import too_few_rows
 from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import log_evidence
@@ -97,7 +97,7 @@ def _credited_rows(stats: SufficientStats, prior: GPrior, intercept: bool) -> fl
     repeats = find_repeats(stats, intercept)
     is_given = prior.g == "n" or not isinstance(prior.g, str)
     if repeats and not (is_given and np.isnan(repeats.distinct[0])):
-        design = reduce_design(stats, intercept, True, None)
-        if credit := repeats.credit(len(design.y), design.residual, np.sum(design.y**2)):
+        rows = fewest_rows(stats, intercept, True, None)
+        if credit := repeats.credit(len(rows.y), rows.residual, np.sum(rows.y**2)):
             return float(credit.df[0]) + intercept
     return float(stats.n)

@@ -13,7 +13,7 @@ from blm._solvers.averaging.models import SlopeMoments
 from blm._solvers.averaging.problem import Problem
 from blm._solvers.averaging.search import Search
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
-from blm.distributions.nodes import Columns
+from blm.distributions.nodes import NodeValues
 
 
 class _SearchNodes:
@@ -34,7 +34,7 @@ class _SearchNodes:
     def count(self) -> int:
         return len(self._search.models.nodes.weights)
 
-    def table(self, models: Indices) -> Columns:
+    def table(self, models: Indices) -> NodeValues:
         _, weights, _, noise = self._search.models.nodes
         columns = weights, noise * self._unit**2, np.arange(len(weights))
         return [np.broadcast_to(column, (len(models), len(column))) for column in columns]
@@ -132,7 +132,7 @@ class AveragedSolution(MixtureSolution):
 
         return read
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         listed, chosen = self.search.models, node[1][:, 0]
         models, _, shares, noise = listed.nodes
         noise = noise[chosen] * factor[:, 0]

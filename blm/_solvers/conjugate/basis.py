@@ -39,7 +39,7 @@ class BasisSolution(ConjugateSolution):
         return self.inner.ok
 
     @property
-    def core(self) -> TriangularSolution:
+    def triangular(self) -> TriangularSolution:
         return self.inner
 
     def is_exact(self) -> NDArray[np.bool_]:

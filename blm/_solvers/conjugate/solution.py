@@ -155,7 +155,7 @@ class TriangularSolution(ConjugateSolution):
         count = projection.variance.size
         if not roots:
             count = project_ahead(self.conditioned, query, rows, projection, self.workers)
-        # A model costs as much as several rows, however few it has.
+        # Setting up each model costs about as much as predicting 16 rows.
         cost = (query.q + 1) * (query.q + 61) / 2
         cost *= 1 + 16 * min(self.conditioned.data.count / max(count, 1), 1)
         run_ranges(projection.run, count, cost, self.workers)

@@ -13,7 +13,7 @@ from blm._backend.threads import GRAIN, run_tasks
 from blm._common.progress import progress_bar
 from blm._common.typing import Array
 from blm._core import Chain, Jumps, Tails, TallStep, WideStep
-from blm._solvers.gibbs.design import Design
+from blm._solvers.fewest_rows import FewestRows
 from blm.priors.mixing import Mixing
 
 #: Multiply-adds that a chain does between looks at the progress bar and at Ctrl-C.
@@ -39,57 +39,57 @@ class Schedule(NamedTuple):
 
 
 def draw_chains(
-    design: Design, mixing: Mixing, df: float, schedule: Schedule, rng: np.random.Generator
+    rows: FewestRows, mixing: Mixing, df: float, schedule: Schedule, rng: np.random.Generator
 ) -> Array:
     """Return the coefficients, σ² and the prior's scale, as an array (q + 2, chains, draws).
 
     ``df`` is the rows counted, less one for an intercept.
     """
-    table = np.zeros((1 + len(design.scales) + 2, schedule.chains, schedule.draws))
-    _fill(table[1:], design, mixing, df, schedule, rng)
+    table = np.zeros((1 + len(rows.scales) + 2, schedule.chains, schedule.draws))
+    _fill(table[1:], rows, mixing, df, schedule, rng)
     intercept, slopes, noise_var, scale = table[0], table[1:-2], table[-2], table[-1]
     with np.errstate(over="ignore", invalid="ignore"):
-        slopes *= (design.unit / design.scales)[:, None, None]
-        noise_var[:] = mixing.noise_var or noise_var * design.unit * design.unit
+        slopes *= (rows.unit / rows.scales)[:, None, None]
+        noise_var[:] = mixing.noise_var or noise_var * rows.unit * rows.unit
         np.sqrt(scale, out=scale)
-        if design.mean is not None:
-            intercept += np.sqrt(noise_var / design.weight) * rng.standard_normal(intercept.shape)
-            intercept += design.mean[-1] - np.einsum("j,jcd->cd", design.mean[:-1], slopes)
+        if rows.mean is not None:
+            intercept += np.sqrt(noise_var / rows.weight) * rng.standard_normal(intercept.shape)
+            intercept += rows.mean[-1] - np.einsum("j,jcd->cd", rows.mean[:-1], slopes)
     if not np.isfinite(table[:-1]).all():
         raise ValueError("the draws overflow float64; rescale X and y, or add rows")
-    return table[design.mean is None :]
+    return table[rows.mean is None :]
 
 
 def _fill(
     out: Array,
-    design: Design,
+    rows: FewestRows,
     mixing: Mixing,
     df: float,
     schedule: Schedule,
     rng: np.random.Generator,
 ) -> None:
-    """Fill ``out``, which is zero, with the slopes, σ² and scale² in the design's units."""
-    rank, p = design.X.shape
-    run = partial(_run, out, design, mixing, schedule, rng)
-    squares = float(np.einsum("ij,ij->", design.X, design.X))
+    """Fill ``out``, which is zero, with the slopes, σ² and scale² in the units of ``rows``."""
+    rank, p = rows.X.shape
+    run = partial(_run, out, rows, mixing, schedule, rng)
+    squares = float(np.einsum("ij,ij->", rows.X, rows.X))
     # A horseshoe on wide rows that a few columns fit exactly would chase σ to zero.
-    residual = max(design.residual, _RESOLUTION if _is_wide(rank, p) else 0)
-    if mixing.noise_var is None and not (design.residual or design.y.any()):
+    residual = max(rows.residual, _RESOLUTION if _is_wide(rank, p) else 0)
+    if mixing.noise_var is None and not (rows.residual or rows.y.any()):
         return  # y is constant, so there is neither signal nor noise
     if p == 0:
-        out[-2] = 1 if mixing.noise_var else design.residual / rng.chisquare(df, out[-2].shape)
+        out[-2] = 1 if mixing.noise_var else rows.residual / rng.chisquare(df, out[-2].shape)
         out[-1] = rng.standard_cauchy(out[-1].shape) ** 2
     elif mixing.scale is not None:
         overall = mixing.scale * mixing.scale
-        run(design.residual, overall=overall, df=0 if mixing.noise_var else df)
-    elif design.residual or df <= rank + 1e-9:
+        run(rows.residual, overall=overall, df=0 if mixing.noise_var else df)
+    elif rows.residual or df <= rank + 1e-9:
         run(residual, overall=df / squares if squares else 1.0, df=df)
     else:  # an exact fit with rows to spare, where σ goes to zero and the scale to infinity
         if rank < p:  # their product still scatters the slopes over the directions left open
             run(_RESOLUTION, overall=1 / _RESOLUTION / squares, df=rank + _SPARE_ROWS)
         else:
             slopes = call_blas(
-                scipy.linalg.lu_solve, call_blas(scipy.linalg.lu_factor, design.X), design.y
+                scipy.linalg.lu_solve, call_blas(scipy.linalg.lu_factor, rows.X), rows.y
             )
             out[:p] = slopes[:, None, None]
         out[-2], out[-1] = 0, np.inf
@@ -101,7 +101,7 @@ def _is_wide(rank: int, p: int) -> bool:
 
 def _run(
     out: Array,
-    design: Design,
+    rows: FewestRows,
     mixing: Mixing,
     schedule: Schedule,
     rng: np.random.Generator,
@@ -113,13 +113,13 @@ def _run(
     if not 1 / _MOST_VARIANCE <= overall <= _MOST_VARIANCE:
         direction = "overflow" if overall > 1 else "underflow"
         raise beyond_range("products of the prior's variances", direction, "rescale X, or the rate")
-    rank, p = design.X.shape
+    rank, p = rows.X.shape
     step, size = (WideStep, rank) if _is_wide(rank, p) else (TallStep, p)
     check_memory(4 * schedule.chains * size**2, "the chains' factors", "use fewer chains")
-    columns = np.ascontiguousarray(design.X.T)
+    columns = np.ascontiguousarray(rows.X.T)
     chains = [
         Chain(
-            step(design.X, design.y, residual),
+            step(rows.X, rows.y, residual),
             np.random.PCG64(seed),
             out[:, i],
             tails=mixing.tails,
@@ -128,7 +128,7 @@ def _run(
             df=df,
             warmup=schedule.warmup,
             thin=schedule.thin,
-            jumps=Jumps(columns, design.y) if mixing.tails == Tails.CAUCHY else None,
+            jumps=Jumps(columns, rows.y) if mixing.tails == Tails.CAUCHY else None,
         )
         for i, seed in enumerate(rng.integers(2**63, size=(schedule.chains, 2)))
     ]

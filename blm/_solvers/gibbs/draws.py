@@ -3,8 +3,8 @@
 import numpy as np
 
 from blm._common.typing import Array
+from blm._solvers.fewest_rows import fewest_rows
 from blm._solvers.gibbs.chains import Schedule, draw_chains
-from blm._solvers.gibbs.design import reduce_design
 from blm._solvers.improper import too_few_rows
 from blm._solvers.repeats import find_repeats
 from blm._solvers.solve import solve
@@ -33,16 +33,16 @@ def draw_table(
     mixing = prior.mixing()
     if mixing.noise_var is None and not stats.n > intercept * (1 + 1e-12):
         raise too_few_rows(stats.n, stats.dropped, intercept, 0, False)
-    design = reduce_design(stats, intercept, mixing.standardize, mixing.noise_var)
+    rows = fewest_rows(stats, intercept, mixing.standardize, mixing.noise_var)
     df = stats.n - intercept
     if mixing.scale is not None:
-        return draw_chains(design, mixing, df, schedule, rng)[:-1]
+        return draw_chains(rows, mixing, df, schedule, rng)[:-1]
 
     repeats = find_repeats(stats, intercept)
-    if repeats and (credit := repeats.credit(len(design.y), design.residual, np.sum(design.y**2))):
+    if repeats and (credit := repeats.credit(len(rows.y), rows.residual, np.sum(rows.y**2))):
         share, df, residual = (value.item() for value in credit)
-        design = design.with_share(share)._replace(residual=residual / share)
+        rows = rows.with_share(share)._replace(residual=residual / share)
     median = prior.median_scale(stats.p)
-    table = draw_chains(design.with_scale(median), mixing, df, schedule, rng)
+    table = draw_chains(rows.with_scale(median), mixing, df, schedule, rng)
     table[-1] = prior.hyper_from(table[-1] * median)
     return table

@@ -11,7 +11,7 @@ from blm._data.query import Query
 from blm._solvers.gibbs.convergence import Convergence
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader, QuerySource
 from blm.distributions import Distribution
-from blm.distributions.nodes import Columns, GivenNodes, average
+from blm.distributions.nodes import GivenNodes, NodeValues, average
 from blm.distributions.sampled import GivenDraws, Sampled
 
 
@@ -72,7 +72,7 @@ class SampledSolution(MixtureSolution):
     def covariance(self, query: Query) -> Array:
         return GivenDraws(self._read(query, np.arange(query.m)).T, self._weights).cov()[None]
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         return self._pooled[: self._q].T[node[1]]
 
     def log_evidence(self) -> Array:

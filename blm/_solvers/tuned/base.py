@@ -86,7 +86,7 @@ class TunedSolution(MixtureSolution):
 
     def _at_the_node(self, query: Query) -> tuple[Array, Array]:
         """Return the means and the squared scales, (lines, m), where t has one value."""
-        return self.summarise(query, lambda parts, _: (parts.means[:, 0], parts.squares[:, 0]))
+        return self.summaries(query, lambda parts, _: (parts.means[:, 0], parts.squares[:, 0]))
 
     def noise_var(self, models: Any) -> Distribution:
         if self.is_mixture:

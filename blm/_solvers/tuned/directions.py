@@ -103,7 +103,7 @@ class TallDirections(Directions):
         else:
             for i in range(data.count):
                 self._finish_by_lapack(spectra, i, p)
-        self._unturned = spectra.rows[..., :p]  # B, but for any pending turn
+        self._unturned = spectra.rows[..., :p]  # B, once `_pending` has rotated it
         self.values, self.scales = spectra.values, spectra.scales
         self.responses, self.residual = spectra.responses, spectra.residual
         self.origin, self.offset, self.level = spectra.origin, spectra.offset, spectra.level
@@ -115,7 +115,7 @@ class TallDirections(Directions):
         if len(spectra.rows) > 1 or len(rows) < p or vectors.condition > spectra.gram_condition:
             rows[...] = vectors.turn(rows)
             spectra.finish(i, i + 1, vectors.condition)
-        else:  # the means need only the responses turned, so the rows wait for a read
+        else:  # the means need only y rotated, so rotating X waits until a variance is read
             spectra.finish(i, i + 1, vectors.condition)
             spectra.values[0] = vectors.values
             spectra.responses[...] = vectors.turn(spectra.responses.T).T
@@ -186,7 +186,7 @@ def wide_directions(
     if condition <= _WIDE_CONDITION:
         return wide
     if p > 2 * len(weights):
-        # Beyond the data's own rounding, it takes unequal weights and nearly dependent rows.
+        # This route loses digits only if the weights differ widely and rows are nearly dependent.
         if not 1e3 * weights.min() < weights.max() < 1e-4 * condition * weights.min():
             return wide
         if p > _AFFORDABLE_COLUMNS:

@@ -93,7 +93,7 @@ def solve_wide_relevance(
 ) -> SubsetSolution:
     """Do the same for wide rows, with a triangle of just the columns that are kept."""
     shares = np.ones(form.shape[2])
-    # So many columns fit any distinct rows exactly.
+    # With more columns than rows the fit is exact, so the residual is 0 and the rank is known.
     if repeats and (credit := repeats.credit(repeats.distinct - flat.intercept, 0.0, 1.0)):
         shares = credit.share
     columns, variances, left = _tune_wide(form, flat, shares)
@@ -131,8 +131,9 @@ def _credit_tall(
         return triangles, shares
     suspects = np.flatnonzero(repeats.distinct < n)
     if np.isnan(repeats.distinct).any():
-        # On a guess, independent columns keep their count: noise-free data could not pay for its
-        # slopes with fewer rows. Clear pivots bound the rank from below, at little cost.
+        # The distinct rows were not counted, so only an exact fit with dependent columns is put
+        # down to copies. Noise-free data of full rank needs all its rows to justify its slopes.
+        # The pivots that are clearly over zero give a cheap lower bound on the rank.
         squares = triangles.variances(True) * n[:, None]
         clear = np.count_nonzero(triangles.pivots[:, 1:-1] > 1e-12 * squares, axis=1)
         suspects = np.flatnonzero(triangles.exact_fits() & (clear < np.minimum(n - 1, triangles.p)))

@@ -30,7 +30,7 @@ from blm._solvers.mixture import Parts, PartsReader
 from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.base import NodeTable, TunedSolution, profile
 from blm._solvers.tuned.directions import Directions, times
-from blm.distributions.nodes import Columns
+from blm.distributions.nodes import NodeValues
 from blm.priors import Ridge
 
 #: Predictions come from a p × p matrix if it has at most this many columns. A larger one needs
@@ -107,7 +107,7 @@ class RidgeSolution(TunedSolution):
         self.coef = self._coef(
             profiles.gains * responses, directions.level, np.arange(len(responses))
         )
-        if not responses.size:  # no direction carries the NaN of an improper model
+        if not responses.size:  # with no directions, an improper model's NaN has not reached coef
             self.coef[~self.ok] = np.nan
         self.coef.setflags(write=False)
 
@@ -253,6 +253,7 @@ class RidgeSolution(TunedSolution):
         return mean, variance
 
     def _repays_matching(self, query: Query) -> bool:
+        """Return whether there are enough new rows to be worth the making of `_matched`."""
         if not self.holds_rows and query.q <= _FEW_COLUMNS:
             return query.m > query.q or not query.models
         rank = self.directions.values.shape[1]
@@ -311,7 +312,7 @@ class RidgeSolution(TunedSolution):
         matched = condition(flat, triangles, None, self.workers)
         return matched if matched.ok.all() else None
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         directions, (count, total) = self.directions, factor.shape
         models = np.tile(np.arange(total), count)
         designs = models // self._sharing

@@ -20,7 +20,7 @@ from blm._solvers.mixture import Parts, PartsReader
 from blm._solvers.repeats import Repeats
 from blm._solvers.tuned.base import TunedSolution, profile
 from blm._stats.forms import Form
-from blm.distributions.nodes import MODELS_IN_BLOCK, Columns
+from blm.distributions.nodes import MODELS_IN_BLOCK, NodeValues
 from blm.priors.hyperprior import Hyperprior
 
 
@@ -104,7 +104,7 @@ class ZellnerSolution(TunedSolution):
 
         return read
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         noise, t = node[0] * factor, node[1]
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):

@@ -67,7 +67,7 @@ class WideSolution(ConjugateSolution):
         return self.head.ok
 
     @property
-    def core(self) -> ConjugateSolution:
+    def triangular(self) -> ConjugateSolution:
         return self.head
 
     def is_exact(self) -> NDArray[np.bool_]:

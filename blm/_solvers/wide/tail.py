@@ -1,4 +1,8 @@
-"""Ridge regression on wide rows, at a penalty of one."""
+"""Ridge regression on wide rows, at a penalty of one.
+
+The *tail* is the many columns that the prior shrinks, each scaled by its prior standard deviation.
+`split.py` parts them from the *head*, the few that are solved on a triangle.
+"""
 
 import numpy as np
 from scipy.linalg import blas, lapack

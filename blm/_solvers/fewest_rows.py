@@ -1,4 +1,4 @@
-"""Statistics as the fewest rows that a sampler needs."""
+"""Statistics as the fewest made-up rows that have the same sums of squares and products."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from blm._stats.least_squares import dense_problem
 _ROUNDING = ROUNDING_SHARE**0.5
 
 
-class Design(NamedTuple):
+class FewestRows(NamedTuple):
     """Independent rows for which ‖y − Xb‖² + residual is the residual sum of squares over unit².
 
     Attributes
@@ -42,20 +42,20 @@ class Design(NamedTuple):
     mean: Array | None
     weight: float
 
-    def with_scale(self, scale: float) -> "Design":
-        """Return the design in which a slope of 1 stands for one of ``scale`` in this."""
+    def with_scale(self, scale: float) -> "FewestRows":
+        """Return the rows for which a slope of 1 means what a slope of ``scale`` does here."""
         return self._replace(X=self.X * scale, scales=self.scales / scale)
 
-    def with_share(self, share: float) -> "Design":
-        """Return the design of the same rows, each with this share of its count."""
+    def with_share(self, share: float) -> "FewestRows":
+        """Return these as if each of the data's rows had only this share of its count."""
         root = np.sqrt(share)
         return self._replace(X=self.X * root, unit=self.unit * root, weight=self.weight * share)
 
 
-def reduce_design(
+def fewest_rows(
     stats: SufficientStats, intercept: bool, standardize: bool, noise_var: float | None
-) -> Design:
-    """Return the design, with y in units of the noise if that is known, or else of its norm."""
+) -> FewestRows:
+    """Return the rows, with y in units of the noise if that is known, or else of its norm."""
     problem = dense_problem(stats, intercept)
     matrix, mean, weight = np.c_[problem.X, problem.y], problem.mean, problem.weight
     norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
@@ -75,7 +75,7 @@ def reduce_design(
         scales = np.where(varies, norms / np.sqrt(stats.n), 1)[:-1]
     unit = float(norms[-1] if noise_var is None else np.sqrt(noise_var))
     X, ratio = np.ascontiguousarray(X[:rank] * (norms[:-1] / scales)), norms[-1] / unit
-    return Design(X, y[:rank] * ratio, (left * ratio) ** 2, unit, scales, mean, weight)
+    return FewestRows(X, y[:rank] * ratio, (left * ratio) ** 2, unit, scales, mean, weight)
 
 
 def _triangulate(X: Array, y: Array) -> tuple[Array, Array]:
