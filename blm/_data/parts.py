@@ -1,4 +1,4 @@
-"""Some of the rows of a fit: those at given positions, or those of each model."""
+"""Parts of some rows: those at given positions, those of each model, or a few of their columns."""
 
 import copy
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from blm._common.typing import Indices, Matrix
 from blm._core import sort_by_code
 from blm._data.data import Data
+from blm._data.groups import Groups
 from blm._data.query import Query
 
 
@@ -39,6 +40,22 @@ def each_model(data: Data, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, Any
             for factor in (data.weights, data.counts)
         )
         yield i, place, own
+
+
+def take_series(data: Data) -> Groups | None:
+    """Remove and return the groups, so that they mark series of one model and not a batch."""
+    if data.stacked:
+        raise ValueError("X must have shape (n, p); pass groups= for several series")
+    groups, data.groups = data.groups, None
+    return groups
+
+
+def take_terms(query: Query, terms: Indices) -> NDArray[Any]:
+    """Return the multipliers of some coefficients. A row with a NaN in any other is NaN too."""
+    matrix = query.matrix() if query.stacked else query.matrix()[0]
+    rows = matrix[..., terms]
+    rows[np.isnan(matrix).any(axis=-1)] = np.nan
+    return rows
 
 
 def labelled_y(data: Data) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from blm._data.axes import Axes
 from blm._data.batch import SINGLE
 from blm._data.data import Data
 from blm._data.names import coefficient_names
+from blm._data.parts import take_series
 from blm._data.query import coefficients
 from blm._data.schema import Schema
 from blm.distributions import Distribution
@@ -71,9 +72,7 @@ def rolling(
     """
     y, prior = y_and_prior(X, y, prior, FLAT, data)
     data = Schema.read_first(X, y, weights, None, groups, missing)
-    groups, data.groups = data.groups, None  # these are series of one model, not a batch
-    if data.stacked:
-        raise ValueError("X must have shape (n, p); pass groups= for several series")
+    groups = take_series(data)
     settings = Settings.checked(
         Schema.of(data).with_batch(SINGLE), prior, intercept, forget, window
     )

@@ -108,9 +108,9 @@ class Prior:
         parent: Any = next(cls for cls in type(self).__mro__ if vars(cls).get("_is_built_in"))
         if parent is not Prior and self.noise != parent.noise.fget(self):
             raise ValueError(
-                f"{type(self).__name__} changes the noise of {parent.__name__}, which works only in "
-                "an exact fit with nothing tuned; fix the prior's scale and use blm.fit, or leave "
-                "noise as it is"
+                f"{type(self).__name__} changes the noise of {parent.__name__}, which works only "
+                "in an exact fit with nothing tuned; fix the prior's scale and use blm.fit, or "
+                "leave noise as it is"
             )
 
     def slope_rows(

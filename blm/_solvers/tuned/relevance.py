@@ -11,6 +11,7 @@ from blm._common.typing import Array, Indices
 from blm._common.warn import warn
 from blm._core import Ascent, PriorRows, Triangles
 from blm._data.names import Names
+from blm._data.parts import take_terms
 from blm._data.query import Query
 from blm._data.shifted import ShiftedRows
 from blm._data.sparse import dense
@@ -60,12 +61,7 @@ class SubsetSolution(BasisSolution):
         return draws + 0 * self.coef  # NaN throughout for a model with no posterior
 
     def _mapped(self, query: Query) -> Query:
-        if query.arrays is None:
-            rows = dense(self.basis)
-        else:
-            matrix = query.matrix()[slice(None) if query.stacked else 0]
-            rows = matrix[..., self._terms]
-            rows[np.isnan(matrix).any(axis=-1)] = np.nan
+        rows = dense(self.basis) if query.arrays is None else take_terms(query, self._terms)
         return Query((rows,), len(self._terms), query.intercept, query.models, index=query.index)
 
 
