@@ -59,7 +59,7 @@ class Model:
         shrunk: Array | None,
         workers: int | None,
     ) -> None:
-        (X, Y, weights, tally), prior = form.rows, base.core.conditioned.prior
+        (X, Y, weights, tally), prior = form.rows, base.triangular.conditioned.prior
         self.base, self.offset, self.unit = base, base.coef[0], float(np.sqrt(base.variance[0]))
         if base.is_exact()[0] or not self.unit > 0:
             raise _exact_fit()
@@ -128,7 +128,7 @@ class Model:
 
 def _whitening(base: Any, unit: float) -> tuple[Array, Array]:
     """Return a root of the base's covariance over σ², and the prior's rows in that basis."""
-    core, prior = base.core, base.core.conditioned.prior
+    core, prior = base.triangular, base.triangular.conditioned.prior
     root = core.roots(coefficients(core.coef.shape[1], prior.intercept))[0]
     root = root[:, root.any(axis=0)]  # a coefficient that the prior fixes needs no column
     directions = np.eye(prior.size) if prior.directions is None else prior.directions

@@ -16,7 +16,7 @@ from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
 from blm._solvers.multilevel.system import Given
 from blm._solvers.solution import Draws
-from blm.distributions.nodes import Columns, GivenNodes, draw_nodes, mean_of_scaled
+from blm.distributions.nodes import NodeValues, GivenNodes, draw_nodes, mean_of_scaled
 
 #: The nodes' posteriors of all the effects are kept between reads if they have so few values.
 _KEPT_VALUES = 2**26
@@ -109,7 +109,7 @@ class MultilevelSolution(MixtureSolution):
         np.multiply(within, mean_of_scaled(1.0, self.df[0]), out=within, where=within != 0)
         return (within + dot(between, between.T))[None]
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         plain = self._draw_plain(node[1][:, 0], np.sqrt(node[0] * factor), rng)
         return (self.model.offset + dot(plain, self.model.basis.T))[:, None]
 
