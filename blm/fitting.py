@@ -4,6 +4,7 @@ from typing import Any
 
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
+from blm._solvers.solved import Solved
 from blm._stats import collect
 from blm.multilevel import MultilevelPosterior
 from blm.posterior import Posterior
@@ -70,6 +71,6 @@ def fit(
     stats = collect(X, y, weights, counts, missing, workers, groups, True)
     formula = stats.schema.formula
     result = MultilevelPosterior if formula and formula.has_effects else Posterior
-    posterior = result(stats, prior, intercept, workers)
+    posterior = result.of(Solved(stats, prior, intercept, workers))
     posterior.solved.warn_of_failures()
     return posterior

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from numpy.typing import NDArray
 
+from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._common.typing import Seed, Size, Values
 from blm._core import generator_for
@@ -22,6 +23,7 @@ from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
 from blm.errors import NotOfferedError
 from blm.priors import Prior
+from blm.priors.base import check_prior
 from blm.summary import Summary, summarize_posterior
 
 if TYPE_CHECKING:
@@ -219,7 +221,12 @@ class Posterior(BasePosterior):
         intercept: bool = True,
         workers: int | None = None,
     ) -> None:
-        self._solved, self._coef = Solved(stats, prior, intercept, workers), None
+        if not isinstance(stats, SufficientStats):
+            raise TypeError(
+                f"stats must be SufficientStats; got {type(stats).__name__}. For rows, use blm.fit"
+            )
+        options = check_prior(prior), flag(intercept, "intercept"), check_workers(workers)
+        self._solved, self._coef = Solved(stats, *options), None
 
     @property
     def log_evidence(self) -> Values:
@@ -246,7 +253,15 @@ class Posterior(BasePosterior):
         stats = add_rows(solved.stats, missing, solved.workers, **rows)
         updated = Solved(stats, solved.prior, solved.intercept, solved.workers)
         updated.warn_of_failures()
-        return self.of(updated)
+        return self._with(updated)
+
+    def _with(self, solved: Solved) -> Self:
+        """Return another result of this class, with any attributes that a subclass has set."""
+        other = self.of(solved)
+        for name, value in getattr(self, "__dict__", {}).items():
+            if not hasattr(type(self), name):  # as a cached property is, which would be stale
+                setattr(other, name, value)
+        return other
 
     def __bool__(self) -> bool:
         return True
@@ -259,7 +274,7 @@ class Posterior(BasePosterior):
 
         One model with no proper posterior raises the error that its own fit would.
         """
-        return self.of(self._solved.select(self.stats.schema.batch.positions(index)))
+        return self._with(self._solved.select(self.stats.schema.batch.positions(index)))
 
     def group(self, label: Any) -> Self:
         """Return the model of the group with this label."""

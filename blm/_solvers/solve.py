@@ -76,7 +76,7 @@ def _solve_without_rows(
             )
         case GPrior():
             ends = prior.extreme_rows(p, names, intercept)
-            if wide:  # which has too few rows
+            if wide:  # a g-prior needs full rank, which wide rows cannot have
                 failure = solve_wide(ends[1], wide, names, workers).failure()
                 return UndeterminedG(ends[1], wide, failure, averaged=prior.g != "eb")
             return ZellnerSolution(
@@ -101,7 +101,7 @@ def _solve_without_rows(
 def _solve_multilevel(
     stats: SufficientStats, form: EffectsForm, prior: Prior, intercept: bool, workers: int | None
 ) -> Solution:
-    """Solve without the effects, and then add them. An unknown ridge penalty is one more variance."""
+    """Solve without the effects, then add them. An unknown ridge penalty is one more variance."""
     shrunk, p = None, stats.p
     if isinstance(prior, Ridge) and prior.penalty is None and prior.tune == "integrate":
         if p:
@@ -139,7 +139,8 @@ def solve_each(
     )
     penalties = tuned["penalty"]
     weights = np.tile(rows.weights, (len(penalties), 1))
-    weights[:, 1:] = np.where(np.isnan(penalties), 0, penalties)[:, None]  # those stay improper
+    # A NaN penalty marks an improper model, which a penalty of 0 keeps so.
+    weights[:, 1:] = np.where(np.isnan(penalties), 0, penalties)[:, None]
     return condition(rows, form.triangles, stats.schema.names, workers, weights)
 
 

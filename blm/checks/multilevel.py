@@ -12,7 +12,7 @@ from blm._solvers.solved import Solved
 from blm.checks.diagnosis import CHANCE, rows_if_given
 from blm.checks.findings import Finding
 from blm.checks.fitted_rows import fitted_rows
-from blm.checks.leave_one_out import factors
+from blm.checks.leave_one_out import weights_and_counts
 from blm.distributions import Distribution
 
 #: With fewer levels than this, the prior has much of the say in a factor's variances.
@@ -25,7 +25,7 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
 
 
 def _leave_out(solved: Solved, data: Data) -> Distribution:
-    weights, counts = factors(data)
+    weights, counts = weights_and_counts(data)
     y = np.array(data.y, np.float64)
     shares = np.where((weights > 0) & (counts > 0) & ~np.isnan(y), np.minimum(counts, 1), 0.0)
     query = solved.stats.schema.fitted(data, solved.intercept)
@@ -62,5 +62,7 @@ def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
 
 def _outliers(below: Array, data: Data) -> Array:
     """Return the rows that stand out among so many, the furthest first."""
-    tails = np.where(np.prod(factors(data), axis=0) > 0, np.minimum(below, 1 - below), np.nan)
+    tails = np.where(
+        np.prod(weights_and_counts(data), axis=0) > 0, np.minimum(below, 1 - below), np.nan
+    )
     return np.argsort(tails)[: np.count_nonzero(2 * tails * data.n < 5 * CHANCE)]

@@ -129,7 +129,9 @@ def test_correlated_slopes_match_a_dense_quadrature():
     exact.check(post.predict(frame, noise=False), np.hstack([X, Z]))
     to_units = np.array([[1, -X[:, 1].mean() / X[:, 1].std()], [0, 1 / X[:, 1].std()]])
     exact.check(post.varying("g"), np.hstack([np.zeros((16, 2)), np.kron(np.eye(8), to_units)]))
-    exact.check_sd(post.group_sd("g"), np.sqrt([to_units[0] @ G[:2, :2] @ to_units[0] for _, G in grid]))
+    exact.check_sd(
+        post.group_sd("g"), np.sqrt([to_units[0] @ G[:2, :2] @ to_units[0] for _, G in grid])
+    )
 
 
 def test_known_noise_gives_a_meta_analysis():

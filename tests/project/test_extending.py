@@ -1,5 +1,6 @@
 """Users' own priors: what they inherit, and the errors that their mistakes get."""
 
+import functools
 import pickle
 from typing import Any
 
@@ -79,3 +80,23 @@ def test_a_fixed_prior_takes_a_subclasss_noise(data):
 def test_noise_that_would_be_ignored_is_refused(verb, parent, arguments, data):
     with pytest.raises(ValueError, match=f"changes the noise of {parent.__name__}"):
         verb(*data, with_known_noise(parent)(*arguments))
+
+
+def test_update_keeps_a_subclass_s_attributes_and_drops_its_cached_values():
+    class Named(blm.Posterior):
+        @functools.cached_property
+        def rows(self):
+            return self.n
+
+    post = Named(blm.fit(np.arange(5.0), np.arange(5.0) ** 2).stats, blm.Flat())
+    post.name = "squares"
+    assert post.rows == 5
+    updated = post.update([5.0], [25.0])
+    assert (updated.name, updated.rows) == ("squares", 6)
+
+
+def test_a_posterior_is_made_from_statistics_and_a_prior():
+    with pytest.raises(TypeError, match="must be SufficientStats"):
+        blm.Posterior(np.eye(3), blm.Flat())
+    with pytest.raises(TypeError, match="prior"):
+        blm.Posterior(blm.fit(np.arange(5.0), np.arange(5.0) ** 2).stats, "ridge")

@@ -350,7 +350,7 @@ class Evaluation:
             return apply(data)
         if skipped.all() and not state:
             raise ValueError("every row has a missing value")
-        return _spread(apply(data[~skipped] if is_pandas(data) else values[~skipped]), ~skipped)
+        return _with_gaps(apply(data[~skipped] if is_pandas(data) else values[~skipped]), ~skipped)
 
 
 def _rows_of(value: Any, rows: Indices, index: Any) -> Any:
@@ -378,12 +378,12 @@ def _refuse_infinity(values: Any, what: str) -> None:
         raise ValueError(f"{what} must be finite; got infinity at row {infinite.nonzero()[0][0]}")
 
 
-def _spread(result: Any, kept: Mask) -> Any:
+def _with_gaps(result: Any, kept: Mask) -> Any:
     """Return a transform's result for all the rows, with NaN in those that it did not see."""
     if about := getattr(result, "__formulaic_metadata__", None):
-        return type(result)(_spread(result.__wrapped__, kept), metadata=about)
+        return type(result)(_with_gaps(result.__wrapped__, kept), metadata=about)
     if isinstance(result, dict) or is_pandas(result, "DataFrame"):
-        return {field: _spread(column, kept) for field, column in result.items()}
-    spread = np.full((len(kept), *np.shape(result)[1:]), np.nan)
-    spread[kept] = result
-    return spread
+        return {field: _with_gaps(column, kept) for field, column in result.items()}
+    whole = np.full((len(kept), *np.shape(result)[1:]), np.nan)
+    whole[kept] = result
+    return whole

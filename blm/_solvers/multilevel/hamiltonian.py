@@ -12,7 +12,7 @@ from blm._solvers.multilevel.mode import Target
 from blm.errors import ConvergenceWarning
 
 _CHAINS, _MOST_LEAPS = 32, 48
-#: The sweeps of each stretch of the warm-up. After each, the scales are learnt from its second half.
+#: The sweeps of each stretch of the warm-up. The scales are learnt from its second half.
 _WARM_UP = (16, 12, 16)
 #: Sweeps are added in rounds until every entry of θ is worth this many independent draws.
 _ROUND, MOST_ROUNDS, _EFFECTIVE = 32, 16, 1500

@@ -70,7 +70,7 @@ def integrate(
             while weighed.share > (_POOR if refits < 2 else _HOPELESS):
                 advance(1)
                 error, heavy = weighed.errors(is_sd)
-                # A variance's own mean may not exist, as with two groups, so it cannot be insisted on.
+                # A variance may have no mean, as with two groups, so that is not insisted on.
                 if error < TOLERANCE and (heavy < TOLERANCE or weighed.count >= _MOST_POINTS / 4):
                     return Integral(
                         _thinned(weighed.nodes, is_sd), weighed.nodes, weighed.log_mass, model
@@ -125,7 +125,7 @@ class _Weighed:
         self.share = (self._model_weights**2).sum() / (self.nodes.weights**2).sum()
 
     def errors(self, is_sd: Array) -> tuple[float, float]:
-        """Return the error of θ's means and scatter, and the relative one of the root mean variances."""
+        """Return the error of θ's means and scatter, and the relative one of its rms sds."""
         theta, weights = self.nodes
         gaps = (weights - self._model_weights) ** 2
         squares = (theta - dot(weights, theta)) ** 2
@@ -136,7 +136,7 @@ class _Weighed:
         return error**0.5, dot(gaps, variances**2).max() ** 0.5 / 2
 
     def moments(self, axes: Array) -> tuple[Array, Array]:
-        """Return the mean and a root of the covariance, which leans on ``axes`` if points are few."""
+        """Return the mean and a covariance's root, which leans on ``axes`` if points are few."""
         theta, weights = self.nodes
         while (effective := 1 / (weights**2).sum()) < min(5 * len(axes), len(weights) / 4):
             weights = (flatter := np.maximum(weights, 1e-300) ** 0.8) / flatter.sum()

@@ -111,7 +111,7 @@ class Layout:
     def _nested_lists(
         self, factors: Sequence[Factor], chain: list[int], parents: list[Indices]
     ) -> tuple[Indices, Indices]:
-        """List for each nested column itself, the rest of its level, and the levels that hold it."""
+        """List for each nested column itself, the rest of its level, and the levels above it."""
         lengths, lists = [np.zeros(1, np.intp)], [_NONE]
         for k, i in enumerate(chain):
             count, q = factors[i].count, factors[i].columns.shape[1]
@@ -139,7 +139,7 @@ class Layout:
 
 
 def _nested_chain(factors: Sequence[Factor], order: list[int]) -> tuple[list[int], list[Indices]]:
-    """Return the nested factors, and for each the level that holds each level of the one before."""
+    """Return the nested factors, and for each where the levels of the one before lie."""
     chain: list[int] = []
     parents = []
     for i in order[1:]:

@@ -19,8 +19,8 @@ class LeftOutSolution(MixtureSolution):
     """A mixture without each row in turn, for the query of the fitted rows.
 
     At a node the row comes out in closed form. Dividing the node's weight by the row's density
-    there takes it out of the variances' posterior too. ``query.noise`` is 1 / weight, and ``shares``
-    (n,) is how much of a count each row gives up.
+    there takes it out of the variances' posterior too. ``query.noise`` is 1 / weight, and
+    ``shares`` (n,) is how much of a count each row gives up.
     """
 
     holds_rows = True
@@ -83,7 +83,7 @@ class _Source(QuerySource):
             return df, mean_of_scaled(vecdot(parts.weights, parts.noise), df)
 
         query = self._query
-        return query.arrange(self._solution.summarise(query, read)[1] * query.noise)
+        return query.arrange(self._solution.summaries(query, read)[1] * query.noise)
 
     def cov(self) -> Array:
         cov = super().cov()

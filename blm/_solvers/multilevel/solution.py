@@ -16,7 +16,7 @@ from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
 from blm._solvers.multilevel.system import Given
 from blm._solvers.solution import Draws
-from blm.distributions.nodes import NodeValues, GivenNodes, draw_nodes, mean_of_scaled
+from blm.distributions.nodes import GivenNodes, NodeValues, draw_nodes, mean_of_scaled
 
 #: The nodes' posteriors of all the effects are kept between reads if they have so few values.
 _KEPT_VALUES = 2**26

@@ -198,7 +198,7 @@ class System:
         return density, gradient
 
     def _gradient(self, theta: Array) -> tuple[Array, Array]:
-        """Twice the derivative in a Λ is Λ⁻¹ Σ (E[b bᵀ / σ²] - Λ) Λ⁻¹, over the levels' effects b."""
+        """Twice the derivative in Λ is Λ⁻¹ Σ (E[b bᵀ / σ²] - Λ) Λ⁻¹, over levels' effects b."""
         sums, logs = self._reduce(theta, 0)
         second, own, squares = _invert(self.levels.unpack(sums, self.dense)[: len(theta)])
         density = self.log_likelihood(logs + own, squares) + self.variances.log_prior(theta)

@@ -19,7 +19,7 @@ _MOST_LOG_SD, _MOST_CORRELATION = 40.0, 15.0
 
 
 class Component:
-    """A covariance that is block diagonal, with ``blocks`` of these sizes. It starts θ at ``first``."""
+    """A covariance with diagonal ``blocks`` of these sizes. Its part of θ starts at ``first``."""
 
     def __init__(self, blocks: Sequence[int], first: int) -> None:
         self.q = sum(blocks)
