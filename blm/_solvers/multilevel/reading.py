@@ -54,8 +54,10 @@ class Reader:
         if not self._levels:
             return Asked(offset, plain, None, {})
 
-        own = np.arange(layout.m - model.system.plain, layout.m - 1)
-        columns, values, unseen = [np.broadcast_to(own, plain.shape)], [plain], {}
+        # The column of y is listed with a zero, so that no function is left without a column.
+        own = np.arange(layout.m - model.system.plain, layout.m)
+        columns, unseen = [np.broadcast_to(own, (len(rows), len(own)))], {}
+        values = [plain, np.zeros((len(rows), 1))]
         head, head_z = np.full(len(rows), -1), np.zeros((len(rows), layout.factors.shape[1]))
         for i, positions in self._levels.items():
             factor, levels = model.factors[i], positions[rows]
