@@ -9,6 +9,15 @@ require("matplotlib", "plot")
 
 from blm.plot.curves import path, rolling, sensitivity  # noqa: E402
 from blm.plot.model import predictive, shrinkage  # noqa: E402
-from blm.plot.terms import coefficients, inclusion  # noqa: E402
+from blm.plot.terms import coefficients, inclusion, varying  # noqa: E402
 
-__all__ = ["coefficients", "inclusion", "path", "predictive", "rolling", "sensitivity", "shrinkage"]
+__all__ = [
+    "coefficients",
+    "inclusion",
+    "path",
+    "predictive",
+    "rolling",
+    "sensitivity",
+    "shrinkage",
+    "varying",
+]

@@ -1,4 +1,4 @@
-"""Charts with a row for each term."""
+"""Charts with a row for each term or level."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from blm._common.arguments import whole_number
 from blm._common.typing import Array, Indices
 from blm.averaging import ModelAverage
 from blm.lasso import MapEstimate
+from blm.multilevel import MultilevelPosterior
 from blm.plot.canvas import (
     GUIDE,
     LITERAL,
@@ -97,6 +99,50 @@ def inclusion(
     ax.axvline(0.5, linestyle="--", **GUIDE)
     _label_rows(ax, names, shown, rest, "most probable")
     ax.set(xlim=(0, 1), xlabel="Posterior inclusion probability")
+    return ax
+
+
+def varying(
+    post: MultilevelPosterior,
+    factor: str,
+    *,
+    term: str | None = None,
+    level: float = 0.95,
+    top: int = 40,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each level's deviation from the population, with its central interval, largest first.
+
+    Parameters
+    ----------
+    post : MultilevelPosterior
+    factor : str
+        What the effects vary by, as `MultilevelPosterior.varying` takes it.
+    term : str, optional
+        The term whose effects to draw. By default the factor's first, such as its intercept.
+    top : int
+        The most levels to draw: those furthest from zero for their uncertainty.
+    level, ax
+        As in `coefficients`.
+    """
+    require_kind(post, MultilevelPosterior, "blm.fit on a formula with (terms | factor)")
+    effects = post.varying(factor)
+    labels, terms = (axis.labels for axis in effects.axes)
+    if (term := terms[0] if term is None else term) not in terms:
+        raise ValueError(f"term names {term!r}, which is not among {list(terms[:20])}")
+    table = estimates(effects, level)[..., terms.index(term)]
+    ranked = np.argsort(-clarity(*table), kind="stable")
+    shown, rest = np.split(ranked, [whole_number(top, "top", 1)])
+    shown = shown[np.argsort(-table[0, shown], kind="stable")]
+    names = [":".join(map(str, x)) if isinstance(x, tuple) else x for x in labels]
+
+    ax, rows = axes(ax, len(shown)), np.arange(len(shown))
+    ax.axvline(0, **GUIDE)
+    (points,) = ax.plot(table[0, shown], rows, "o", markersize=4)
+    ax.hlines(rows, *table[1:, shown], colors=points.get_color())
+    _label_rows(ax, names, shown, rest, "furthest from zero")
+    ax.set_xlabel(f"Deviation in {label(term)}, with {100 * level:g}% interval", **LITERAL)
+    ax.set_ylabel(label(factor), **LITERAL)
     return ax
 
 

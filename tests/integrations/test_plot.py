@@ -147,3 +147,44 @@ def test_predictive_of_a_formula(formula, against):
     line = blm.plot.predictive(post, frame, "y", against=against).lines[0]
     frame = frame.sort_values("a")
     assert_allclose(line.get_data(), [frame["a"], post.predict(frame).mean])
+
+
+def multilevel():
+    rng = np.random.default_rng(0)
+    codes, x = np.arange(60) % 3, rng.standard_normal(60)
+    y = np.array([0, 9, -5])[codes] + np.array([4, -6, 0])[codes] * x + rng.standard_normal(60)
+    frame = pd.DataFrame({"g": np.array(NAMES)[codes], "x": x, "y": y})
+    return blm.fit("y ~ x + (x || g)", frame), frame
+
+
+@pytest.mark.parametrize(("term", "column", "order"), [(None, 0, [1, 0, 2]), ("x", 1, [0, 2, 1])])
+def test_varying_effects_are_sorted_beside_their_labels(term, column, order):
+    (post, _), (_, ax) = multilevel(), plt.subplots()
+    assert blm.plot.varying(post, "g", term=term, level=0.8, ax=ax) is ax
+    names = [text.get_text() for text in ax.get_yticklabels()]
+    assert names == [NAMES[i] for i in order]
+    assert rendered_text(ax) >= set(NAMES)
+    effects, rows = post.varying("g"), list(map(list(post.levels("g")).index, names))
+    assert_allclose(ax.lines[-1].get_xdata(), effects.mean[rows, column])
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(ends.T, np.array(effects.interval(0.8))[:, rows, column])
+
+
+def test_only_the_clearest_of_many_levels_are_drawn():
+    post, _ = multilevel()
+    ax = blm.plot.varying(post, "g", top=2)
+    assert [text.get_text() for text in ax.get_yticklabels()] == NAMES[1:]
+    assert "of 3" in ax.get_title()
+
+
+def test_a_multilevel_posterior_is_drawn_or_refused():
+    post, frame = multilevel()
+    assert_allclose(blm.plot.coefficients(post).lines[-1].get_xdata(), post.coef.mean[1:])
+    line = blm.plot.predictive(post, frame, "y").lines[0]
+    assert_allclose(np.sort(line.get_ydata()), np.sort(post.predict(frame).mean))
+    with pytest.raises(AttributeError, match="has no shrinkage"):
+        blm.plot.shrinkage(post)
+    with pytest.raises(ValueError, match="not among"):
+        blm.plot.varying(post, "g", term="z")
+    with pytest.raises(TypeError, match="expected the result of"):
+        blm.plot.varying(blm.fit("y ~ x", frame), "g")
