@@ -112,6 +112,34 @@ def _models():
     ]
 
 
+def _levels():
+    """Return the arguments of two levels with one effect each, and of three other columns."""
+    return [
+        np.ones((2, 1, 1)),
+        np.array([0, 2, 4]),
+        np.array([0, 2, 1, 2]),
+        np.ones((4, 1)),
+        FIRST,
+        FIRST[:0],
+        3,
+    ]
+
+
+def _uses_of_levels():
+    roots, reduction = np.ones((2, 1, 1)), [np.array([9.0, 0, 0, 9, 0, 9]), np.ones((2, 1, 1))]
+    reduction += [FIRST, np.ones((2, 1)), 2]
+    sums, _ = core.Levels(*_levels()).reduce(*reduction)
+    functions = [np.array([1, -1]), np.ones((2, 1)), np.array([[0, 1], [1, 1]]), np.ones((2, 2))]
+    return {
+        "reduce": reduction,
+        "unpack": [sums, 2],
+        "read": [roots, sums, *functions, False],
+        lambda levels, *arguments: levels.read(*arguments, True): [roots, sums, *functions],
+        "slopes": [roots, sums],
+        "pack": [np.ones((2, 3, 3)), sums],
+    }
+
+
 #: For each name, a function that makes fresh arguments, and then what to do with the result:
 #: methods, or functions to call on it, with their arguments. A last dict holds keyword arguments.
 CALLS = {
@@ -261,6 +289,8 @@ CALLS = {
         [prior(0), 1e-6, 20, 0],
         {"run": [data(), np.ones((1, P)), np.empty(1), 0, 1]},
     ),
+    "rotate_levels": lambda: ([XY.copy(), np.array([0, 1, 5, N]), 2], {}),
+    "Levels": lambda: (_levels(), _uses_of_levels()),
     "GaussianStep": lambda: ([], {}),
     "TallStep": lambda: ([X, Y, 1.0], {run_chain: []}),
     "WideStep": lambda: ([X, Y, 1.0], {run_chain: []}),
