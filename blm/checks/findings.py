@@ -14,7 +14,8 @@ class Finding(str):
     ----------
     kind : str
         ``"scales"``, ``"dominance"``, ``"conflict"``, ``"collinearity"``, ``"shrinkage"``,
-        ``"outliers"``, ``"leverage"`` or ``"calibration"``; or ``"improper"`` in a batch.
+        ``"outliers"``, ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; or
+        ``"few_levels"`` in a multilevel model.
     """
 
     kind: str

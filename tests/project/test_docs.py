@@ -1,6 +1,7 @@
 """The Python blocks of the README and of each docs page run, and their links lead somewhere."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ LINK_TO_FILE = re.compile(r"\]\(([\w./-]+)(?:#[\w-]+)?\)")
 @pytest.mark.parametrize("name", [name for name in PAGES if PYTHON_BLOCK.search(PAGES[name])])
 def test_python_blocks_run(name, tmp_path, monkeypatch):
     """The blocks of a page share their variables, so each may build on those above it."""
+    shutil.copytree(ROOT / "docs/data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
     text = PAGES[name]
     namespace = {"__name__": "__main__"}
