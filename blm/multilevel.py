@@ -44,6 +44,9 @@ class MultilevelPosterior(Posterior):
 
     stream, shrinkage, group = map(_not_offered, _INSTEAD)
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in _INSTEAD]
+
     @property
     def _solution(self) -> MultilevelSolution:
         return cast(MultilevelSolution, self._solved.solution)

@@ -6,7 +6,7 @@ import numpy as np
 
 from blm._common.typing import Array, Indices
 from blm._data.batch import check_unseen, match_labels
-from blm._data.groups import Groups, factorize, join_labels
+from blm._data.groups import Groups, factorize, join_labels, label_array
 from blm._data.names import Names
 
 
@@ -34,8 +34,8 @@ class Effects(NamedTuple):
         """Return these rows and then the others, which may bring new levels."""
         groups = None
         if self.groups is not None and other.groups is not None:
-            (ours, first), (theirs, second) = self.groups, other.groups
-            self.positions_of(other.groups)  # which refuses slips
+            (ours, first), second = self.groups, other.groups.codes
+            theirs, _ = self._match(other.groups.labels)
             labels, places = factorize(join_labels(ours, theirs), len(ours) + len(theirs), False)
             groups = Groups(labels, places[np.concatenate([first, len(ours) + second])])
         return self._replace(columns=np.vstack([self.columns, other.columns]), groups=groups)
@@ -46,10 +46,36 @@ class Effects(NamedTuple):
         known = self.groups.labels
         if asked.labels is known:
             return asked.codes
-        places = match_labels(known, asked.labels)
-        check_unseen(known, unseen := asked.labels[places < 0], repr(self.name))
-        places[places < 0] = len(known) + np.arange(len(unseen))
+        _, places = self._match(asked.labels)
+        places[places < 0] = len(known) + np.arange(np.count_nonzero(places < 0))
         return np.append(places, -1)[asked.codes]
+
+    def _match(self, labels: np.ndarray) -> tuple[np.ndarray, Indices]:
+        """Return labels as the fit writes them, and their levels or -1. A likely slip raises."""
+        assert self.groups is not None
+        known, name = self.groups.labels, repr(self.name)
+        places = match_labels(known, labels)
+        if ":" in self.name and len(known) and isinstance(known[0], tuple) and (places < 0).any():
+            # Libraries differ in their types for dates, so combinations are matched part by part.
+            parts = [
+                _respelt(ours, theirs, name)
+                for ours, theirs in zip(
+                    zip(*known, strict=True), zip(*labels, strict=True), strict=True
+                )
+            ]
+            labels = np.fromiter(zip(*parts, strict=True), object, len(labels))
+            places = match_labels(known, labels)
+        check_unseen(known, labels[places < 0], name)
+        return labels, places
+
+
+def _respelt(known: tuple[object, ...], asked: tuple[object, ...], name: str) -> list[object]:
+    """Return labels with each that is known replaced by its known form."""
+    distinct = list(dict.fromkeys(known))
+    ours, theirs = label_array(distinct), label_array(list(asked))
+    places = match_labels(ours, theirs)
+    check_unseen(ours, theirs[places < 0], name)
+    return [label if i < 0 else distinct[i] for i, label in zip(places, asked, strict=True)]
 
 
 def crossed(parts: list[Groups]) -> Groups:

@@ -9,6 +9,7 @@ from blm._data.data import Data
 from blm._solvers.multilevel.left_out import LeftOutSolution
 from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.solved import Solved
+from blm._stats.effects import EffectsForm
 from blm.checks.diagnosis import CHANCE, rows_if_given
 from blm.checks.findings import Finding
 from blm.checks.fitted_rows import fitted_rows
@@ -25,6 +26,7 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
 
 
 def _leave_out(solved: Solved, data: Data) -> Distribution:
+    _check_effects(cast(EffectsForm, solved.stats.form), EffectsForm.of(data))
     weights, counts = factors(data)
     y = np.array(data.y, np.float64)
     shares = np.where((weights > 0) & (counts > 0) & ~np.isnan(y), np.minimum(counts, 1), 0.0)
@@ -33,6 +35,27 @@ def _leave_out(solved: Solved, data: Data) -> Distribution:
         query.noise = 1 / weights
     solution = LeftOutSolution(cast(MultilevelSolution, solved.solution), y, shares)
     return solution.distribution(query).labelled(query.axes)
+
+
+def _check_effects(fitted: EffectsForm, given: EffectsForm) -> None:
+    """Raise unless each level has the same totals in both, whatever the order of the rows."""
+    for ours, theirs in zip(fitted.effects, given.effects, strict=True):
+        if ours.groups is None or theirs.groups is None:
+            continue
+        count = len(ours.groups.labels) + len(theirs.groups.labels)
+        gaps, sizes = np.zeros((2, count, len(ours.terms) + 1))
+        for sign, rows, part, levels in [
+            (1, fitted.rows, ours, ours.groups.codes),
+            (-1, given.rows, theirs, ours.positions_of(theirs.groups)),
+        ]:
+            values = np.hstack([part.columns, rows.Y]) * rows.weights[:, None]
+            np.add.at(gaps, levels, sign * values)
+            np.add.at(sizes, levels, np.abs(values))
+        if (np.abs(gaps) > 1e-8 * sizes).any():
+            raise ValueError(
+                f"X must be the rows that were fitted, but the levels of {ours.name!r} or the "
+                "terms that vary by it differ; use predict for other rows"
+            )
 
 
 def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
@@ -52,9 +75,9 @@ def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
         findings.append(
             Finding(
                 "outliers",
-                f"{len(far):,} of the rows lie further from what the others predict than Normal "
-                f"noise allows. The furthest: {', '.join(f'row {i}' for i in far[:5])}. Check them "
-                "for errors, or transform y.",
+                f"In {len(far):,} of the rows, y is further from what the others predict than "
+                f"Normal noise allows. The furthest: {', '.join(f'row {i}' for i in far[:5])}. "
+                "Check them for errors, or transform y.",
             )
         )
     return findings

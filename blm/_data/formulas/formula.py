@@ -14,6 +14,7 @@ from blm._backend.memory import check_memory
 from blm._common.lazy import lazy
 from blm._data.columns import is_pandas, is_series
 from blm._data.effects import Effects, crossed
+from blm._data.formulas.bars import SMOOTH
 from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
 from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
 from blm._data.formulas.expressions import Expression
@@ -94,16 +95,22 @@ class Formula:
         will be. Nothing is learnt from those rows. ``groups`` is called only for ``lag``, which
         looks back within each.
         """
-        self = cls(text, frame.remaining() if "." in text else ())
-        if "s(" in text and callable(own := callers_scope().get("s")):
-            self.scope["s()"] = own
+        self = cls._written(text, frame.remaining() if "." in text else ())
         sides = self._sides if response else self._sides[1:]
         return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
 
     @classmethod
+    def _written(cls, text: str, available: tuple[str, ...]) -> Self:
+        """Return a formula not yet fitted. A function ``s`` of the caller's replaces the smooth."""
+        self = cls(text, available)
+        if SMOOTH.search(text) and callable(own := callers_scope().get("s")):
+            self.scope["s()"] = own
+        return self
+
+    @classmethod
     def names_in(cls, text: str, available: Iterable[str]) -> set[str]:
         """Return all that a formula looks up, where a dot stands for the ``available`` columns."""
-        sides = cls(text, tuple(available) if "." in text else ())._sides
+        sides = cls._written(text, tuple(available) if "." in text else ())._sides
         return {name for side in sides for part in side.lookups for name in part.names}
 
     def apply(

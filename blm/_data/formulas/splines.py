@@ -10,6 +10,7 @@ def learn_spline(x: Array, most_knots: int, name: str) -> dict[str, Array]:
     """Return the knots for some finite values, and the matrix that `spline_columns` needs.
 
     Each column is uncorrelated with x, so that the straight line keeps a coefficient of its own.
+    Only distinct values are used, so that counts and repeated rows give the same spline.
     """
     if len(distinct := np.unique(x)) < 3:
         raise ValueError(f"{name} needs at least 3 distinct values; got {len(distinct)}")
@@ -20,8 +21,8 @@ def learn_spline(x: Array, most_knots: int, name: str) -> dict[str, Array]:
     roughness, shapes = call_blas(np.linalg.eigh, dot(dot(free.T, at_knots[:, :-2]), free))
     resolved = roughness > 1e-13 * roughness[-1]
     weights = dot(free, shapes[:, resolved] / np.sqrt(roughness[resolved]))
-    at_rows = _radial(x, knots)
-    line, bends = at_rows[:, -2:], dot(at_rows[:, :-2], weights)
+    at_values = _radial(distinct, knots)
+    line, bends = at_values[:, -2:], dot(at_values[:, :-2], weights)
     trend = call_blas(np.linalg.solve, dot(line.T, line), dot(line.T, bends))
     return {"knots": knots, "weights": np.vstack([weights, -trend])}
 
