@@ -139,7 +139,7 @@ def varying(
     ax, rows = axes(ax, len(shown)), np.arange(len(shown))
     ax.axvline(0, **GUIDE)
     (points,) = ax.plot(table[0, shown], rows, "o", markersize=4)
-    ax.hlines(rows, *table[1:, shown], colors=points.get_color())
+    ax.hlines(rows, table[1, shown], table[2, shown], colors=points.get_color())
     _label_rows(ax, names, shown, rest, "furthest from zero")
     ax.set_xlabel(f"Deviation in {label(term)}, with {100 * level:g}% interval", **LITERAL)
     ax.set_ylabel(label(factor), **LITERAL)
