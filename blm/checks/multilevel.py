@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from blm._common.typing import Array
+from blm._common.typing import Array, Indices
 from blm._data.data import Data
 from blm._solvers.multilevel.left_out import LeftOutSolution
 from blm._solvers.multilevel.solution import MultilevelSolution
@@ -26,10 +26,10 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
 
 
 def _leave_out(solved: Solved, data: Data) -> Distribution:
-    _check_effects(cast(EffectsForm, solved.stats.form), EffectsForm.of(data))
     weights, counts = factors(data)
     y = np.array(data.y, np.float64)
     shares = np.where((weights > 0) & (counts > 0) & ~np.isnan(y), np.minimum(counts, 1), 0.0)
+    _check_effects(cast(EffectsForm, solved.stats.form), EffectsForm.of(data))
     query = solved.stats.schema.fitted(data, solved.intercept)
     with np.errstate(divide="ignore"):
         query.noise = 1 / weights
@@ -83,7 +83,7 @@ def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
     return findings
 
 
-def _outliers(below: Array, data: Data) -> Array:
+def _outliers(below: Array, data: Data) -> Indices:
     """Return the rows that stand out among so many, the furthest first."""
     tails = np.where(np.prod(factors(data), axis=0) > 0, np.minimum(below, 1 - below), np.nan)
     return np.argsort(tails)[: np.count_nonzero(2 * tails * data.n < 5 * CHANCE)]

@@ -33,7 +33,8 @@ class Smooth(NamedTuple):
 def split_effects(text: str, smooths: bool) -> tuple[str, list[Bar], list[Smooth]]:
     """Return a formula without its bars, and those. Each smooth leaves its straight line behind."""
     *left, right = _split(text, "~")
-    kept, dropped, bars, curves = [], [], [], []
+    kept: list[str] = []
+    dropped, bars, curves = [], [], []
     for part in _split(right, "+"):
         term, *removed = _split(part, "-")
         inside = _inside(term, "(")
