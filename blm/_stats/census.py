@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from blm._backend.blas import dot
 from blm._common.typing import Array, Indices, Matrix
 from blm._data.arrays import as_columns
 from blm._data.data import Data
@@ -164,7 +165,11 @@ def _table_of(data: Data) -> Array:
     if data.sparse is None:
         step = min(step, max(_BLOCK // (data.p + 1), 1))
     while start < data.n and np.count_nonzero(np.isinf(table[:, 3])) < models:
-        rows = slice(start, start + step if models == 1 else None)
+        stop = min(start + step, data.n) if models == 1 else data.n
+        rows: slice | Indices = slice(start, stop)
+        copies: int | Indices = 1
+        if start and data.sparse is None and not data.stacked:  # so rows are often repeated
+            rows, copies = _runs(data, start, stop)
         kept = (weights[:, rows] > 0) & (counts[:, rows] > 0) & ~np.isnan(y[:, rows])
         owners = np.arange(models)[:, None] if codes is None else codes[rows]
         kept &= (owners >= 0) & (owners < models)
@@ -175,11 +180,23 @@ def _table_of(data: Data) -> Array:
             x = _digests(np.dstack([part[:, rows] for part in data.X]), keys)
         else:
             x = _digests(np.column_stack([part[rows] for part in data.X]), keys)
-        columns = np.broadcast_arrays(owners, x, _mixed(y[:, rows]) >> 11, counts[:, rows])
+        columns = np.broadcast_arrays(owners, x, _mixed(y[:, rows]) >> 11, counts[:, rows] * copies)
         lines = np.stack(columns, axis=-1, dtype=np.float64)[kept & ~np.isnan(x)]
         table = _pruned(np.concatenate([table, lines]), models, data.p)
-        start, step = rows.stop or data.n, max(step, min(4 * step, _BLOCK // (data.p + 4)))
+        start, step = stop, max(step, min(4 * step, _BLOCK // (data.p + 4)))
     return table
+
+
+def _runs(data: Data, start: int, stop: int) -> tuple[Indices, Indices]:
+    """Return the first row of each run of copies, and its length. Digesting costs far more."""
+    codes = None if data.groups is None else data.groups.codes
+    is_first = np.zeros(stop - start, bool)
+    is_first[0] = True
+    for part in (*data.X, data.y, data.weights, data.counts, codes):
+        if part is not None and (differs := part[start + 1 : stop] != part[start : stop - 1]).any():
+            is_first[1:] |= as_columns(differs).any(axis=1)
+    firsts = start + np.flatnonzero(is_first)
+    return firsts, np.diff(firsts, append=stop)
 
 
 def _column_keys(data: Data) -> Any:
@@ -193,7 +210,7 @@ def _digests(X: Matrix, keys: Any) -> Array:
 
     def total(function: Callable[[Array], Any], multipliers: Any) -> Any:
         if is_sparse(X):
-            return type(X)((function(X.data), X.indices, X.indptr), shape=X.shape) @ multipliers
+            return dot(type(X)((function(X.data), X.indices, X.indptr), shape=X.shape), multipliers)
         return np.einsum("...j,j->...", function(X), multipliers)
 
     digests = (total(_mixed, keys) >> 12) + 1.0

@@ -216,6 +216,15 @@ def test_copies_are_known_by_whichever_way_they_come(n, p, binary, tmp_path):
         assert_allclose(blm.fit(stats, blm.Ridge()).predict(X_new).std, expected, rtol=1e-5)
 
 
+def test_long_runs_of_copies_count_as_their_counts_say(rng):
+    X, y, X_new, _, _ = problem(10, 4, 0)  # so few rows that the copies count in part
+    rows = np.arange(10).repeat(rng.integers(1000, 3000, 10))
+    counts = rng.integers(3, size=len(rows)).repeat(7)[: len(rows)]
+    by_run = blm.fit(X[rows], y[rows], blm.Ridge(), counts=counts)
+    by_count = blm.fit(X, y, blm.Ridge(), counts=np.bincount(rows, counts))
+    assert_allclose(by_run.predict(X_new).std, by_count.predict(X_new).std, rtol=1e-5)
+
+
 def test_rows_may_change_after_their_statistics_are_taken():
     X, y, _, _, _ = problem(6, 4, 0)
     X, y = np.r_[X, X], np.r_[y, y]
