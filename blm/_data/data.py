@@ -99,6 +99,11 @@ class Data:
         """The values that X and y store."""
         return (self.n * self.p if self.sparse is None else self.sparse.size) + self.y.size
 
+    def require_one_design(self, advice: str) -> None:
+        """Raise if X is a stack."""
+        if self.stacked:
+            raise ValueError(f"X must have shape (n, p); {advice}")
+
     def matrix(self) -> NDArray[Any]:
         """Return the X of one design as one dense array."""
         sparse = self.sparse

@@ -188,6 +188,10 @@ class Query:
             parts.insert(0, np.ones((len(parts[0]), self.m, 1)))
         return np.concatenate(parts, axis=-1, dtype=np.float64)
 
+    def dense_rows(self) -> Array:
+        """Return `matrix` in the shape that a `Query` takes: (models, m, q), or else (m, q)."""
+        return self.matrix() if self.stacked else self.matrix()[0]
+
     def block_length(self) -> int:
         """Return how many functions to work on at a time."""
         dense = self.sparse is None and (self.arrays is not None or len(self.models) > 0)

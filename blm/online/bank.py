@@ -135,12 +135,12 @@ class StreamBank(BankCore, Online):
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         data = data.take(streams)
-        batch = self._settings.solve(data, "response")
-        if self._settings.is_compiled and not batch.solution.ok.all():
-            batch = predictor(self._settings, data, streams)
-        for at in np.flatnonzero(~batch.solution.ok):
+        solved = self._settings.solve(data, "response")
+        if self._settings.is_compiled and not solved.solution.ok.all():
+            solved = predictor(self._settings, data, streams)
+        for at in np.flatnonzero(~solved.solution.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
-        return batch, streams
+        return solved, streams
 
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
         return self._batch(None)[0].predict(x, noise=noise)
@@ -155,10 +155,10 @@ class StreamBank(BankCore, Online):
                 "active must offer at least one stream; with none, every draw would be -inf and "
                 "argmax would choose a withdrawn one"
             )
-        batch, streams = self._batch(mask)
-        if (exact := batch.solution.is_exact()).any():
+        solved, streams = self._batch(mask)
+        if (exact := solved.solution.is_exact()).any():
             _refuse_certainty(streams[exact.argmax()])
-        mean = batch.predict(x, noise=False)
+        mean = solved.predict(x, noise=False)
         if np.isnan(mean.mean).any():
             raise ValueError("x has a missing value (NaN), so there is nothing to draw")
         draws = np.full((*mean.mean.shape[:-1], len(streams if mask is None else mask)), -np.inf)

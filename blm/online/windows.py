@@ -72,8 +72,7 @@ def rolling(
     y, prior = y_and_prior(X, y, prior, FLAT, data)
     data = Schema.read_first(X, y, weights, None, groups, missing)
     groups, data.groups = data.groups, None  # these are series of one model, not a batch
-    if data.stacked:
-        raise ValueError("X must have shape (n, p); pass groups= for several series")
+    data.require_one_design("pass groups= for several series")
     settings = Settings.checked(
         Schema.of(data).with_batch(SINGLE), prior, intercept, forget, window
     )

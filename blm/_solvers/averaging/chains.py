@@ -17,9 +17,9 @@ from blm._solvers.averaging.search import Ranked, Search
 from blm._solvers.averaging.thinning import thin
 from blm.errors import ConvergenceWarning
 
-#: A chain is cut into batches, whose means give the Monte Carlo error. The first few are dropped.
-_BATCHES, _WARM_UP = 32, 8
-_SNAPSHOTS = 160  # of each batch
+#: A chain is cut into stretches, whose means give the Monte Carlo error. The first few are dropped.
+_STRETCHES, _WARM_UP = 32, 8
+_SNAPSHOTS = 160  # of each stretch
 #: Chains disagree if an inclusion probability differs between them by more than this.
 _DISAGREEMENT = 0.1
 #: The values that the listed models' factors may hold.
@@ -68,17 +68,17 @@ def sample_models(
         for walker in walkers[1::2]:
             walker.flip(term)
 
-    length = -(-steps // _BATCHES)
+    length = -(-steps // _STRETCHES)
     shares: list[list[Array]] = []
     visits: dict[bytes, int] = {}
     states: dict[bytes, Array] = {}
-    with progress_bar(progress, (_WARM_UP + _BATCHES) * length * chains, "steps") as advance:
-        for batch in range(-_WARM_UP, _BATCHES):
+    with progress_bar(progress, (_WARM_UP + _STRETCHES) * length * chains, "steps") as advance:
+        for stretch in range(-_WARM_UP, _STRETCHES):
             results = run_tasks(
                 lambda i: walkers[i].run(length, min(_SNAPSHOTS, length)), chains, workers
             )
             advance(length * chains)
-            if batch < 0:
+            if stretch < 0:
                 continue
             shares.append([share for share, _, _ in results])
             for _, seen, subsets in results:
@@ -87,7 +87,7 @@ def sample_models(
                     visits[key], states[key] = visits.get(key, 0) + 1, state
 
     by_chain = np.mean(shares, axis=0)
-    error = np.std(shares, axis=(0, 1), ddof=1) / np.sqrt(_BATCHES * chains)
+    error = np.std(shares, axis=(0, 1), ddof=1) / np.sqrt(_STRETCHES * chains)
     if chains > 1:
         error = np.maximum(error, by_chain.std(axis=0, ddof=1) / np.sqrt(chains))
     if (gaps := np.ptp(by_chain, axis=0)).max() > _DISAGREEMENT:

@@ -63,7 +63,7 @@ class SubsetSolution(BasisSolution):
         if query.arrays is None:
             rows = dense(self.basis)
         else:
-            matrix = query.matrix()[slice(None) if query.stacked else 0]
+            matrix = query.dense_rows()
             rows = matrix[..., self._terms]
             rows[np.isnan(matrix).any(axis=-1)] = np.nan
         return Query((rows,), len(self._terms), query.intercept, query.models, index=query.index)
