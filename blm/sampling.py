@@ -10,8 +10,8 @@ from blm._common.arguments import flag, whole_number
 from blm._common.extras import require
 from blm._common.typing import Array, Seed
 from blm._common.warn import warn
+from blm._solvers.convergence import convergence
 from blm._solvers.gibbs.chains import Schedule
-from blm._solvers.gibbs.convergence import convergence
 from blm._solvers.gibbs.draws import draw_table
 from blm._solvers.gibbs.solution import SampledSolution
 from blm._solvers.solution import Draws

@@ -113,8 +113,8 @@ def _solve_multilevel(
         prior = Ridge(np.inf)
     elif prior.is_averaged or isinstance(prior, (Pooled, LearntGaussian, ARD)):
         raise ValueError(
-            "varying effects and smooths take the prior Flat, Gaussian, NormalInverseGamma or "
-            f"Ridge, with its default tune; got {prior!r}"
+            "varying effects and smooths take the prior Flat, Gaussian, NormalInverseGamma, "
+            f"GPrior with a fixed g, or Ridge with its default tune; got {prior!r}"
         )
     plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)

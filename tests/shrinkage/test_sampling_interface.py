@@ -14,8 +14,8 @@ from scipy import integrate, stats
 from scipy import signal as filters
 
 import blm
+from blm._solvers.convergence import convergence
 from blm._solvers.gibbs import chains
-from blm._solvers.gibbs.convergence import convergence
 
 PRIOR = blm.BayesianLasso()
 X, y = oracle.make_data(40, 4)

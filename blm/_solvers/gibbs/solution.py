@@ -8,7 +8,7 @@ from blm._backend.blas import dot
 from blm._backend.range import in_range
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
-from blm._solvers.gibbs.convergence import Convergence
+from blm._solvers.convergence import Convergence
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader, QuerySource
 from blm.distributions import Distribution
 from blm.distributions.nodes import GivenNodes, NodeValues, average

@@ -7,7 +7,7 @@ import numpy as np
 from blm._backend.blas import dot
 from blm._common.typing import Array
 from blm._common.warn import warn
-from blm._solvers.gibbs.convergence import convergence
+from blm._solvers.convergence import convergence
 from blm._solvers.multilevel.mode import Target
 from blm.errors import ConvergenceWarning
 

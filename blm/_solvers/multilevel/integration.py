@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices
@@ -55,7 +56,7 @@ class Integral(NamedTuple):
 
 
 def integrate(
-    target: Target, start: Array, is_sd: Array, advance: Callable[[int], None]
+    target: Target, start: Array, is_sd: NDArray[np.bool_], advance: Callable[[int], None]
 ) -> Integral:
     """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it."""
     d = len(start)
@@ -124,7 +125,7 @@ class _Weighed:
         self.log_mass = float(largest + np.log(total * own.mean()))
         self.share = (self._model_weights**2).sum() / (self.nodes.weights**2).sum()
 
-    def errors(self, is_sd: Array) -> tuple[float, float]:
+    def errors(self, is_sd: NDArray[np.bool_]) -> tuple[float, float]:
         """Return the error of θ's means and scatter, and the relative one of its rms sds."""
         theta, weights = self.nodes
         gaps = (weights - self._model_weights) ** 2
@@ -159,7 +160,7 @@ def calibrated(weights: Array, features: Array, means: Array) -> Array:
     return weights / weights.sum()
 
 
-def _thinned(nodes: Nodes, is_sd: Array) -> Nodes:
+def _thinned(nodes: Nodes, is_sd: NDArray[np.bool_]) -> Nodes:
     """Return at most about `_MOST_NODES`, or more in many dimensions, with the same moments."""
     theta, weights = nodes
     d = theta.shape[1]

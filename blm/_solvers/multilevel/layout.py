@@ -25,17 +25,17 @@ _NONE = np.empty(0, np.intp)
 
 
 class Factor(NamedTuple):
-    """``count`` levels, each with a coefficient for each of the ``columns`` (n, q) in its rows."""
+    """``size`` levels, each with a coefficient for each of the ``columns`` (n, q) in its rows."""
 
     name: str
     codes: Indices
-    count: int
+    size: int
     columns: Array
 
     @property
     def width(self) -> int:
         """The number of coefficients."""
-        return self.count * self.columns.shape[1]
+        return self.size * self.columns.shape[1]
 
 
 class Layout:
@@ -70,14 +70,14 @@ class Layout:
         )
         q, w = head.columns.shape[1], plain.shape[1]
         rows = np.concatenate([head.columns, plain], axis=1)
-        bounds, by_level = sort_by_code(head.codes, head.count)
+        bounds, by_level = sort_by_code(head.codes, head.size)
         if (head.codes[1:] < head.codes[:-1]).any():
             rows = rows.take(by_level, axis=0)
         triangles = rotate_levels(rows, bounds, q)
         self.factors = np.ascontiguousarray(triangles[..., :q])
         own_columns = np.arange(self.m - w, self.m)
         values = triangles[..., q:].mT.reshape(-1, q)
-        starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.count)
+        starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.size)
         if others:
             indices = np.hstack(
                 [
@@ -114,7 +114,7 @@ class Layout:
         """List for each nested column itself, the rest of its level, and the levels above it."""
         lengths, lists = [np.zeros(1, np.intp)], [_NONE]
         for k, i in enumerate(chain):
-            count, q = factors[i].count, factors[i].columns.shape[1]
+            count, q = factors[i].size, factors[i].columns.shape[1]
             parts = [self.columns_of(i, codes := np.arange(count), q)]
             for outer, parent in zip(chain[k + 1 :], parents[k + 1 :], strict=True):
                 parts.append(
@@ -144,7 +144,7 @@ def _nested_chain(factors: Sequence[Factor], order: list[int]) -> tuple[list[int
     parents = []
     for i in order[1:]:
         inner, outer = factors[chain[-1] if chain else order[0]], factors[i]
-        parent = np.zeros(inner.count, np.intp)
+        parent = np.zeros(inner.size, np.intp)
         parent[inner.codes] = outer.codes
         if (parent[inner.codes] == outer.codes).all():
             chain.append(i)
@@ -157,8 +157,8 @@ def _check_size(dense: int, crossed: Sequence[Factor]) -> None:
         sizes = "".join(f", {factor.width:,} for {factor.name!r}" for factor in crossed)
         raise ValueError(
             f"a multilevel model takes at most {MOST_CROSSED:,} coefficients besides those of its "
-            f"largest factor and of factors that hold that one; got {dense - 1:,}{sizes}. Use fewer "
-            "levels or terms, or absorb the factors, as in 'y ~ x | a + b'"
+            f"largest factor and of factors that hold that one; got {dense - 1:,}{sizes}. Use "
+            "fewer levels or terms, or absorb the factors, as in 'y ~ x | a + b'"
         )
     check_memory(14 * dense**2, f"the {dense:,} crossed coefficients", "use fewer levels")
 

@@ -22,11 +22,11 @@ _EXACT = 1e-14
 
 
 class Varying(NamedTuple):
-    """A factor's effects are ``scaling`` (q, q) times those of its standardised columns."""
+    """A factor of ``size`` levels. Its effects are ``scaling`` (q, q) times standardised ones."""
 
     effects: Effects
     scaling: Array
-    count: int
+    size: int
 
 
 class Model:

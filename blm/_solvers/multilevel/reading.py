@@ -63,9 +63,9 @@ class Reader:
             factor, levels = model.factors[i], positions[rows]
             z = dot(self._effects[factor.effects.name].columns[rows], factor.scaling)
             offset[(levels < 0) | np.isnan(z).any(axis=1)] = np.nan
-            if (is_new := levels >= factor.count).any():
-                unseen[i] = np.where(is_new, levels - factor.count, 0), z * is_new[:, None]
-            levels, z = np.clip(levels, 0, factor.count - 1), z * ~is_new[:, None]
+            if (is_new := levels >= factor.size).any():
+                unseen[i] = np.where(is_new, levels - factor.size, 0), z * is_new[:, None]
+            levels, z = np.clip(levels, 0, factor.size - 1), z * ~is_new[:, None]
             if i == layout.head:
                 head, head_z = levels, z
             else:

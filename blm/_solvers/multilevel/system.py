@@ -71,7 +71,7 @@ class System:
 
         # Each component but the head's adds its precision to the products of its columns.
         self._columns = {
-            i: layout.columns_of(i, np.arange(factors[i].count), sum(blocks[i]))
+            i: layout.columns_of(i, np.arange(factors[i].size), sum(blocks[i]))
             for i in layout.starts
         }
         first = layout.m - self.plain
@@ -79,12 +79,12 @@ class System:
             self._columns[i] = np.arange(first, first := first + smooth.shape[1])[:, None]
         places = [np.empty(0, np.intp)]
         for columns in self._columns.values():
-            i, j = np.tri(columns.shape[1], dtype=bool).T.nonzero()
-            places.append(layout.places(columns[:, i], columns[:, j]).ravel())
+            left, right = np.triu_indices(columns.shape[1])
+            places.append(layout.places(columns[:, left], columns[:, right]).ravel())
         self._places = np.concatenate(places)
 
         q = layout.factors.shape[1]
-        self.counts = [factor.count for factor in factors] + [1] * len(smooths)
+        self.counts = [factor.size for factor in factors] + [1] * len(smooths)
         #: The time of a node, in multiply-adds of a dense kernel.
         self.cost = (
             len(layout.factors) * q * (q + self.plain + 3) ** 2
@@ -130,8 +130,8 @@ class System:
                 corner[-1, -1] -= 1
                 log += np.nan if failed else 2 * np.log(root.diagonal()[:-1]).sum()
                 known[node.tobytes()] = log, corner
-        logs, corners = zip(*(known[node.tobytes()] for node in theta), strict=True)
-        return np.array(logs), np.array(corners)
+        found = [known[node.tobytes()] for node in theta]
+        return np.array([log for log, _ in found]), np.array([corner for _, corner in found])
 
     def runs(self, theta: Array) -> list[Array]:
         """Cut nodes into runs that fit in cache, and that are each worth a thread."""
