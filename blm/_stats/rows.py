@@ -63,7 +63,7 @@ def keep_rows(data: Data, *, copy: bool = True) -> KeptRows:
         X, finite = _gather(data.X, data.n, data.p, copy)
     else:
         X, finite = to_scipy(sparse).tocsc(), False
-    factors = np.ones((data.n, 2))
+    factors = np.ones((data.n, 2), order="F")
     for column, given in zip(factors.T, (data.weights, data.counts), strict=True):
         if given is not None:
             column[:] = given

@@ -1,6 +1,7 @@
 """Varying effects against a dense quadrature of the same model, and their coverage."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -202,3 +203,48 @@ def test_intervals_cover_the_effects_of_few_groups(groups, sd):
         lower, upper = post.predict(rows, noise=False).interval()
         hits += list((lower < 1 + effects) & (1 + effects < upper))
     assert np.mean(hits) > 0.92
+
+
+def test_a_file_of_version_4_stays_readable():
+    root = Path(__file__).parents[2]
+    sleep = pd.read_csv(root / "docs/data/sleepstudy.csv")
+    post = blm.load(root / "tests/saved/v4-multilevel.npz", trust_formula=True)
+    ours, expected = post.predict(sleep), blm.fit(post.formula, sleep[:60]).predict(sleep)
+    np.testing.assert_array_less(abs(ours.mean - expected.mean), 0.02 * expected.std)
+    np.testing.assert_allclose(ours.std, expected.std, rtol=0.02)
+
+
+def test_many_variances_are_sampled_to_the_same_posterior(monkeypatch):
+    frame, _ = one_way(10, 1.0, seed=9)
+    by_points = blm.fit("y ~ x + (x | g)", frame)
+    monkeypatch.setattr("blm._solvers.multilevel.integration._MOST_DIMENSIONS", 0)
+    by_chains = blm.fit("y ~ x + (x | g)", frame)
+    ours, theirs = by_points.varying("g"), by_chains.varying("g")
+    np.testing.assert_array_less(abs(ours.mean - theirs.mean), 0.05 * ours.std)
+    np.testing.assert_allclose(ours.std, theirs.std, rtol=0.05)
+
+
+def test_many_levels_give_the_estimates_of_the_analysis_of_variance():
+    rng = np.random.default_rng(10)
+    y = 3 + 2 * rng.normal(size=(5000, 1)) + rng.normal(size=(5000, 4))
+    post = blm.fit("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(5000).repeat(4)})
+    within = y.var(axis=1, ddof=1).mean()  # which for equal groups are those of REML
+    between = y.mean(axis=1).var(ddof=1) - within / 4
+    assert post.noise_var.mean == pytest.approx(within, rel=1e-3)
+    assert post.group_sd("g").mean[0] == pytest.approx(between**0.5, rel=1e-3)
+
+
+def test_too_many_crossed_levels_are_refused():
+    rng = np.random.default_rng(11)
+    a = np.arange(14_000) // 2
+    with pytest.raises(ValueError, match="at most 6,000 coefficients"):
+        blm.fit(
+            "y ~ (1 | a) + (1 | b)", {"y": rng.normal(size=len(a)), "a": a, "b": rng.permutation(a)}
+        )
+
+
+def test_effects_need_no_population_terms():
+    frame, effects = one_way(10, 3.0, seed=12)
+    post = blm.fit("I(y - 1 - 2 * x) ~ 0 + (1 | g)", frame)
+    assert post.names == []
+    np.testing.assert_array_less(abs(post.varying("g").mean[:, 0] - effects), 2)

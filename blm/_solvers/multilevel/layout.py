@@ -69,7 +69,8 @@ class Layout:
             else Factor("", np.zeros(len(plain), np.intp), 1, 0 * plain[:, :1])
         )
         q, w = head.columns.shape[1], plain.shape[1]
-        rows = np.concatenate([head.columns, plain], axis=1)
+        rows = np.empty((len(plain), q + w))
+        rows[:, :q], rows[:, q:] = head.columns, plain
         bounds, by_level = sort_by_code(head.codes, head.size)
         if (head.codes[1:] < head.codes[:-1]).any():
             rows = rows.take(by_level, axis=0)
