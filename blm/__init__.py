@@ -15,6 +15,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from blm._stats import SufficientStats
+from blm.absorbed import AbsorbedPosterior
 from blm.averaging import ModelAverage, average_models
 from blm.checks.findings import Finding
 from blm.checks.prior_predictive import prior_predictive
@@ -61,6 +62,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARD",
+    "AbsorbedPosterior",
     "BasePosterior",
     "BayesianLasso",
     "Comparison",

@@ -106,6 +106,8 @@ def _other_data(first: Posterior, second: Posterior) -> str | None:
 
 def _other_constant(first: Posterior, second: Posterior) -> str | None:
     """An improper prior leaves an arbitrary constant, which cancels only if both have it."""
+    if _absorbed(first) != _absorbed(second):
+        return "they absorb different factors, whose priors are flat; absorb the same in both"
     if _has_flat_intercept(first) != _has_flat_intercept(second):
         return "only one has a flat intercept; give one to both, or to neither"
     ours, theirs = _improper_noise(first), _improper_noise(second)
@@ -117,6 +119,11 @@ def _other_constant(first: Posterior, second: Posterior) -> str | None:
     if ours != theirs:
         return "their improper priors on the noise differ; give both the same nu and s"
     return None
+
+
+def _absorbed(post: Posterior) -> frozenset[frozenset[str]]:
+    formula = post.stats.schema.formula
+    return formula.absorbed if formula else frozenset()
 
 
 def _has_flat_intercept(post: Posterior) -> bool:

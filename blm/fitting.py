@@ -5,6 +5,7 @@ from typing import Any
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._stats import collect
+from blm.absorbed import AbsorbedPosterior
 from blm.multilevel import MultilevelPosterior
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
@@ -32,7 +33,8 @@ def fit(
         It is read in place, in any real type and layout. Arithmetic is float64. Three axes are
         a stack of B models. A pandas, Polars or Arrow frame keeps its names, and then ``y``,
         ``weights``, ``counts`` and ``groups`` may name columns of it, which are not regressors.
-        A formula with ``(1 + x | g)`` or ``s(x)`` gives a `MultilevelPosterior`.
+        A formula with ``(1 + x | g)`` or ``s(x)`` gives a `MultilevelPosterior`, and one such as
+        ``y ~ x | unit + year`` an `AbsorbedPosterior`.
     y : array-like of shape (n,), (n, k) for k responses, or (B, n) for a stack
         Left out with `SufficientStats`. After a formula, such as ``"y ~ x + C(g)"``, the frame.
     prior : Prior
@@ -69,7 +71,9 @@ def fit(
         workers = check_workers(workers)
     stats = collect(X, y, weights, counts, missing, workers, groups, True)
     formula = stats.schema.formula
-    result = MultilevelPosterior if formula and formula.has_effects else Posterior
+    result = Posterior
+    if formula and formula.has_effects:
+        result = AbsorbedPosterior if formula.absorbed else MultilevelPosterior
     posterior = result(stats, prior, intercept, workers)
     posterior.solved.warn_of_failures()
     return posterior

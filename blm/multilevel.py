@@ -1,6 +1,6 @@
 """The posterior of a model with varying effects or smooths."""
 
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,29 +8,15 @@ from numpy.typing import NDArray
 from blm._common.arguments import flag
 from blm._common.typing import Array
 from blm._data.axes import Axis
-from blm._data.effects import Effects
+from blm._data.effects import Effects, named
 from blm._data.query import effects_query
 from blm._solvers.multilevel.solution import MultilevelSolution
 from blm.checks.findings import Finding
 from blm.checks.multilevel import diagnose, loo
 from blm.distributions import Distribution
 from blm.distributions.sampled import Sampled
-from blm.errors import NotOfferedError
-from blm.posterior import Posterior
+from blm.posterior import Posterior, not_offered
 from blm.summary import printable
-
-_INSTEAD = {
-    "stream": "each new row changes the variances of the effects; use update",
-    "shrinkage": "that needs one Gaussian prior; read group_sd and varying",
-    "group": "it is one model; read varying for the effects of a level",
-}
-
-
-def _not_offered(name: str) -> Any:
-    def refuse(post: Posterior) -> NoReturn:
-        raise NotOfferedError(f"a {type(post).__name__} has no {name}: {_INSTEAD[name]}")
-
-    return property(refuse, doc=f"Not offered: {_INSTEAD[name]}.")
 
 
 class MultilevelPosterior(Posterior):
@@ -42,19 +28,16 @@ class MultilevelPosterior(Posterior):
 
     __slots__ = ()
 
-    stream, shrinkage, group = map(_not_offered, _INSTEAD)
+    stream = not_offered("stream", "each new row changes the variances of the effects; use update")
+    shrinkage = not_offered("shrinkage", "that needs one Gaussian prior; read group_sd and varying")
+    group = not_offered("group", "it is one model; read varying for the effects of a level")
 
     @property
     def _solution(self) -> MultilevelSolution:
         return cast(MultilevelSolution, self._solved.solution)
 
     def _effects(self, factor: str) -> Effects:
-        known = [varying.effects for varying in self._solution.model.factors]
-        for effects in known:
-            if sorted(effects.name.split(":")) == sorted(str(factor).split(":")):
-                return effects
-        names = [effects.name for effects in known]
-        raise ValueError(f"no effect varies by {factor!r}; the model's factors are {names}")
+        return named([varying.effects for varying in self._solution.model.factors], factor)
 
     def levels(self, factor: str) -> NDArray[Any]:
         """Return the sorted labels of a factor. Those of ``"a:b"`` are tuples."""

@@ -320,6 +320,15 @@ class Posterior(BasePosterior):
         return self.from_state, (self.state(),)
 
 
+def not_offered(name: str, advice: str) -> Any:
+    """Return a property that takes a member away from a subclass of `Posterior`."""
+
+    def refuse(post: Posterior) -> NoReturn:
+        raise NotOfferedError(f"{type(post).__name__} has no {name}: {advice}")
+
+    return property(refuse, doc=f"Not offered: {advice}.")
+
+
 class PartialPosterior(BasePosterior):
     """A posterior that lacks some members of `Posterior`, and says what to do in their place."""
 

@@ -1,5 +1,6 @@
 """The columns of a multilevel model whose coefficients share variances that the data tell."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,15 @@ class Effects(NamedTuple):
         check_unseen(known, unseen := asked.labels[places < 0], repr(self.name))
         places[places < 0] = len(known) + np.arange(len(unseen))
         return np.append(places, -1)[asked.codes]
+
+
+def named(known: Sequence[Effects], factor: str) -> Effects:
+    """Return the effects of a factor, whose columns may be named in any order."""
+    for effects in known:
+        if sorted(effects.name.split(":")) == sorted(str(factor).split(":")):
+            return effects
+    names = [effects.name for effects in known]
+    raise ValueError(f"no effect varies by {factor!r}; the model's factors are {names}")
 
 
 def crossed(parts: list[Groups]) -> Groups:

@@ -57,7 +57,9 @@ def read_first(
 
 def needs_fit(text: str) -> ValueError:
     """Return the error for a multilevel formula that is given to another verb than `blm.fit`."""
-    return ValueError(f"only blm.fit takes varying effects or smooths, as {text!r} has")
+    return ValueError(
+        f"only blm.fit takes varying effects, smooths or absorbed effects, as {text!r} has"
+    )
 
 
 def read_regressors(X: Any, frame: Any, weights: Any) -> Data:

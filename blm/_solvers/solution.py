@@ -147,7 +147,8 @@ class _Spread(_Deferred):
         self._solution, self._query, self._moments = solution, query, moments
 
     def __call__(self) -> Values:
-        return self._query.arrange(self._moments(self._query)[1])
+        spread = self._moments(self._query)[1]
+        return self._query.arrange(spread() if callable(spread) else spread)
 
     def _answers(self) -> Values:
         return self()
@@ -210,14 +211,17 @@ def locate(
     """Return the arranged means and spreads that ``moments`` gives, and their dependence.
 
     A spread is a variance in units of σ². Those of the coefficients are costly and seldom read,
-    so they come as a function to call.
+    so they come as a function to call, as do any for which ``moments`` gives one.
     """
     spread: Any
     if query.arrays is None:
         mean, spread = solution.coef, _Spread(solution, query, moments)
     else:
-        mean, spread = moments(query)
-        spread = query.arrange(spread)
+        mean, given = moments(query)
+        if callable(given):
+            spread = _Spread(solution, query, lambda _: (mean, given))
+        else:
+            spread = query.arrange(given)
     return query.arrange(mean), spread, Dependence(solution, query, mean)
 
 
@@ -244,6 +248,10 @@ class ConjugateSolution(Solution):
     def moments(self, query: Query) -> tuple[Array, Array]:
         """Return the means of the query's functions and their variances over σ², (lines, m)."""
 
+    def late_moments(self, query: Query) -> tuple[Array, Any]:
+        """Return `moments`, with a function in place of variances that are costly to find."""
+        return self.moments(query)
+
     @abstractmethod
     def unit_covariance(self, query: Query) -> Array:
         """Return `covariance` over σ²."""
@@ -260,7 +268,7 @@ class ConjugateSolution(Solution):
         return hat_of_triangles(form.triangles, self.ok, self.unit_covariance, intercept)
 
     def distribution(self, query: Query) -> Distribution:
-        mean, spread, joint = locate(self, query, self.moments)
+        mean, spread, joint = locate(self, query, self.late_moments)
         variance = query.per_model(self.variance)
         noise = 0.0 if query.arrays is None else query.arranged_noise()
         if self.df is None:

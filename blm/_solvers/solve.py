@@ -8,6 +8,8 @@ from blm._backend.blas import dot
 from blm._backend.range import beyond_range
 from blm._common.typing import Array
 from blm._core import PriorRows
+from blm._solvers.absorbed.solution import AbsorbedSolution
+from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.basis import solve_by_root
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.improper import too_few_rows
@@ -38,6 +40,9 @@ def solve(
 ) -> Solution:
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
     form, schema = stats.form, stats.schema
+    if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
+        within = Within(form, schema, prior)
+        return AbsorbedSolution.of(within, solve(within.stats, prior, True, workers))
     rows = prior.rows_for(schema.p, schema.names, intercept)
     solution: Solution
     if type(form) is EffectsForm:

@@ -78,6 +78,8 @@ class Solved:
     def fixed_prior(self, check: str) -> Prior:
         """Return the one conjugate prior that stands for a tuned one in a ``check``."""
         if (formula := self.stats.schema.formula) and formula.has_effects:
+            if formula.absorbed:
+                raise ValueError(f"{check} takes no absorbed effects; fit them with C(...)")
             raise ValueError(f"{check} needs one Gaussian prior, which a multilevel model lacks")
         prior = self.solution.shared_prior or self._filled(self.solution.fixed_values())
         if prior.is_per_model:

@@ -29,8 +29,8 @@ class EffectsForm(TriangleForm):
         """Return the rows that count, and the levels that those have. A bad value raises."""
         if data.groups is not None or data.y.ndim > 1:
             raise ValueError(
-                "a formula with varying effects or smooths takes one response and no groups=; "
-                "fit each on its own, or let terms vary by the group, as in (1 + x | group)"
+                "a formula with varying effects, smooths or absorbed effects takes one response "
+                "and no groups=; fit each on its own, or let terms vary, as in (1 + x | group)"
             )
         # The effects and the levels' codes go through the checks as further columns.
         whole, names = copy.copy(data), list(data.names or ())

@@ -42,7 +42,11 @@ class LeftOut(NamedTuple):
 def loo(solved: Solved, **rows: Any) -> LocationScale:
     """Return the leave-one-out predictives, in the shape of y."""
     data = fitted_rows(solved, **rows)
-    left = leave_out(solved, data)
+    return predictives(solved, data, leave_out(solved, data))
+
+
+def predictives(solved: Solved, data: Data, left: LeftOut) -> LocationScale:
+    """Return the labelled predictives, with a warning if some rows have none."""
     is_nan = np.isnan(left.mean)
     if np.count_nonzero(is_nan) and len(needed := np.argwhere(is_nan & ~np.isnan(left.leverage))):
         warn(
@@ -75,7 +79,7 @@ def leave_out(solved: Solved, data: Data) -> LeftOut:
     pending = solved.solution.ok
     if solution := solved.conjugate():
         query = solved.stats.schema.fitted(data, solved.intercept)
-        left, cancels = _closed_form(solution, query, data)
+        left, cancels = closed_form(solution, query, data)
         if not np.count_nonzero(cancels):
             return left
         models = np.arange(len(pending))
@@ -88,7 +92,7 @@ def leave_out(solved: Solved, data: Data) -> LeftOut:
     return left
 
 
-def _closed_form(
+def closed_form(
     solution: ConjugateSolution, query: Query, data: Data
 ) -> tuple[LeftOut, NDArray[np.bool_]]:
     """Return the results in the shape of y, and where they have lost their digits."""
@@ -110,7 +114,7 @@ def _with_refits(solved: Solved, data: Data) -> LeftOut:
     The other rows are read once.
     """
     prior, schema = solved.fixed_prior("loo"), solved.stats.schema
-    left, cancels = _closed_form(solved.under(prior), schema.fitted(data, solved.intercept), data)
+    left, cancels = closed_form(solved.under(prior), schema.fitted(data, solved.intercept), data)
     if not len(rows := np.flatnonzero(cancels)):
         return left
     prior = literal_prior(prior, solved.stats, solved.intercept)

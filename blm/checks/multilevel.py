@@ -48,16 +48,19 @@ def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
         for effects, _, count in cast(MultilevelSolution, solved.solution).model.factors
         if count < _FEW_LEVELS
     ]
-    if data is not None and len(far := _outliers(_leave_out(solved, data).cdf(data.y), data)):
-        findings.append(
-            Finding(
-                "outliers",
-                f"{len(far):,} of the rows lie further from what the others predict than Normal "
-                f"noise allows. The furthest: {', '.join(f'row {i}' for i in far[:5])}. Check them "
-                "for errors, or transform y.",
-            )
-        )
-    return findings
+    return findings if data is None else findings + outlier_findings(_leave_out(solved, data), data)
+
+
+def outlier_findings(left_out: Distribution, data: Data) -> list[Finding]:
+    """Return a finding if some rows lie far from their leave-one-out predictives."""
+    if not len(far := _outliers(left_out.cdf(data.y), data)):
+        return []
+    message = (
+        f"{len(far):,} of the rows lie further from what the others predict than Normal noise "
+        f"allows. The furthest: {', '.join(f'row {i}' for i in far[:5])}. Check them for errors, "
+        "or transform y."
+    )
+    return [Finding("outliers", message)]
 
 
 def _outliers(below: Array, data: Data) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from blm._common.typing import Seed, Size
 from blm._core import StreamCore, Triangles, new_state
+from blm._data.first_rows import needs_fit
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm.distributions import Distribution
@@ -56,6 +57,8 @@ class Stream(StreamCore, Online):
         """Return a stream that carries on from a fit, as `Posterior.stream` does."""
         stats, self = solved.stats, cls.__new__(cls)
         stats.schema.batch.require_single("a stream")
+        if (formula := stats.schema.formula) and formula.has_effects:
+            raise needs_fit(formula.text)
         self._settings = Settings.checked(
             stats.schema, solved.prior, solved.intercept, forget, None
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 from blm._common.arguments import flag
 from blm._stats import SufficientStats
+from blm.absorbed import AbsorbedPosterior
 from blm.errors import TooLargeError
 from blm.multilevel import MultilevelPosterior
 from blm.online.bank import StreamBank
@@ -18,6 +19,7 @@ __all__ = ["load", "save"]
 #: The only classes that a file can ask for, by the names that the format gives them.
 _KINDS: dict[str, type[SufficientStats | Posterior | Stream | StreamBank]] = {
     "SufficientStats": SufficientStats,
+    "AbsorbedPosterior": AbsorbedPosterior,
     "MultilevelPosterior": MultilevelPosterior,
     "Posterior": Posterior,
     "Stream": Stream,

@@ -181,7 +181,7 @@ def test_the_callers_scope_is_captured(df):
     ("formula", "message"),
     [
         ("y ~ (x", "cannot read"),
-        ("y ~ x | z", "one part"),
+        ("y | x ~ z", "one part"),
         ("~ x", "needs a response"),
         ("y ~ absent", "neither a column"),
         ("y ~ absent(x)", "neither a column"),

@@ -1,4 +1,4 @@
-"""The terms of a formula that formulaic does not know: ``(1 + x | g)``, as in lme4, and ``s(x)``."""
+"""The terms of a formula that formulaic does not know: ``(1 + x | g)``, ``s(x)`` and ``| g``."""
 
 import re
 from typing import NamedTuple
@@ -44,6 +44,27 @@ def split_effects(text: str, smooths: bool) -> tuple[str, list[Bar], list[Smooth
         return text, [], []
     joined = "".join(part if part.startswith("-") else f"+{part}" for part in kept)
     return "~".join([*left, joined.removeprefix("+")]), bars, curves
+
+
+def split_absorbed(text: str) -> tuple[str, list[Bar]]:
+    """Return a formula without the factors after its bar, as in fixest, and those."""
+    *left, right = _split(text, "~")
+    terms, *after = _split(right, "|")
+    if not after:
+        return text, []
+    found: dict[frozenset[str], Bar] = {}
+    for factor in _split("|".join(after), "+"):
+        names = [name for part in _split(factor, ":") for name in _split(part, "^")]
+        matches = [match for match in map(_COLUMN.fullmatch, names) if match]
+        by = tuple(dict.fromkeys(match[2] or match[1] for match in matches))
+        if len(matches) < len(names) or not terms.strip() or "." in by:
+            raise ValueError(
+                f"cannot read the formula {text!r}: the terms come first, then one bar, and then "
+                "the columns to absorb, as in 'y ~ x | unit + year' or 'y ~ 1 | state^year'. "
+                "Varying effects go in brackets, as in 'y ~ x + (1 | g)'"
+            )
+        found.setdefault(frozenset(by), Bar("1", by, False))
+    return "~".join([*left, terms]), list(found.values())
 
 
 def _masked(text: str) -> str:

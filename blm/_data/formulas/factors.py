@@ -138,7 +138,7 @@ class Levels:
         check_memory(
             len(levels) * (len(self._codes) + 3 * len(levels)),
             f"the {len(levels):,} levels of {self._text!r}",
-            "pass it as groups=, or encode it as a sparse matrix",
+            "absorb it, as in 'y ~ x | g', pass it as groups=, or encode it as a sparse matrix",
         )
         contrasts = _contrasts(self._given.contrasts)
         coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)

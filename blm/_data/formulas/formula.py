@@ -136,11 +136,17 @@ class Formula:
     @property
     def intercept(self) -> bool:
         """Whether the formula has an intercept."""
-        return self._sides[1].has_intercept
+        return self._sides[1].has_intercept and not self._sides[1].absorbs
+
+    @property
+    def absorbed(self) -> frozenset[frozenset[str]]:
+        """The columns of each factor whose effects it absorbs."""
+        side = self._sides[1]
+        return frozenset(frozenset(bar.by) for bar in side.bars if side.absorbs)
 
     @property
     def has_effects(self) -> bool:
-        """Whether it has varying effects or smooths."""
+        """Whether it has varying effects, smooths or absorbed effects."""
         return bool(self._sides[1].bars or self._sides[1].smooths)
 
     @property

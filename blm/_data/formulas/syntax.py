@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from blm._common.extras import require
-from blm._data.formulas.bars import split_effects
+from blm._data.formulas.bars import split_absorbed, split_effects
 from blm._data.formulas.expressions import QUOTED, Expression, compile_expression
 from blm._data.formulas.operators import misread_arithmetic
 
@@ -22,6 +22,7 @@ class Side:
     """
 
     bars: tuple["VaryingTerms", ...] = ()
+    absorbs = False  # whether its bars are fixed effects, which stand in for the intercept
     smooths: tuple[tuple[Expression, int], ...] = ()  # each with the most knots that it may have
 
     def __init__(self, terms: Any, legacy: bool) -> None:
@@ -75,9 +76,19 @@ def parse(text: str, available: tuple[str, ...], legacy: bool, smooths: bool) ->
 
     Without ``smooths``, ``s`` is a function like any other.
     """
-    plain, bars, curves = (text, [], []) if legacy else split_effects(text, smooths)
+    plain, absorbed = (text, []) if legacy else split_absorbed(text)
+    plain, bars, curves = (text, [], []) if legacy else split_effects(plain, smooths)
+    if absorbed and (bars or curves):
+        raise ValueError(
+            f"a formula cannot have both absorbed effects and varying effects or smooths, as "
+            f"{text!r} has; write the absorbed factors as terms, such as C(g) or (1 | g)"
+        )
+    bars = bars or absorbed
     by = {name for bar in bars for name in bar.by}
     responses, side = _parse(plain, tuple(name for name in available if name not in by), legacy)
+    if absorbed and not side.has_intercept:  # categories must still give up a level to the effects
+        side = Side([*_parse("1", (), False)[1].terms, *side.terms], legacy)
+    side.absorbs = bool(absorbed)
     side.smooths = tuple(
         (_parse(curve.argument, (), False)[1].expressions[0], curve.knots) for curve in curves
     )
@@ -104,7 +115,7 @@ def _parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, S
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         raise ValueError(
             f"a formula must have one part on each side; got {text!r}. Varying effects are added in "
-            "brackets, as in 'y ~ x + (1 | g)', and fixed ones as in 'y ~ x + C(g)'"
+            "brackets, as in 'y ~ x + (1 | g)', and fixed ones as in 'y ~ x | g'"
         )
     factors = {id(f): f for side in sides for term in side for f in term.factors}
     for factor in factors.values():

@@ -1,0 +1,1 @@
+"""Fixed effects that are taken out of the rows, in place of a column for each level."""
