@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
 from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
@@ -22,6 +23,9 @@ from blm._data.frames import Columns, numbers
 from blm._data.groups import Groups, factorize
 
 Mask = NDArray[np.bool_]
+
+#: From this many levels, dummies are built sparse.
+_SPARSE_LEVELS = 500
 
 
 class Categories(NamedTuple):
@@ -132,21 +136,26 @@ class Levels:
         self.levels, self._codes = levels, places[self._codes]
 
     def coded(self, reduced: bool) -> Columns:
+        """Return a vector for each column, or one sparse matrix for the dummies of many levels."""
         levels = self.levels
         if len(levels) <= reduced:
             return Columns((), ())
+        contrasts = _contrasts(self._given.contrasts)
+        label = contrasts.get_factor_format(levels, reduced_rank=reduced).format
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+        names = tuple(label(name=self._text, field=field) for field in fields)
+        if len(levels) >= _SPARSE_LEVELS and type(contrasts).__name__ == "TreatmentContrasts":
+            coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced, sparse=True)
+            gap = scipy.sparse.csr_array(([np.nan], ([0], [0])), shape=(1, len(names)))
+            table = scipy.sparse.vstack([scipy.sparse.csr_array(coding), gap], format="csr")
+            return Columns((table[self._codes],), names)
         check_memory(
             len(levels) * (len(self._codes) + 3 * len(levels)),
             f"the {len(levels):,} levels of {self._text!r}",
             "absorb it, as in 'y ~ x | g', pass it as groups=, or encode it as a sparse matrix",
         )
-        contrasts = _contrasts(self._given.contrasts)
-        coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
-        table = np.full((coding.shape[1], len(levels) + 1), np.nan)
-        table[:, :-1] = coding.to_numpy().T
-        label = contrasts.get_factor_format(levels, reduced_rank=reduced).format
-        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-        names = tuple(label(name=self._text, field=field) for field in fields)
+        table = np.full((len(names), len(levels) + 1), np.nan)
+        table[:, :-1] = contrasts.get_coding_matrix(levels, reduced_rank=reduced).to_numpy().T
         return Columns(tuple(table.take(self._codes, axis=1)), names)
 
 

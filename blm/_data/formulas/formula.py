@@ -20,10 +20,12 @@ from blm._data.formulas.expressions import Expression
 from blm._data.formulas.factors import Levels, Mask, Numbers, read_groups
 from blm._data.formulas.functions import built_in, spelling_for
 from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
+from blm._data.formulas.sparse_terms import densified, joined, row_products
 from blm._data.formulas.splines import learn_spline, spline_columns
 from blm._data.formulas.syntax import Side, parse, products
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
 from blm._data.groups import Groups
+from blm._data.sparse import is_sparse
 
 Factors = dict[str, Numbers | Levels]
 _ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
@@ -274,6 +276,7 @@ class Formula:
                 bends = spline_columns(x, self.transforms[name])
             count = bends.shape[1]
             effects[name] = Effects(name, (name,) * count, (1,) * count, bends, None)
+        X = densified(X) if self.has_effects else joined(X)
         return Evaluated(join_if_small(X.arrays, self.names), y, self, tuple(effects.values()))
 
     def _learn(
@@ -466,6 +469,8 @@ def _mark_missing(
     def blank(columns: Any) -> Any:
         if isinstance(columns, Columns):
             return Columns(tuple(map(blank, columns.arrays)), columns.names)
+        if is_sparse(columns):
+            return _products((columns,), (np.where(rows, np.nan, 1),), text)[0]
         return np.where(rows, np.nan, columns)
 
     if must_be_whole or (not X.names and y is None):
@@ -487,10 +492,11 @@ def _multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[s
     for term, parts, scale in layout:
         columns, names = coded[parts[0]]
         for others, labels in map(coded.__getitem__, parts[1:]):
-            check_memory(n * len(columns) * len(others), f"the term {term!r}", "use fewer levels")
+            size = n * len(columns) * len(others) + 16 * len(names or ()) * len(labels or ())
+            check_memory(size, f"the term {term!r}", "use fewer levels")
             names = tuple(f"{name}:{label}" for label in labels or () for name in names or ())
-            columns = tuple(_times(a, b, term) for b in others for a in columns)
-        arrays += columns if scale == 1 else [_times(column, scale, term) for column in columns]
+            columns = _products(columns, others, term)
+        arrays += columns if scale == 1 else _products(columns, (np.full(n, scale),), term)
         terms.setdefault(term, []).extend(names or ())
     all_names = tuple(itertools.chain.from_iterable(terms.values()))
     return Columns(tuple(arrays) or (np.empty((n, 0)),), all_names), terms
@@ -520,7 +526,7 @@ def _varying_effects(
         found[frozenset(bar.by)] = old._replace(
             terms=old.terms + terms,
             blocks=old.blocks + ((len(terms),) if bar.correlated else (1,) * len(terms)),
-            columns=np.column_stack([old.columns, np.ones((n, int(ones))), *X.arrays]),
+            columns=np.column_stack([old.columns, np.ones((n, int(ones))), *densified(X).arrays]),
         )
     return {effects.name: effects for effects in found.values()}
 
@@ -531,6 +537,13 @@ def _one_number(factor: Numbers | Levels, text: str) -> Any:
             f"s({text}) needs one column of numbers; for categories, write (1 | {text})"
         )
     return np.asarray(*factor.columns.values(), np.float64)
+
+
+def _products(columns: tuple[Any, ...], others: tuple[Any, ...], term: str) -> tuple[Any, ...]:
+    """Return each column times each of the others."""
+    if columns and others and any(map(is_sparse, columns + others)):
+        return (row_products(columns, others, lambda a, b: _times(a, b, term)),)
+    return tuple(_times(a, b, term) for b in others for a in columns)
 
 
 def _times(first: Any, second: Any, term: str) -> Any:
