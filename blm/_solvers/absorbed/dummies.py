@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
+from blm._backend.blas import call_blas, dot
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
 from blm._solvers.absorbed.schur import Schur
@@ -119,8 +120,13 @@ class Dummies:
         return cov
 
     def draw(self, codes: Sequence[Indices], count: int, rng: np.random.Generator) -> Array:
-        """Return draws, (count, m), with that `covariance`: they are the effects of pure noise."""
-        draws, n = np.empty((count, len(codes[0]))), len(self._weights)
+        """Return draws, (count, m), with that `covariance`."""
+        m, n = len(codes[0]), len(self._weights)
+        if m * m < n:  # then a root of the covariance is cheaper than the rows
+            values, vectors = call_blas(np.linalg.eigh, self.covariance(codes))
+            values[values < 1e-14 * values.max(initial=0)] = 0
+            return dot(rng.standard_normal((count, m)) * np.sqrt(values), vectors.T)
+        draws = np.empty((count, m))  # of the effects that are fitted to pure noise
         for start in range(0, count, step := _BLOCK // n + 1):
             noise = rng.standard_normal((min(step, count - start), n)) / np.sqrt(self._weights)
             draws[start : start + step] = self.at(codes, self.absorb(noise.T.copy())).T
