@@ -1,5 +1,6 @@
 """The columns of a multilevel model whose coefficients share variances that the data tell."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,15 @@ def _respelt(known: tuple[object, ...], asked: tuple[object, ...], name: str) ->
     places = match_labels(ours, theirs)
     check_unseen(ours, theirs[places < 0], name)
     return [label if i < 0 else distinct[i] for i, label in zip(places, asked, strict=True)]
+
+
+def named(known: Sequence[Effects], factor: str) -> Effects:
+    """Return the effects of a factor, whose columns may be named in any order."""
+    for effects in known:
+        if sorted(effects.name.split(":")) == sorted(str(factor).split(":")):
+            return effects
+    names = [effects.name for effects in known]
+    raise ValueError(f"no effect varies by {factor!r}; the model's factors are {names}")
 
 
 def crossed(parts: list[Groups]) -> Groups:
