@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from blm._common.arguments import flag
 from blm._common.typing import Seed, Size, Values
 from blm._core import generator_for
+from blm._data.query import coefficients
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
@@ -132,7 +133,7 @@ class BasePosterior:
             column of ``X``.
         groups : label, or array-like of shape (m,)
             The group of each row, if the fit had groups. If those came from a column, the
-            default is that column of ``X``. Under `Pooled`, an unseen label gets the prior.
+            default is that column of ``X``. Under `Pooled`, an unseen label is a new group.
 
         Returns
         -------
@@ -225,6 +226,16 @@ class Posterior(BasePosterior):
     def log_evidence(self) -> Values:
         """The log marginal likelihood. It raises where a slope's prior is flat."""
         return self._solved.solution.log_evidence()[self.stats.schema.batch.each]
+
+    @property
+    def population(self) -> Distribution | None:
+        """Under `Pooled`, the distribution of the groups' mean μ, (q,); otherwise None."""
+        if (population := self._solved.solution.population) is None:
+            return None
+        each = self.stats.schema.coefficients[self.intercept]
+        return population.distribution(coefficients(each.q, self.intercept)).labelled(
+            each.axes[-1:]
+        )
 
     def update(
         self,

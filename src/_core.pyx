@@ -57,7 +57,6 @@ include "tuning/spectra.pxi"
 include "tuning/profile.pxi"
 include "tuning/quadrature.pxi"
 include "tuning/t_mixture.pxi"
-include "tuning/pooling.pxi"
 include "tuning/tableau.pxi"
 include "tuning/relevance.pxi"
 

@@ -40,12 +40,18 @@ class Solution(ABC):
         The posterior means.
     shared_prior : Prior or None
         The one prior that the models learnt together, if they did. Any part of them keeps it.
+    population : Solution or None
+        The posterior of the mean of the models' coefficients, if they are drawn about one.
+    are_independent : bool
+        Whether the models' posteriors are independent of each other.
     holds_rows : bool
         Whether it holds the fitted rows, which the pickles of its distributions must leave out.
     """
 
     coef: Array
     shared_prior: Any = None
+    population: "Solution | None" = None
+    are_independent = True
     holds_rows = False
 
     @property
@@ -165,7 +171,7 @@ class Dependence(_Deferred):
         solution, query = self._solution, self.checked_query()
         check_memory(2 * self._mean.size * query.m, "the covariance matrix", "read std instead")
         cov = solution.covariance(query)
-        if query.index is not None:  # separate models are independent
+        if query.index is not None and solution.are_independent:
             cov[0, query.index != query.index[:, None]] = 0
         if query.noisy:
             diagonal = np.arange(query.m)

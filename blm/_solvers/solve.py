@@ -14,7 +14,7 @@ from blm._solvers.improper import too_few_rows
 from blm._solvers.literal import literal_prior
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.solution import MultilevelSolution
-from blm._solvers.pooling.learning import learn
+from blm._solvers.pooling.integrated import IntegratedSolution
 from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import ConjugateSolution, Solution
@@ -91,8 +91,8 @@ def _solve_without_rows(
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
-            learnt = LearntGaussian(*learn(form.triangles, names, flat, workers))
-            return PooledSolution(learnt, form.triangles, intercept, workers)
+            terms = tuple(stats.schema.terms(intercept))
+            return IntegratedSolution(form.triangles, terms, intercept, workers)
         case LearntGaussian():
             return PooledSolution(prior, form.triangles, intercept, workers)
     return solve_by_root(prior.as_root(p, names, intercept), form.triangles, intercept, workers)

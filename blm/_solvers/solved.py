@@ -100,7 +100,7 @@ class Solved:
         if isinstance(solution := self.solution, ConjugateSolution):
             return solution
         values = solution.fixed_values()
-        if not (prior := self._filled(values)).is_per_model:
+        if not (prior := solution.shared_prior or self._filled(values)).is_per_model:
             return self.under(prior)
         return solve_each(self.stats, self.prior, values, self.intercept, self.workers)
 

@@ -13,11 +13,11 @@ from blm.priors.gaussian import Gaussian
 
 
 class Pooled(Prior):
-    """Every group has β ~ N(μ, Σ), intercept included, and one σ²; the evidence chooses all three.
+    """Every group has β ~ N(μ, Σ), intercept included, and one σ²; all three are integrated out.
 
-    This is the linear mixed model with every coefficient random, by maximum likelihood. It needs
-    ``groups=``, a stack or several responses. `Posterior.prior` is then the learnt `Gaussian`,
-    whose ``cov`` may be singular, and a label that the fit never saw is predicted from that prior.
+    This is the multilevel model in which every coefficient varies. It needs ``groups=``, a stack
+    or several responses. `Posterior.population` is then the distribution of μ, and
+    `Posterior.prior` is a `Gaussian` that stands for a new group in other fits.
     """
 
     @property
@@ -26,7 +26,7 @@ class Pooled(Prior):
 
 
 class LearntGaussian(Prior):
-    """What `Pooled` chose, β ~ N(mean, noise_var · root @ root.T), as parts of a fit keep it.
+    """A new group of `Pooled`, β ~ N(mean, noise_var · root @ root.T), as parts keep it.
 
     A column far from zero costs a covariance twice the digits that it costs a root, so this is
     what computes, and `gaussian` is what users see.

@@ -286,7 +286,7 @@ def test_checks_hold_a_pooled_prior():
     refit = blm.fit(X[6::6], y[6::6], post.prior)
     assert post.loo(X, y, groups=groups).std[0] == pytest.approx(refit.predict(X[0]).std)
     result = blm.sensitivity(post.stats, blm.Pooled(), scales=[1])
-    assert_allclose(result.coef.mean[0], post.coef.mean)
+    assert_allclose(result.coef.mean[0], post[:].coef.mean)
     assert post.diagnose(X, y, groups=groups) == []
 
 

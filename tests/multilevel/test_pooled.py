@@ -1,17 +1,15 @@
-"""`Pooled`, against the dense likelihood and statsmodels' mixed model."""
+"""`Pooled`, against the same model as a formula, a dense quadrature and known truths."""
 
 import pickle
-import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, sparse
+from scipy import sparse, stats
 
 import blm
-from blm._solvers.pooling import newton
-from blm._solvers.pooling.deviance import Deviance
 
 pytestmark = pytest.mark.filterwarnings("error::blm.ConvergenceWarning")
 
@@ -28,7 +26,7 @@ class Rows(NamedTuple):
         return np.column_stack([np.ones(len(self.y)), self.X]) if intercept else self.X
 
 
-def simulate(count=30, p=2, *, rank=None, sizes=(1, 12), noise=0.7, seed=0):
+def simulate(count=30, p=1, *, rank=None, sizes=(1, 12), noise=0.7, seed=0):
     rng = np.random.default_rng(seed)
     groups = rng.permutation(np.repeat(np.arange(count), rng.integers(*sizes, count)))
     root = rng.normal(size=(p + 1, p + 1 if rank is None else rank))
@@ -38,140 +36,122 @@ def simulate(count=30, p=2, *, rank=None, sizes=(1, 12), noise=0.7, seed=0):
     return Rows(X, y, groups)
 
 
-def dense_evidence(rows, mean, cov, noise_var, intercept=True, weights=1.0):
-    X = rows.design(intercept)
-    V = X @ cov @ X.T * (rows.groups == rows.groups[:, None]) + np.eye(len(X)) * noise_var / weights
-    r = rows.y - X @ mean
-    return -(np.linalg.slogdet(2 * np.pi * V).logabsdet + r @ np.linalg.solve(V, r)) / 2
+def assert_alike(ours, theirs):
+    """Two integrations of one model agree to a twentieth of a standard deviation."""
+    assert_allclose((ours.mean - theirs.mean) / theirs.std, 0, atol=0.05)
+    assert_allclose(ours.std, theirs.std, rtol=0.05)
 
 
-def assert_optimal(post, rows, intercept=True, weights=1.0):
-    """Check the evidence, and the conditions for a maximum over semi-definite Σ."""
-    prior, X = post.prior, rows.design(intercept)
-    expected = dense_evidence(rows, prior.mean, prior.cov, prior.noise_var, intercept, weights)
-    assert_allclose(post.log_evidence.sum(), expected, rtol=1e-9)
-    same = rows.groups == rows.groups[:, None]
-    inverse = np.linalg.inv(X @ prior.cov @ X.T * same + np.eye(len(X)) * prior.noise_var / weights)
-    r = inverse @ (rows.y - X @ prior.mean)
-    slope = np.outer(r, r) * same - inverse
-    by_cov, scale = X.T @ slope @ X, np.trace(X.T @ inverse @ X)
-    assert_allclose(X.T @ r / np.sqrt(scale), 0, atol=1e-7)
-    assert abs(np.sum(np.diag(slope) / weights)) * prior.noise_var < 1e-6
-    assert_allclose(by_cov @ prior.cov, 0, atol=1e-5)
-    assert np.linalg.eigvalsh(by_cov).max() < 1e-7 * scale
+def correlations(cov, std):
+    return cov / std[..., None] / std[..., None, :]
 
 
-@pytest.mark.parametrize("p", [0, 1, 2])
-def test_matches_mixedlm(p):
-    sm = pytest.importorskip("statsmodels.api")
-    rows = simulate(40, p, sizes=(3, 12), seed=1)  # the peer fails to converge on a singular Σ
-    post, X = rows.fit(), rows.design()
-    with warnings.catch_warnings(action="ignore"):
-        peer = sm.MixedLM(rows.y, X, rows.groups, exog_re=X).fit(reml=False, gtol=1e-8)
-    assert peer.converged
-    assert_allclose(post.log_evidence.sum(), peer.llf, rtol=1e-9)
-    assert_allclose(post.prior.mean, peer.fe_params, atol=1e-5)
-    assert_allclose(post.prior.cov, peer.cov_re, atol=1e-4)
-    assert_allclose(post.prior.noise_var, peer.scale, rtol=1e-5)
-    effects = np.array(list(peer.random_effects.values()))
-    assert_allclose(post.coef.mean, peer.fe_params + effects, atol=1e-4)
+@pytest.mark.parametrize(("p", "intercept"), [(0, True), (1, True), (2, True), (2, False)])
+def test_is_the_formula_in_which_every_term_varies(p, intercept):
+    rows, rng, names = simulate(12, p, seed=p), np.random.default_rng(0), ["a", "b"][:p]
+    rows = rows._replace(X=rows.X + 2)
+    given = {"weights": rng.uniform(0.2, 5, len(rows.y)), "counts": rng.integers(1, 3, len(rows.y))}
+    frame = pd.DataFrame(rows.X, columns=names).assign(y=rows.y, g=rows.groups)
+    terms = " + ".join([str(int(intercept)), *names])
+    post, same = (
+        rows.fit(intercept=intercept, **given),
+        blm.fit(f"y ~ {terms} + ({terms} | g)", frame, **given),
+    )
+    assert_alike(post.population, same.coef)
+    assert_alike(post.noise_var, same.noise_var)
+    labels = np.array([99, 4, -7, 99, 2, 4])
+    ours = post.predict(rows.X[:6], groups=labels, noise=False, weights=1.0)
+    theirs = same.predict(frame[:6].assign(g=labels), noise=False, weights=1.0)
+    assert_alike(ours, theirs)
+    assert_allclose(correlations(ours.cov - theirs.cov, theirs.std), 0, atol=0.05)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_reaches_an_optimum_of_any_rank(seed):
-    rng = np.random.default_rng(seed)
-    p, intercept = rng.integers(1, 5), bool(seed % 3)
-    rows = simulate(rng.integers(8, 40), p, rank=rng.integers(p + 2), seed=seed)
-    weights = rng.uniform(0.2, 5, len(rows.y)) if seed % 2 else np.ones(len(rows.y))
-    assert_optimal(rows.fit(intercept=intercept, weights=weights), rows, intercept, weights)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_general_optimiser_does_no_better(seed):
-    rows = simulate(6, 1, rank=1, seed=seed)
-
-    def loss(v):
-        root = np.array([[v[2], 0], [v[3], v[4]]])
-        return -dense_evidence(rows, v[:2], root @ root.T, np.exp(v[5]))
-
-    best = min(optimize.minimize(loss, np.full(6, start)).fun for start in (0.1, 1.0))
-    assert -1e-9 < rows.fit().log_evidence.sum() + best < 1e-5
-
-
-def test_derivatives_match_differences():
+def test_matches_a_dense_quadrature():
     rng = np.random.default_rng(0)
-    deviance = Deviance(rng.normal(size=(7, 3, 4)), 5.0, 40.0, None)
-    point = deviance.at(rng.normal(size=(3, 3)))
-    gradient, hessian, units = deviance.expand(point)
-    for step in 1e-4 * rng.normal(size=(8, 6)):
-        up, down = (deviance.moved(point, units, s).value - point.value for s in (step, -step))
-        assert_allclose((up - down) / 2, gradient @ step, rtol=1e-5)
-        assert_allclose(up + down, step @ hessian @ step, rtol=1e-4)
+    y = rng.normal(size=(6, 1)) + rng.normal(size=(6, 4))
+    post = blm.fit(np.empty((6, 4, 0)), y, blm.Pooled())
+    Z, n = np.eye(6).repeat(4, axis=0), y.size
+    scale = np.sqrt(max(y.var(ddof=1) / y.var(axis=1, ddof=1).mean(), 1))
+    design, each = np.column_stack([np.ones(n), Z]), np.column_stack([np.ones(7), np.eye(7)[:, 1:]])
+    logs, means, variances = [], [], []
+    for sd in np.geomspace(1e-4, 1e3, 400):
+        precision = design.T @ design + np.diag(np.r_[0, np.full(6, sd**-2)])
+        mean = np.linalg.solve(precision, design.T @ y.ravel())
+        squares = y.ravel() @ (y.ravel() - design @ mean)
+        volume = np.linalg.slogdet(precision).logabsdet + 12 * np.log(sd)
+        prior = stats.halfcauchy.logpdf(sd, scale=scale) + np.log(sd)
+        logs.append(prior - (volume + (n - 1) * np.log(squares)) / 2)
+        means.append(each @ mean)
+        variances.append(np.diag(each @ np.linalg.solve(precision, each.T)) * squares / (n - 3))
+    weights = np.exp(logs - np.max(logs))
+    mean = np.average(means, 0, weights)
+    std = np.sqrt(np.average(variances + (means - mean) ** 2, 0, weights))
+    assert_allclose((np.r_[post.population.mean, post.coef.mean[:, 0]] - mean) / std, 0, atol=0.02)
+    assert_allclose(np.r_[post.population.std, post.coef.std[:, 0]], std, rtol=0.03)
 
 
-def test_escapes_the_stationary_point_at_zero():
-    rows = np.random.default_rng(0).normal(size=(50, 3, 4)) * [1, 1, 1, 3]
-    deviance = Deviance(rows, 300.0, 450.0, None)
-    zero = deviance.at(np.zeros((3, 3)))
-    assert not deviance.expand(zero).gradient.any()
-    best = newton.minimize(deviance, 0).point
-    assert best.value < zero.value - 1
-    assert_allclose(newton._descend(deviance, zero, 0).point.value, best.value, rtol=1e-12)
+@pytest.mark.parametrize("count", [3, 5, 8])
+def test_intervals_cover_with_few_groups(count):
+    rng, hits = np.random.default_rng(count), []
+    for sd in np.tile([0.2, 1, 4], 50):
+        truth = sd * rng.normal(size=(count, 1))
+        post = blm.fit(np.empty((count, 6, 0)), truth + rng.normal(size=(count, 6)), blm.Pooled())
+        hits.append(
+            [
+                np.mean(abs(d.cdf(v) - 0.5) < 0.475)
+                for d, v in [(post.coef, truth), (post.population, 0)]
+            ]
+        )
+    assert (np.mean(hits, axis=0) >= 0.92).all()
 
 
-@pytest.mark.parametrize("noise", [1e-8, 1e-4, 1.0])
-def test_balanced_intercepts_have_the_closed_form(noise):
-    rng = np.random.default_rng(0)
-    y = 2 * rng.normal(size=(20, 1)) + noise * rng.normal(size=(20, 5))
-    prior = blm.fit(np.empty((20, 5, 0)), y, blm.Pooled()).prior
-    within = y.var(axis=1, ddof=1).mean()
-    assert_allclose(prior.noise_var, within, rtol=1e-6)
-    assert_allclose(prior.cov, y.mean(axis=1).var() - within / 5, rtol=1e-6)
-
-
-def test_identical_groups_have_no_spread():
-    X, y, _ = simulate(3, 2, sizes=(5, 6))
+def test_identical_groups_stay_uncertain():
+    X, y, _ = simulate(3, sizes=(5, 6))
     post = Rows(np.tile(X, (4, 1)), np.tile(y, 4), np.repeat(range(4), len(y))).fit()
-    assert not post.prior.cov.any()
-    assert not post.coef.std.any()
-    assert_allclose(post.coef.mean, np.tile(blm.fit(X, y).coef.mean, (4, 1)))
+    alone = blm.fit(X, y).coef
+    assert_allclose(post.coef.mean, np.tile(alone.mean, (4, 1)))
+    assert (post.coef.std > 0.4 * alone.std).all()
+    assert (np.diag(post.prior.cov) > 0.2 * alone.var).all()
 
 
-def test_pure_noise_and_columns_of_the_group():
-    rows, rng = simulate(60), np.random.default_rng(1)
-    noise = rows._replace(y=rng.normal(size=len(rows.y)))
-    assert_optimal(noise.fit(), noise)
-    for level in (rng.normal(size=60), rng.integers(2, size=60)):
-        wider = rows._replace(X=np.column_stack([rows.X, level[rows.groups]]))
-        assert_optimal(wider.fit(), wider)
+def test_groups_may_all_have_fewer_rows_than_coefficients():
+    population = simulate(200, 2, sizes=(1, 3), noise=1).fit().population
+    assert (abs(population.mean - 1) < 3 * population.std).all()
 
 
-@pytest.mark.parametrize(("p", "seed"), [(2, 0), (5, 216)])
-def test_groups_may_all_have_fewer_rows_than_coefficients(p, seed):
-    rows = simulate(200, p, rank=3, sizes=(1, 3), noise=1, seed=seed)
-    assert_optimal(rows.fit(), rows)
+def test_draws_and_covariances_are_joint_across_groups():
+    post = simulate(10, rank=0).fit()
+    coef, draws = post.coef, post.sample(20_000, rng=0)
+    joint = post.predict(np.zeros(10), groups=np.arange(10), noise=False)
+    assert correlations(joint.cov, joint.std).mean() > 0.2
+    assert_allclose(correlations(np.cov(draws.coef[..., 0].T) - joint.cov, joint.std), 0, atol=0.05)
+    own = post.predict([0, 1], groups=3, noise=False).cov
+    assert_allclose(post.contrast([[1, 0], [1, 1]]).cov[3], own)
+    assert_allclose(coef.cov.diagonal(0, 1, 2), coef.var)
+    assert not np.ptp(draws.noise_var, axis=1).any()
 
 
-def test_fewer_groups_than_coefficients_and_little_noise():
-    rows = simulate(3, 4, noise=1e-3, seed=246)
-    post = rows.fit()
-    prior = post.prior
-    expected = dense_evidence(rows, prior.mean, prior.cov, prior.noise_var)
-    assert_allclose(post.log_evidence.sum(), expected, rtol=1e-6)
-    assert np.linalg.matrix_rank(prior.cov) == 2
+@pytest.mark.parametrize("count", [3, 8, 100])
+def test_the_prior_has_the_intervals_of_a_new_group(count):
+    post, x = simulate(count, sizes=(4, 12)).fit(), np.array([-2.0, 0, 3])
+    lower, upper = post.predict(x, groups="new", noise=False).interval(0.95)
+    X = np.column_stack([np.ones(3), x])
+    assert_allclose(2 * 1.96 * np.sqrt(np.diag(X @ post.prior.cov @ X.T)), upper - lower, rtol=0.15)
+    assert_allclose(post.prior.mean, post.population.mean)
 
 
-def test_each_group_is_its_fit_under_the_learnt_prior():
+def test_parts_and_evidence_hold_the_prior_fixed():
     rows = simulate(rank=1)
     post = rows.fit()
     assert type(post.prior) is blm.Gaussian
     assert post.prior.include_intercept
     assert post.ok.all()
     fixed = blm.fit(rows.X, rows.y, post.prior, groups=rows.groups)
-    assert_allclose(post.coef.mean, fixed.coef.mean, atol=1e-10)
-    assert_allclose(post.coef.cov, fixed.coef.cov, atol=1e-10)
+    assert_allclose(post[:].coef.mean, fixed.coef.mean, atol=1e-10)
+    assert_allclose(post[:].coef.cov, fixed.coef.cov, atol=1e-10)
     assert_allclose(post.log_evidence, fixed.log_evidence)
-    assert_allclose(post.noise_var.mean, post.prior.noise_var)
+    assert_allclose(post.noise_var.quantile(0.5), post.prior.noise_var)
+    assert post[0].population is fixed.population is None
     assert f"noise_var={post.prior.noise_var:.6g}" in str(post.summary())
 
 
@@ -180,7 +160,7 @@ def test_each_group_is_its_fit_under_the_learnt_prior():
     [([1e-60, 1e40], 0, 1e-30, 1), ([60, 1], [1.7e9, -1e4], 1e6, 1e-12), (-1, 3, 1, 1e20)],
 )
 def test_units_and_offsets_do_not_matter(scale, offset, unit, weight):
-    rows = simulate(rank=2)
+    rows = simulate(p=2)
     moved = Rows(rows.X * scale + offset, (rows.y + 1e4) * unit, rows.groups)
     post = moved.fit(weights=np.full(len(rows.y), weight))
     asked = rows.groups + 5  # some are unseen
@@ -201,25 +181,19 @@ def test_counts_repeat_rows_and_an_empty_group_has_the_prior():
     post, repeated = rows.fit(counts=counts), Rows(*(a.repeat(counts, 0) for a in rows)).fit()
     assert_allclose(np.delete(post.coef.mean, 3, 0), repeated.coef.mean, atol=1e-7)
     assert_allclose(post.coef.mean[3], post.prior.mean)
-    assert_allclose(post.coef.cov[3], post.prior.cov)
+    assert_allclose(post.coef.var[3, 0], post.predict(0.0, groups=99, noise=False).var)
     assert post.log_evidence[3] == 0
 
 
-def test_unseen_labels_get_the_prior_predictive():
+def test_rows_of_an_unseen_label_share_a_new_group():
     rows = simulate()
     post, labels = rows.fit(), np.array([99, 4, -7, 99, 2])
-    X, prior = rows.design()[:5], post.prior
-    new = post.predict(X[:, 1:], groups=labels)
-    cov = X @ prior.cov @ X.T * (labels == labels[:, None]) + prior.noise_var * np.eye(5)
-    mean, seen = X @ prior.mean, [1, 4]
-    known = post.predict(X[seen, 1:], groups=labels[seen])
-    mean[seen], cov[np.ix_(seen, seen)] = known.mean, known.cov
-    assert_allclose(new.mean, mean)
-    assert_allclose(new.cov, cov)
-    assert_allclose(new.var, np.diag(cov))
-    draws = (new.sample(40_000, rng=0) - mean) / new.std
-    assert_allclose(draws.T @ draws / len(draws), cov / np.outer(new.std, new.std), atol=0.03)
-    assert_allclose(post.predict(X[0, 1:], groups="new").mean, mean[0])
+    new = post.predict(rows.X[:5], groups=labels)
+    assert_allclose(new.mean[[0, 2, 3]], rows.design()[[0, 2, 3]] @ post.population.mean)
+    assert_allclose(new.var, np.diag(new.cov))
+    for copy in (new, pickle.loads(pickle.dumps(new))):
+        draws = copy.sample(40_000, rng=0)
+        assert_allclose(correlations(np.cov(draws.T) - new.cov, new.std), 0, atol=0.03)
     with pytest.raises(ValueError, match="unseen"):
         post.group(99)
 
@@ -231,10 +205,10 @@ def test_parts_and_copies_keep_the_learnt_prior(index, tmp_path):
     blm.save(part, tmp_path / "part")
     for copy in (part, pickle.loads(pickle.dumps(part)), blm.load(tmp_path / "part")):
         assert copy.prior == post.prior
-        assert_allclose(copy.coef.mean, post.coef.mean[index], rtol=1e-12)
+        assert_allclose(copy.coef.mean, post[:].coef.mean[index], rtol=1e-12)
 
 
-def test_update_tunes_afresh_but_not_in_a_part(tmp_path):
+def test_update_learns_afresh_but_not_in_a_part(tmp_path):
     rows = simulate()
     early = rows.groups < 20
     blm.save(Rows(*(a[early] for a in rows)).fit(), tmp_path / "post")
@@ -261,9 +235,8 @@ def test_stacks_and_responses_are_groups():
 
 
 def test_frames_and_sparse_rows():
-    pd = pytest.importorskip("pandas")
     rows = simulate()
-    frame = pd.DataFrame(rows.X, columns=["a", "b"]).assign(y=rows.y, g=rows.groups.astype(str))
+    frame = pd.DataFrame(rows.X, columns=["a"]).assign(y=rows.y, g=rows.groups.astype(str))
     post, expected = blm.fit(frame, "y", blm.Pooled(), groups="g"), rows.fit()
     expected = expected.predict(rows.X, groups=rows.groups + 1000 * (rows.groups == 1)).std
     assert_allclose(post.predict(frame.replace({"g": {"1": "new"}})).std, expected)
@@ -278,22 +251,15 @@ def test_dask_chunks_agree_on_an_unseen_group():
     post = Rows(*(da.from_array(a, chunks=50) for a in rows)).fit()
     assert_allclose(post.coef.mean, rows.fit().coef.mean, atol=1e-7)
     labels = da.from_array(np.array([3, 77, 88, 88, 99, 3]), chunks=3)
-    new = post.predict(da.ones((6, 2), chunks=3), groups=labels, noise=False)
+    new = post.predict(da.ones((6, 1), chunks=3), groups=labels, noise=False)
     draws = np.asarray(new.sample(5, rng=0))
     assert_allclose(draws[:, [0, 2]], draws[:, [5, 3]])
     assert len(np.unique(draws[0, [1, 2, 4]])) == 3
 
 
 def test_workers_do_not_matter():
-    rows = simulate(5_000, 5)
+    rows = simulate(2_000)
     assert_array_equal(rows.fit(workers=1).coef.mean, rows.fit(workers=3).coef.mean)
-
-
-def test_a_miss_warns(monkeypatch):
-    monkeypatch.setattr(newton, "MOST_STEPS", 1)
-    with pytest.warns(blm.ConvergenceWarning, match="still promised") as caught:
-        simulate().fit()
-    assert caught[0].filename == __file__
 
 
 REFUSED = {
@@ -304,7 +270,7 @@ REFUSED = {
     "one row each": (lambda r: r._replace(groups=np.arange(len(r.y))), "cannot tell the noise"),
     "constant y": (lambda r: r._replace(y=0 * r.y + 0.1), "no noise"),
     "one exact fit": (lambda r: r._replace(y=r.X @ [0.1, 3] + 1e5), "no noise"),
-    "exact fits": (lambda r: simulate(noise=0), "no noise"),
+    "exact fits": (lambda r: simulate(p=2, noise=0), "no noise"),
     "exact fits of rank one": (lambda r: simulate(noise=0, rank=1), "no noise"),
 }
 
@@ -313,11 +279,11 @@ REFUSED = {
 def test_says_why_there_is_no_answer(case):
     change, message = REFUSED[case]
     with pytest.raises(blm.ImproperPosteriorError, match=message):
-        change(simulate()).fit()
+        change(simulate(p=2)).fit()
 
 
 def test_refuses_what_is_not_groups():
-    X, y, groups = simulate()
+    X, y, groups = simulate(p=2)
     with pytest.raises(ValueError, match="needs groups="):
         blm.fit(X, y, blm.Pooled())
     with pytest.raises(ValueError, match="1 to 64 coefficients; got 65"):

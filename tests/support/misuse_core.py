@@ -256,7 +256,6 @@ CALLS = {
     "_noise_means": lambda: ([WEIGHTS, 3.0], {}),
     "_root_times": lambda: ([WEIGHTS, 1.0, 1.0], {}),
     "erase_quiet_columns": lambda: ([data()], {}),
-    "whiten_groups": lambda: ([STACK.copy(), np.ones(P), np.empty(9), 0, 9], {}),
     "Ascent": lambda: (
         [prior(0), 1e-6, 20, 0],
         {"run": [data(), np.ones((1, P)), np.empty(1), 0, 1]},

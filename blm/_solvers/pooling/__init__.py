@@ -1,1 +1,1 @@
-"""One Gaussian prior for many groups: its evidence, the search for the best, and the posteriors."""
+"""Groups that share one distribution of coefficients, which is integrated over or held fixed."""

@@ -53,7 +53,12 @@ class _Guests(BasisSolution):
         seen, seed = self.host.draw(count, rng).coef[:, self.seen], int(rng.integers(2**63))
         noise: Array = np.empty((count, len(self.labels), len(self.offset)))
         for i, label in enumerate(self.labels):
-            own = np.random.default_rng([seed, int.from_bytes(ascii(str(label)).encode())])
+            own = np.random.default_rng([seed, label_key(label)])
             noise[:, i] = own.normal(0, np.sqrt(self.variance[i]), noise[:, i].shape)
         coef = np.concatenate([self.offset + dot(noise, self.basis.T), seen], axis=1)
         return Draws(coef, np.tile(self.variance, (count, 1)))
+
+
+def label_key(label: Any) -> int:
+    """Return the number that seeds the draws of an unseen group."""
+    return int.from_bytes(ascii(str(label)).encode())
