@@ -1,4 +1,4 @@
-"""`Pooled()` against statsmodels' linear mixed model, by maximum likelihood."""
+"""`Pooled()` against statsmodels' linear mixed model, by REML."""
 
 import numpy as np
 import pytest
@@ -17,17 +17,17 @@ def test_pooled(race, pytestconfig, p):
     X, y = design[:, 1:].copy(), np.vecdot(design, coef[groups]) + rng.standard_normal(len(groups))
 
     def with_blm():
-        prior = blm.fit(X, y, blm.Pooled(), groups=groups).prior
-        return prior.mean, prior.cov, prior.noise_var
+        post = blm.fit(X, y, blm.Pooled(), groups=groups)
+        return post.population.mean, post.noise_var.mean[0]
 
     def with_statsmodels():
-        result = sm.MixedLM(y, design, groups, exog_re=design).fit(reml=False)
-        return result.fe_params, result.cov_re, result.scale
+        result = sm.MixedLM(y, design, groups, exog_re=design).fit()
+        return result.fe_params, result.scale
 
     race(
         f"fit under Pooled(), {count:,} groups of 1 to 25 × {p}",
         100,
         blm=with_blm,
         peers={"MixedLM": with_statsmodels},
-        rtol=1e-2,  # the peer's own precision
+        rtol=2e-2,  # a posterior mean is only near the peer's point estimate
     )

@@ -45,7 +45,7 @@ class _Levels(MixtureSolution):
         self._intercept, self.nodes = intercept, _SharedNodes(population.nodes, len(levels))
 
     @lazy
-    def coef(self) -> Array:  # type: ignore[override]
+    def coef(self) -> Array:
         query = coefficients(self.population.q, self._intercept, self._levels.shape)
         means = self.moments(query)[0]
         means.flags.writeable = False

@@ -104,12 +104,12 @@ class Population(MultilevelSolution):
         for k, node in enumerate(node for run in runs for node in loadings(model, asked, *run)):
             own = np.flatnonzero(picks == k)
             draws[own] = node.mean * model.unit + sigma[own] * node.deviations(len(own), rng)
-        draws, seed = (draws + asked.offset).reshape(count, self.count + 1, q), rng.integers(2**63)
+        coef = (draws + asked.offset).reshape(count, self.count + 1, q)
 
-        new = np.empty((count, len(keys), q))
+        new, seed = np.empty((count, len(keys), q)), int(rng.integers(2**63))
         for i, key in enumerate(keys):
             new[:, i] = sigma * np.random.default_rng([seed, key]).standard_normal((count, q))
         if new.size:
             roots = dot(self.scaling, model.system.variances.components[0].root(theta))
-            new = draws[:, -1:] + dot(new, roots[picks].mT)
-        return np.concatenate([draws[:, :-1], new], axis=1), noise * factor
+            new = coef[:, -1:] + dot(new, roots[picks].mT)
+        return np.concatenate([coef[:, :-1], new], axis=1), noise * factor
