@@ -194,6 +194,8 @@ def test_rows_of_an_unseen_label_share_a_new_group():
     for copy in (new, pickle.loads(pickle.dumps(new))):
         draws = copy.sample(40_000, rng=0)
         assert_allclose(correlations(np.cov(draws.T) - new.cov, new.std), 0, atol=0.03)
+    none = post.predict(rows.X[:0], groups=labels[:0])
+    assert (none.cov.shape, none.sample(2, rng=0).shape) == ((0, 0), (2, 0))
     with pytest.raises(ValueError, match="unseen"):
         post.group(99)
 

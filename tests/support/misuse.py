@@ -38,7 +38,9 @@ VERBS = {
     "stack": partial(blm.fit, X=RNG.normal(size=(9, 8, 3)), y=RNG.normal(size=(9, 8))),
     "responses": partial(blm.fit, X=X, y=np.column_stack([Y, Y**2])),
     "groups": partial(blm.fit, **ROWS, groups=GROUPS),
-    "pooled": partial(blm.fit, **ROWS, prior=blm.Pooled(), groups=np.arange(20) % 4),
+    "pooled": partial(
+        blm.fit, X=X[:, :1].copy(), y=Y, prior=blm.Pooled(), groups=np.arange(20) % 4
+    ),
     "stats": partial(blm.SufficientStats.from_data, **WEIGHTED),
     "batches": partial(blm.SufficientStats.from_batches, batches=[(X, Y)]),
     "moments": partial(blm.SufficientStats.from_moments, n=20, mean=np.ones(4), cov=np.eye(4)),

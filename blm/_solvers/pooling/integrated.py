@@ -66,8 +66,10 @@ class _Levels(MixtureSolution):
         return parts
 
     def covariance(self, query: Query) -> Array:
-        population = self.population
-        if math.prod(query.lines) == 1:
+        population, lines = self.population, math.prod(query.lines)
+        if not query.m:
+            return np.empty((lines, 0, 0))
+        if lines == 1:
             return population.covariance(self._of_levels(query, np.arange(query.m)))
         # Only each group's own covariance is wanted, which the variances of sums give.
         sums = Query((population.pairs,), query.q, query.intercept, query.models)
