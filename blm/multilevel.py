@@ -32,9 +32,6 @@ class MultilevelPosterior(Posterior):
     shrinkage = not_offered("shrinkage", "that needs one Gaussian prior; read group_sd and varying")
     group = not_offered("group", "it is one model; read varying for the effects of a level")
 
-    def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if name not in _INSTEAD]
-
     @property
     def _solution(self) -> MultilevelSolution:
         return cast(MultilevelSolution, self._solved.solution)

@@ -274,6 +274,10 @@ class Posterior(BasePosterior):
                 setattr(other, name, value)
         return other
 
+    def __dir__(self) -> list[str]:
+        members = ((name, getattr(type(self), name, None)) for name in super().__dir__())
+        return [name for name, member in members if not isinstance(member, _Withdrawn)]
+
     def __bool__(self) -> bool:
         return True
 
@@ -346,13 +350,17 @@ class Posterior(BasePosterior):
         return self.from_state, (self.state(),)
 
 
+class _Withdrawn(property):
+    """A member that `dir` leaves out."""
+
+
 def not_offered(name: str, advice: str) -> Any:
     """Return a property that takes a member away from a subclass of `Posterior`."""
 
     def refuse(post: Posterior) -> NoReturn:
         raise NotOfferedError(f"{type(post).__name__} has no {name}: {advice}")
 
-    return property(refuse, doc=f"Not offered: {advice}.")
+    return _Withdrawn(refuse, doc=f"Not offered: {advice}.")
 
 
 class PartialPosterior(BasePosterior):

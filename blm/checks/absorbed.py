@@ -19,7 +19,7 @@ from blm._stats import summarize
 from blm.checks import diagnosis
 from blm.checks.findings import Finding
 from blm.checks.fitted_rows import fitted_rows
-from blm.checks.leave_one_out import LeftOut, closed_form, factors, predictives
+from blm.checks.leave_one_out import LeftOut, closed_form, predictives, weights_and_counts
 from blm.checks.multilevel import outlier_findings
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorError
@@ -53,7 +53,7 @@ def _leave_out(solved: Solved, data: Data) -> LeftOut:
     solution = cast(ConjugateSolution, AbsorbedSolution.of(within, slopes.conjugate()))
     left, cancels = closed_form(solution, schema.fitted(data, False), data)
     prior = literal_prior(slopes.fixed_prior("loo"), within.stats, True)
-    counts = factors(data)[1]
+    counts = weights_and_counts(data)[1]
     for row in np.flatnonzero(cancels):
         left.mean[row] = left.spread[row] = left.variance[row] = np.nan
         if abs(left.leverage[row] - 1) < 1e-9 and counts[row] <= 1:

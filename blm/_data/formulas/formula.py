@@ -10,25 +10,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from blm._backend.memory import check_memory
 from blm._common.lazy import lazy
 from blm._data.columns import is_pandas, is_series
-from blm._data.effects import Effects, crossed
+from blm._data.effects import Effects
 from blm._data.formulas.bars import SMOOTH
 from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
+from blm._data.formulas.effects import learn_smooths, smooth_effects, varying_effects
 from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
 from blm._data.formulas.expressions import Expression
-from blm._data.formulas.factors import Levels, Mask, Numbers, read_groups
+from blm._data.formulas.factors import Levels, Mask, read_groups
 from blm._data.formulas.functions import built_in, spelling_for
 from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
-from blm._data.formulas.sparse_terms import densified, joined, row_products
-from blm._data.formulas.splines import learn_spline, spline_columns
-from blm._data.formulas.syntax import Side, parse, products
+from blm._data.formulas.sparse_terms import densified, joined
+from blm._data.formulas.syntax import Side, parse
+from blm._data.formulas.terms import Factors, multiply_out
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
-from blm._data.groups import Groups
 from blm._data.sparse import is_sparse
 
-Factors = dict[str, Numbers | Levels]
 _ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
 
 
@@ -257,7 +255,7 @@ class Formula:
                 self.levels[text] = factor.choose_levels(dropped)
             factor.recode(self.levels[text], dropped)
 
-        X, terms = _multiply_out(sides[-1], factors, n)
+        X, terms = multiply_out(sides[-1], factors, n)
         if learn:
             check_distinct(X.names or ())
             self.terms = terms
@@ -270,21 +268,12 @@ class Formula:
             if len(factor.levels) < 2:
                 must_be_whole = gaps is None and len(sides) == 2
                 X, y = _mark_missing(X, y, text, factor.missing()[0], must_be_whole)
-        effects = _varying_effects(sides[-1], factors, by, n)
-        for expression, knots in sides[-1].smooths:
-            name, x = (
-                f"s({expression.text})",
-                _one_number(factors[expression.text], expression.text),
-            )
-            if learn:
-                kept = np.isfinite(x) if dropped is None else np.isfinite(x) & ~dropped
-                self.transforms[name] = learn_spline(x[kept], knots, name)
-            with np.errstate(invalid="ignore"):  # an infinity is refused with the straight line
-                bends = spline_columns(x, self.transforms[name])
-            count = bends.shape[1]
-            effects[name] = Effects(name, (name,) * count, (1,) * count, bends, None)
+        if learn:
+            self.transforms |= learn_smooths(sides[-1], factors, dropped)
+        effects = varying_effects(sides[-1], factors, by, n)
+        effects += smooth_effects(sides[-1], factors, self.transforms)
         X = densified(X) if self.has_effects else joined(X)
-        return Evaluated(join_if_small(X.arrays, self.names), y, self, tuple(effects.values()))
+        return Evaluated(join_if_small(X.arrays, self.names), y, self, tuple(effects))
 
     def _learn(
         self,
@@ -344,7 +333,7 @@ class Formula:
     def _response(self, side: Side, factors: Factors, n: int) -> Any:
         if labels := [part.text for part in side.expressions if part.text in self.levels]:
             raise TypeError(f"the response {labels[0]!r} must hold real numbers; got categories")
-        y, _ = _multiply_out(side, factors, n)
+        y, _ = multiply_out(side, factors, n)
         if self.responses:
             by_name = dict(zip(y.names or (), y.arrays, strict=True))
             y = Columns(tuple(by_name[name] for name in self.responses), self.responses)
@@ -483,76 +472,3 @@ def _mark_missing(
             'such as "no", fill it in; otherwise leave such rows out, as missing="drop" does'
         )
     return (blank(X), y) if X.names else (X, blank(y))
-
-
-def _multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[str, list[str]]]:
-    """Return a side's columns, and their names by term. A plain column is not copied."""
-    spanning = frozenset(e.text for e in side.expressions if factors[e.text].spans_intercept)
-    layout = products(side, spanning)
-    uses = {use for product in layout for use in product.factors}
-    coded = {(text, reduced): factors[text].coded(reduced) for text, reduced in uses}
-    arrays: list[Any] = []
-    terms: dict[str, list[str]] = {}
-    for term, parts, scale in layout:
-        columns, names = coded[parts[0]]
-        for others, labels in map(coded.__getitem__, parts[1:]):
-            size = n * len(columns) * len(others) + 16 * len(names or ()) * len(labels or ())
-            check_memory(size, f"the term {term!r}", "use fewer levels")
-            names = tuple(f"{name}:{label}" for label in labels or () for name in names or ())
-            columns = _products(columns, others, term)
-        arrays += columns if scale == 1 else _products(columns, (np.full(n, scale),), term)
-        terms.setdefault(term, []).extend(names or ())
-    all_names = tuple(itertools.chain.from_iterable(terms.values()))
-    return Columns(tuple(arrays) or (np.empty((n, 0)),), all_names), terms
-
-
-def _varying_effects(
-    side: Side, factors: Factors, by: dict[str, Groups], n: int
-) -> dict[str, Effects]:
-    """Return the effects of each factor. Bars with the same factor are uncorrelated parts of one."""
-    found: dict[frozenset[str], Effects] = {}
-    for bar in side.bars:
-        name, (X, _), ones = (
-            ":".join(bar.by),
-            _multiply_out(bar.terms, factors, n),
-            bar.terms.has_intercept,
-        )
-        if not (terms := ("Intercept",) * ones + (X.names or ())):
-            raise ValueError(f"no term varies by {name!r}; for an intercept, write (1 | {name})")
-        old = found.get(frozenset(bar.by)) or Effects(
-            name, (), (), np.empty((n, 0)), crossed([by[column] for column in bar.by])
-        )
-        if twice := [term for term in terms if term in old.terms]:
-            raise ValueError(
-                f"{twice[0]!r} varies by {name!r} twice; a bar has an intercept unless it starts "
-                f"with '0 +', as in (1 | {name}) + (0 + x | {name})"
-            )
-        found[frozenset(bar.by)] = old._replace(
-            terms=old.terms + terms,
-            blocks=old.blocks + ((len(terms),) if bar.correlated else (1,) * len(terms)),
-            columns=np.column_stack([old.columns, np.ones((n, int(ones))), *densified(X).arrays]),
-        )
-    return {effects.name: effects for effects in found.values()}
-
-
-def _one_number(factor: Numbers | Levels, text: str) -> Any:
-    if isinstance(factor, Levels) or len(factor.columns) != 1:
-        raise TypeError(
-            f"s({text}) needs one column of numbers; for categories, write (1 | {text})"
-        )
-    return np.asarray(*factor.columns.values(), np.float64)
-
-
-def _products(columns: tuple[Any, ...], others: tuple[Any, ...], term: str) -> tuple[Any, ...]:
-    """Return each column times each of the others."""
-    if columns and others and any(map(is_sparse, columns + others)):
-        return (row_products(columns, others, lambda a, b: _times(a, b, term)),)
-    return tuple(_times(a, b, term) for b in others for a in columns)
-
-
-def _times(first: Any, second: Any, term: str) -> Any:
-    try:
-        with np.errstate(invalid="raise", over="ignore"):  # ∞ × 0 must not pass for missing
-            return np.multiply(first, second, dtype=np.float64)
-    except FloatingPointError:
-        raise ValueError(f"the factors of {term!r} must be finite; got infinity") from None

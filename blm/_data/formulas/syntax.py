@@ -114,7 +114,7 @@ def _parse(text: str, available: tuple[str, ...], legacy: bool) -> tuple[Side, S
     sides = getattr(parsed, "lhs", formulaic.SimpleFormula()), getattr(parsed, "rhs", parsed)
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         raise ValueError(
-            f"a formula must have one part on each side; got {text!r}. Varying effects are added in "
+            f"a formula must have one part on each side; got {text!r}. Varying effects go in "
             "brackets, as in 'y ~ x + (1 | g)', and fixed ones as in 'y ~ x | g'"
         )
     factors = {id(f): f for side in sides for term in side for f in term.factors}

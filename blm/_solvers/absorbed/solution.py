@@ -11,7 +11,7 @@ from blm._solvers.absorbed.within import Within
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
 from blm._solvers.solution import ConjugateSolution, Draws, Solution
 from blm.distributions import Distribution
-from blm.distributions.nodes import Columns
+from blm.distributions.nodes import NodeValues
 
 
 class AbsorbedSolution(Solution):
@@ -123,5 +123,5 @@ class _Mixture(AbsorbedSolution, MixtureSolution):
 
         return parts
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         return self.base.coef_given(node, factor, rng)[..., 1:]

@@ -17,7 +17,7 @@ from blm._solvers.pooling.population import Population
 from blm._solvers.pooling.solution import PooledSolution, label_key
 from blm._solvers.solution import Draws, Solution
 from blm._stats.triangles import separate
-from blm.distributions.nodes import Columns, Nodes, mean_of_scaled
+from blm.distributions.nodes import Nodes, NodeValues, mean_of_scaled
 from blm.priors.pooled import LearntGaussian
 
 
@@ -28,7 +28,7 @@ class _SharedNodes:
         self._one, self.count = one, one.count
         self.df, self.noise = one.df.repeat(models), one.noise.repeat(models)
 
-    def table(self, models: Indices) -> Columns:
+    def table(self, models: Indices) -> NodeValues:
         return self._one.table(np.zeros_like(models))
 
 
@@ -76,7 +76,7 @@ class _Levels(MixtureSolution):
         functions = dot(query.matrix(), population.scaling)
         within, between = (
             dot(dot(functions, population.from_pairs(variances)), functions.mT)
-            for variances in self.summarise(sums, _within_and_between)
+            for variances in self.summaries(sums, _within_and_between)
         )
         np.multiply(within, mean_of_scaled(1.0, population.df[0]), out=within, where=within != 0)
         return within + between
@@ -85,7 +85,7 @@ class _Levels(MixtureSolution):
         coef, noise_var = self.population.draw_levels(self._keys, count, rng)
         return Draws(coef[:, self._levels], np.tile(noise_var, len(self._levels)))
 
-    def coef_given(self, node: Columns, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
         raise NotImplementedError  # the groups share one node, which `draw` picks
 
     def log_evidence(self) -> Array:
