@@ -23,7 +23,7 @@ from blm._data.formulas.functions import built_in, spelling_for
 from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
 from blm._data.formulas.sparse_terms import densified, joined
 from blm._data.formulas.syntax import Side, parse
-from blm._data.formulas.terms import Factors, multiply_out
+from blm._data.formulas.terms import Factors, column_products, multiply_out
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
 from blm._data.sparse import is_sparse
 
@@ -463,7 +463,7 @@ def _mark_missing(
         if isinstance(columns, Columns):
             return Columns(tuple(map(blank, columns.arrays)), columns.names)
         if is_sparse(columns):
-            return _products((columns,), (np.where(rows, np.nan, 1),), text)[0]
+            return column_products((columns,), (np.where(rows, np.nan, 1),), text)[0]
         return np.where(rows, np.nan, columns)
 
     if must_be_whole or (not X.names and y is None):

@@ -29,14 +29,16 @@ def multiply_out(side: Side, factors: Factors, n: int) -> tuple[Columns, dict[st
             size = n * len(columns) * len(others) + 16 * len(names or ()) * len(labels or ())
             check_memory(size, f"the term {term!r}", "use fewer levels")
             names = tuple(f"{name}:{label}" for label in labels or () for name in names or ())
-            columns = _products(columns, others, term)
-        arrays += columns if scale == 1 else _products(columns, (np.full(n, scale),), term)
+            columns = column_products(columns, others, term)
+        arrays += columns if scale == 1 else column_products(columns, (np.full(n, scale),), term)
         terms.setdefault(term, []).extend(names or ())
     all_names = tuple(itertools.chain.from_iterable(terms.values()))
     return Columns(tuple(arrays) or (np.empty((n, 0)),), all_names), terms
 
 
-def _products(columns: tuple[Any, ...], others: tuple[Any, ...], term: str) -> tuple[Any, ...]:
+def column_products(
+    columns: tuple[Any, ...], others: tuple[Any, ...], term: str
+) -> tuple[Any, ...]:
     """Return each column times each of the others."""
     if columns and others and any(map(is_sparse, columns + others)):
         return (row_products(columns, others, lambda a, b: _times(a, b, term)),)
