@@ -203,3 +203,9 @@ def test_what_is_not_offered_says_so(panel):
         blm.compare({"a": post, "b": blm.fit("y ~ x | year", panel, blm.Ridge())})
     larger = blm.fit("y ~ x + year | unit", panel, blm.Ridge())
     assert blm.compare({"small": post, "large": larger}).names == ["large", "small"]
+
+
+@pytest.mark.parametrize("spelling", ["unit", "`unit`", 'Q("unit")', "C(unit)", "factor(unit)"])
+def test_every_spelling_of_a_factor_is_absorbed(panel, spelling):
+    ours = blm.fit(f"y ~ x | {spelling}", panel)
+    assert_same(ours, blm.fit("y ~ x + C(unit)", panel), panel[:3])

@@ -87,7 +87,7 @@ def split_absorbed(text: str) -> tuple[str, list[Bar]]:
     for factor in _split("|".join(after), "+"):
         names = [name for part in _split(factor, ":") for name in _split(part, "^")]
         matches = [match for match in map(_COLUMN.fullmatch, names) if match]
-        by = tuple(dict.fromkeys(match[2] or match[1] for match in matches))
+        by = tuple(dict.fromkeys(match[1] or match[2] or match[3] for match in matches))
         if len(matches) < len(names) or not terms.strip() or "." in by:
             raise ValueError(
                 f"cannot read the formula {text!r}: the terms come first, then one bar, and then "
