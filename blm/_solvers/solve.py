@@ -123,9 +123,14 @@ def _solve_multilevel(
         )
     plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
-    return MultilevelSolution(
-        Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers)
-    )
+    model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers)
+    if model.redundant:
+        raise ValueError(
+            f"the population-level terms already fit {model.redundant[0]} under a flat prior, so "
+            "the data say nothing about those effects; keep either the terms or the effects, as "
+            "in C(g) + (0 + x | g), or use a prior that shrinks, such as Ridge()"
+        )
+    return MultilevelSolution(model)
 
 
 def solve_each(

@@ -244,3 +244,31 @@ def test_a_comparison_finds_the_factor_that_matters(data):
     formulas = {"none": "y ~ x", "g": FORMULA, "h": "y ~ x + (1 | h)"}
     models = {name: blm.fit(text, data, blm.Ridge(1.0)) for name, text in formulas.items()}
     assert blm.compare(models).to_pandas().probability["g"] > 0.99
+
+
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.Gaussian(cov=np.inf, noise_var=4.0)])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "g + (1 | g)",
+        "C(number) + x + (1 + x | g)",
+        "x + x:g + (0 + x | g)",
+        "I(h**2) + s(h)",
+    ],
+)
+def test_effects_that_flat_terms_already_fit_are_refused(data, terms, prior):
+    with pytest.raises(ValueError, match="already fit"):
+        blm.fit(f"y ~ {terms}", data, prior, weights="w")
+
+
+@pytest.mark.parametrize(
+    ("terms", "prior"),
+    [
+        ("g + x + (0 + x | g)", blm.Flat()),
+        ("g + (1 | h)", blm.Gaussian(cov=np.inf, noise_var=4.0)),
+        ("g + (1 | g)", blm.Ridge()),
+        ("g + (1 | g)", PROPER),
+    ],
+)
+def test_a_factor_may_be_a_term_where_its_effects_can_be_learnt(data, terms, prior):
+    assert blm.fit(f"y ~ {terms}", data, prior).coef.std.max() < 2 * data.y.std()

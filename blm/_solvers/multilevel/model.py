@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
 
 from blm._backend.blas import dot
 from blm._common.typing import Array
@@ -19,6 +20,8 @@ from blm.noise import GaussianNoise
 _UNPOOLED = 1e8
 #: Residual squares under this share of the total are rounding.
 _EXACT = 1e-14
+#: The population's columns reproduce an effect's if they leave under this share of its squares.
+_REPRODUCED = 1e-9
 
 
 class Varying(NamedTuple):
@@ -49,6 +52,8 @@ class Model:
     factors : list of Varying
     smooths : dict from str to (slice, float)
         Each smooth's place among the plain columns, and what its columns are multiplied by.
+    redundant : list of str
+        Descriptions of the effects that the population's terms already fit without shrinkage.
     """
 
     def __init__(
@@ -72,8 +77,10 @@ class Model:
         population = times(np.column_stack([whitening, -self.offset]))
         population[:, -1] = (population[:, -1] + Y[:, 0] * roots[:, 0]) / self.unit
         self.factors, self.smooths = [], {}
+        self.redundant: list[str] = []
         factors, blocks, start = [], [], 0
         for part in form.effects:
+            self.redundant += _redundant(part, population[:, :-1], roots)
             if part.groups is None:
                 blocks.append(columns := part.columns * roots)
                 columns *= (scale := np.sqrt(n / (columns**2).sum()))
@@ -157,6 +164,28 @@ def _scaling(part: Effects, weights: Array, n: float) -> Array:
             f"vary by {part.name!r}; leave it out"
         )
     return scaling * np.sqrt(n / squares)
+
+
+def _redundant(part: Effects, whitened: Array, roots: Array) -> list[str]:
+    """Describe the effects whose columns all lie in the span of those with a flat prior.
+
+    The ``whitened`` columns keep the whole of a column's squares only if it lies in that span.
+    """
+    size = len(part.terms if part.groups is None else part.groups.labels)
+    if size > whitened.shape[1]:
+        return []
+    columns = part.columns * roots
+    if part.groups is None:
+        kept = (dot(whitened.T, columns) ** 2).sum(axis=0)
+        is_reproduced = (kept >= (1 - _REPRODUCED) * (columns**2).sum(axis=0)).all()
+        return [f"the curve {part.name}"] if is_reproduced else []
+    found, where = [], (part.groups.codes, np.arange(len(columns)))
+    for term, column in zip(part.terms, columns.T, strict=True):
+        by_level = scipy.sparse.coo_array((column, where), shape=(size, len(column)))
+        kept = ((by_level @ whitened) ** 2).sum(axis=1)
+        if (kept >= (1 - _REPRODUCED) * (by_level @ column)).all():
+            found.append(f"{term!r} for each level of {part.name!r}")
+    return found
 
 
 def _check_levels(part: Effects, n: float, weights: Array, is_noise_known: bool) -> None:
