@@ -23,6 +23,8 @@ class AbsorbedPosterior(Posterior):
 
     __slots__ = ()
 
+    _needs_effects = True
+
     stream = not_offered("stream", "each new row changes the absorbed effects; use update")
     shrinkage = not_offered("shrinkage", "the effects are not columns; fit them with C(...)")
     group = not_offered("group", "it is one model; use predict for the effect of a level")

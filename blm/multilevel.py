@@ -28,6 +28,8 @@ class MultilevelPosterior(Posterior):
 
     __slots__ = ()
 
+    _needs_effects = True
+
     stream = not_offered("stream", "each new row changes the variances of the effects; use update")
     shrinkage = not_offered("shrinkage", "that needs one Gaussian prior; read group_sd and varying")
     group = not_offered("group", "it is one model; read varying for the effects of a level")

@@ -215,6 +215,8 @@ class Posterior(BasePosterior):
 
     __slots__ = ()
 
+    _needs_effects: ClassVar[bool] = False
+
     def __init__(
         self,
         stats: SufficientStats,
@@ -344,6 +346,8 @@ class Posterior(BasePosterior):
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `state`."""
         stats, prior = SufficientStats.from_state(state["stats"]), Prior.from_state(state["prior"])
+        if cls._needs_effects and "effects" not in state["stats"]:
+            raise ValueError("expected the statistics of a formula with effects")
         return cls.of(Solved(stats, prior, flag(state["intercept"], "intercept")))
 
     def _copy_of(self) -> tuple[Any, ...]:

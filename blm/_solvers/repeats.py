@@ -63,6 +63,8 @@ class Repeats(NamedTuple):
 
 def find_repeats(stats: SufficientStats, intercept: bool) -> Repeats | None:
     """Return what is known of copies, or None if they cannot matter whatever the rank is."""
+    if stats.has_plenty_of_rows:
+        return None
     n, p, distinct = stats.form.tally[:, 0], stats.p, stats.distinct_rows()
     if distinct is None:
         if not np.count_nonzero(n <= ROWS_TO_PROVE * p + 1):

@@ -12,6 +12,7 @@ import numpy as np
 
 from blm._backend.blas import dot
 from blm._common.typing import Array, Indices, Matrix
+from blm._core import starts_distinct
 from blm._data.arrays import as_columns
 from blm._data.data import Data
 from blm._data.sparse import is_sparse, to_scipy
@@ -20,7 +21,7 @@ from blm._data.sparse import is_sparse, to_scipy
 PLENTY_PER_COLUMN = 3
 #: Rows that hold only a category may agree by chance, so this many alike count as a distinct one.
 ROWS_TO_PROVE = 5
-#: Up to this many values, keeping a copy is quicker than checking that the first rows differ.
+#: Up to this many values, keeping a copy is quicker than checking whether the columns differ.
 _TINY = 2**10
 #: Up to this many values are copied, and examined only if some prior asks. A larger batch takes no
 #: census, which would cost more than its fits.
@@ -97,6 +98,7 @@ class Census:
 
 
 _PLENTY = np.array([[0, -1, 0, np.inf]])
+_COMPLETE = Census(_PLENTY)
 
 
 def take_census(data: Data, *, shared: bool = False) -> Census | None:
@@ -107,7 +109,7 @@ def take_census(data: Data, *, shared: bool = False) -> Census | None:
         size = data.size * (len(data.y) if data.stacked else data.k)
         return Census((_table_of, data.copy())) if size <= _MOST_COPIED else None
     if _shows_plenty(data):
-        return Census(_PLENTY)
+        return _COMPLETE
     if data.size <= _MOST_COPIED or data.n < PLENTY_PER_COLUMN * (data.p + 1):
         return Census((_table_of, data.copy()))
     return Census(_table_of(data))
@@ -115,23 +117,15 @@ def take_census(data: Data, *, shared: bool = False) -> Census | None:
 
 def plain_census(X: Array, y: Array) -> Census | None:
     """Do as `take_census` does for the finite arrays of one small model, in the least time."""
-    if X.size <= _TINY and X.dtype is y.dtype:
-        return Census((_plain_table, X.tobytes(), y.tobytes(), y.dtype))
-    if _differ(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)):
-        return Census(_PLENTY)
+    if starts_distinct(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)):
+        return _COMPLETE
+    if X.size <= _TINY:
+        return Census((_plain_table, X.copy(), y.copy()))
     return take_census(Data(X, y))
 
 
-def _plain_table(X_bytes: bytes, y_bytes: bytes, dtype: Any) -> Array:
-    y = np.frombuffer(y_bytes, dtype)
-    if _differ(y, PLENTY_PER_COLUMN * (len(X_bytes) // len(y_bytes) + 1)):
-        return _PLENTY
-    return _table_of(Data(np.frombuffer(X_bytes, dtype).reshape(len(y), -1), y))
-
-
-def _differ(values: Array, count: int) -> bool:
-    """Return whether there are ``count`` different values near the start."""
-    return len(values) >= count and len(set(values[: count + count // 4].tolist())) >= count
+def _plain_table(X: Array, y: Array) -> Array:
+    return _table_of(Data(X, y))
 
 
 def _shows_plenty(data: Data) -> bool:
@@ -147,9 +141,11 @@ def _shows_plenty(data: Data) -> bool:
     for factor in data.weights, data.counts:
         if factor is not None and not factor[head].min() > 0:
             return False
-    if _differ(data.y, plenty):
+    if starts_distinct(data.y, plenty):
         return True
-    return data.sparse is None and data.p > 0 and _differ(as_columns(data.X[0])[:, 0], plenty)
+    return (
+        data.sparse is None and data.p > 0 and starts_distinct(as_columns(data.X[0])[:, 0], plenty)
+    )
 
 
 def _table_of(data: Data) -> Array:

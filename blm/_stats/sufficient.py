@@ -40,8 +40,8 @@ class SufficientStats:
     Attributes
     ----------
     form, schema
-        The numbers, and what their columns and models stand for. These and `distinct_rows` are
-        for code that extends blm, and may change between releases.
+        The numbers, and what their columns and models stand for. These, `distinct_rows` and
+        `has_plenty_of_rows` are for code that extends blm, and may change between releases.
     """
 
     __slots__ = ("_census", "form", "schema")
@@ -164,6 +164,11 @@ class SufficientStats:
         self.schema.batch.require_single("a factor")
         return factors(self.form.triangles, centred)[0]
 
+    @property
+    def has_plenty_of_rows(self) -> bool:
+        """Whether this is one model with so many distinct rows that copies cannot matter."""
+        return not self.schema.batch.shape and bool(self._census and self._census.is_complete)
+
     def distinct_rows(self) -> Array | None:
         """Return each model's distinct rows, or None if unknown. Plenty may show as infinity."""
         if isinstance(self.form, WideForm):
@@ -227,6 +232,8 @@ class SufficientStats:
         designs, p, k = form.shape
         schema = Schema.from_state(state, p, designs * k)
         kind = schema.batch.kind
+        if isinstance(form, EffectsForm) != bool(schema.formula and schema.formula.has_effects):
+            raise ValueError("expected effects if the formula has any, and only then")
         if "rows" in state and kind != (
             "response" if np.ndim(state["rows"]["y"]) > 1 else "single"
         ):
@@ -279,8 +286,9 @@ def add_rows(
     """Return the statistics of the old rows and these, which are matched to the old columns."""
     schema = stats.schema
     rows["groups"] = schema.batch.boxed(rows.get("groups"))
-    has_plenty = not schema.batch.shape and stats._census and stats._census.is_complete
-    each = functools.partial(_summarize_more, schema, missing, workers, not has_plenty)
+    each = functools.partial(
+        _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows
+    )
     lazy = has_lazy_rows(rows["X"], stats.p)
     return stats + (reduce_blocks(each, **rows) if lazy else each(**rows))
 

@@ -257,3 +257,32 @@ def reduce_plain(X, y):
         return None
     cdef Triangles out = Triangles.__new__(Triangles, 1, p, 1, False)
     return out if reduce_rows(Rows.__new__(Rows, (X, y)), out, False, 0, 1) else None
+
+
+def starts_distinct(cnp.ndarray values not None, Py_ssize_t count):
+    """Return whether a vector has ``count`` different numbers near its start."""
+    require(values.ndim == 1 and count > 0, "a vector and a positive count")
+    if values.shape[0] < count:
+        return False
+    cdef Py_ssize_t length = min(values.shape[0], count + count // 4), size = 4, i, slot
+    if not (
+        cnp.PyArray_TYPE(values) == cnp.NPY_DOUBLE and cnp.PyArray_ISBEHAVED_RO(values)
+    ):
+        values = np.array(values[:length], np.float64)
+    while size < 2 * length:
+        size *= 2
+    cdef Buffer memory = new_buffer(size)
+    cdef double* seen = memory.values  # a hash table, with NaN in its free slots
+    cdef double value
+    cdef unsigned long long bits
+    for i in range(size):
+        seen[i] = NAN
+    for i in range(length):
+        value = (<double*>cnp.PyArray_GETPTR1(values, i))[0] + 0.0  # so that -0 is 0
+        memcpy(&bits, &value, 8)
+        slot = ((bits ^ bits >> 32) * 0x9E3779B97F4A7C15ULL >> 32) & (size - 1)
+        while seen[slot] == seen[slot] and seen[slot] != value:
+            slot = (slot + 1) & (size - 1)
+        count -= seen[slot] != value
+        seen[slot] = value
+    return count <= 0

@@ -178,6 +178,7 @@ CALLS = {
         {},
     ),
     "reflect_rows": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0], {}),
+    "starts_distinct": lambda: ([Y, 3], {}),
     "reduce_plain": lambda: ([X, Y], {}),
     "sum_band": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0, 1, 2], {}),
     "reduce_stack": lambda: ([stack_cut_at(P), core.Triangles(9, P, 1), 0, 2], {}),

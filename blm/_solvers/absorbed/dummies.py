@@ -62,21 +62,25 @@ class Dummies:
         squares = np.einsum("ij,ij,i->j", columns, columns, self._weights)
         for _ in range(2):  # the second pass takes out what rounding left
             weighted = columns * weights
-            sums = self._largest.T @ weighted
+            sums = dot(self._largest.T, weighted)
             first = sums / totals
             if schur is not None:
-                rest = schur.solve(self._others.T @ weighted - schur.shares.T @ sums, squares)
-                first -= schur.shares @ rest
-                columns -= self._others @ rest
+                rest = schur.solve(
+                    dot(self._others.T, weighted) - dot(schur.shares.T, sums), squares
+                )
+                first -= dot(schur.shares, rest)
+                columns -= dot(self._others, rest)
                 effects[len(totals) :] += rest
-            columns -= self._largest @ first
+            columns -= dot(self._largest, first)
             effects[: len(totals)] += first
         return effects
 
     def at(self, codes: Sequence[Indices], effects: Array) -> Array:
         """Return the sums of ``effects`` at some rows' levels, (m, k)."""
         largest, others = self._dummies(codes)
-        return largest @ effects[: len(self._totals)] + others @ effects[len(self._totals) :]
+        return dot(largest, effects[: len(self._totals)]) + dot(
+            others, effects[len(self._totals) :]
+        )
 
     def is_determined(self, codes: Sequence[Indices]) -> Array:
         """Return whether the fitted rows tell the sum of the effects at each row's levels."""
@@ -115,7 +119,7 @@ class Dummies:
         cov = (first == first[:, None]) / self._totals[first]
         if self._schur is not None and len(first):
             rows = self._contrasts(codes)
-            shared = rows @ self._schur.times_inverse(rows, len(first)).T
+            shared = dot(rows, self._schur.times_inverse(rows, len(first)).T)
             cov += (shared + shared.T) / 2
         return cov
 

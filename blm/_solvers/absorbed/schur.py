@@ -4,7 +4,7 @@ import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
 
-from blm._backend.blas import call_blas
+from blm._backend.blas import call_blas, dot
 from blm._backend.memory import check_memory
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
@@ -33,15 +33,18 @@ class Schur:
     """
 
     def __init__(self, largest: Matrix, others: Matrix, weights: Array) -> None:
-        weighted = scipy.sparse.diags_array(weights) @ others
-        self._gram, self._cross = (others.T @ weighted).tocsr(), (largest.T @ weighted).tocsr()
-        self.shares = scipy.sparse.diags_array(1 / (largest.T @ weights)) @ self._cross
+        weighted = dot(scipy.sparse.diags_array(weights), others)
+        self._gram, self._cross = (
+            dot(others.T, weighted).tocsr(),
+            dot(largest.T, weighted).tocsr(),
+        )
+        self.shares = dot(scipy.sparse.diags_array(1 / dot(largest.T, weights)), self._cross)
         self.size, self._totals = others.shape[1], self._gram.diagonal()
         self._is_direct, self._is_slow = self.size <= _MOST_DIRECT, False
 
     def _matrix(self, nudge: float = 0.0) -> Matrix:
         extra = scipy.sparse.diags_array(nudge * self._totals)
-        return (self._gram + extra - self._cross.T @ self.shares).tocsr()
+        return (self._gram + extra - dot(self._cross.T, self.shares)).tocsr()
 
     def independent(self) -> Indices:
         """Return a largest set of levels whose dummies are independent, given those of D."""
@@ -79,7 +82,7 @@ class Schur:
     def times_inverse(self, rows: Matrix, total: int) -> Array:
         """Return ``rows @ S⁻¹``, for some sparse rows among the ``total`` that will be asked."""
         if self._inverts_for(total):
-            return rows @ self._inverse
+            return dot(rows, self._inverse)
         right = rows.T.toarray()
         return self.solve(right, (right**2 / self._totals[:, None]).sum(axis=0)).T
 
@@ -109,21 +112,22 @@ class Schur:
 
     def _iterate(self, right: Array, squares: float) -> Array:
         """Run conjugate gradients on the levels scaled to unit weight, without forming S."""
-        linalg, roots, shape = scipy.sparse.linalg, np.sqrt(self._totals), (self.size, self.size)
+        iterative, roots, shape = scipy.sparse.linalg, np.sqrt(self._totals), (self.size, self.size)
 
         def times(x: Array) -> Array:
             x = x / roots
-            return (self._gram @ x - self._cross.T @ (self.shares @ x)) / roots
+            return (dot(self._gram, x) - dot(self._cross.T, dot(self.shares, x))) / roots
 
         def run(precondition: object, start: Array, steps: int) -> tuple[Array, int]:
-            return linalg.cg(
-                linalg.LinearOperator(shape, times, dtype=float),
+            return call_blas(
+                iterative.cg,
+                iterative.LinearOperator(shape, times, dtype=float),
                 right / roots,
                 start,
                 rtol=0,
                 atol=_TOLERANCE * squares**0.5,
                 maxiter=steps,
-                M=linalg.LinearOperator(shape, precondition, dtype=float),
+                M=iterative.LinearOperator(shape, precondition, dtype=float),
             )
 
         found, failed = np.zeros(self.size), True

@@ -104,7 +104,7 @@ class Model:
         self.system = System(factors, sizes, blocks, population, prior_rows, noise, df, workers)
         self._squares = np.array([(population[:, -1] ** 2).sum() + (prior_rows[:, -1] ** 2).sum()])
 
-        deviations = Y[:, 0] - np.average(Y[:, 0], weights=weights)
+        deviations = Y[:, 0] - dot(weights, Y[:, 0]) / weights.sum()
         scale = self._prior_scale(dot(weights, (deviations / self.unit) ** 2) / max(n - 1, 1), n)
         count = len(factors) + len(self.smooths)
         self.system.variances.set_scales([scale] * count + [1.0] * (shrunk is not None))
@@ -182,8 +182,8 @@ def _redundant(part: Effects, whitened: Array, roots: Array) -> list[str]:
     found, where = [], (part.groups.codes, np.arange(len(columns)))
     for term, column in zip(part.terms, columns.T, strict=True):
         by_level = scipy.sparse.coo_array((column, where), shape=(size, len(column)))
-        kept = ((by_level @ whitened) ** 2).sum(axis=1)
-        if (kept >= (1 - _REPRODUCED) * (by_level @ column)).all():
+        kept = ((dot(by_level, whitened)) ** 2).sum(axis=1)
+        if (kept >= (1 - _REPRODUCED) * (dot(by_level, column))).all():
             found.append(f"{term!r} for each level of {part.name!r}")
     return found
 

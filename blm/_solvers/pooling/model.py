@@ -1,7 +1,7 @@
 """From the groups' triangles to the multilevel model in which every coefficient varies."""
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import helmert
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices
@@ -76,7 +76,7 @@ def _stand_ins(groups: Triangles) -> tuple[Array, Array]:
     root[:, :-1], root[:, -1, -1] = unit[:, 1:], 1
     weights = groups.pivots[:, 0] / count
     root *= np.sqrt(groups.pivots[:, 1:, None]) / np.sqrt(weights)[:, None, None]
-    rows = dot(linalg.helmert(count).T, root) + unit[:, :1] + groups.origin[:, None]
+    rows = dot(helmert(count).T, root) + unit[:, :1] + groups.origin[:, None]
     rows[..., 0] = 1
     return rows.reshape(-1, count), weights.repeat(count)
 
