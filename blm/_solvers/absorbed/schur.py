@@ -119,8 +119,7 @@ class Schur:
             return (dot(self._gram, x) - dot(self._cross.T, dot(self.shares, x))) / roots
 
         def run(precondition: object, start: Array, steps: int) -> tuple[Array, int]:
-            return call_blas(
-                iterative.cg,
+            return iterative.cg(  # which `call_blas` guards below
                 iterative.LinearOperator(shape, times, dtype=float),
                 right / roots,
                 start,
