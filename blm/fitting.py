@@ -71,10 +71,9 @@ def fit(
     if workers is not None:
         workers = check_workers(workers)
     stats = collect(X, y, weights, counts, missing, workers, groups, True)
-    formula = stats.schema.formula
-    result = Posterior
+    solved, formula = Solved(stats, prior, intercept, workers), stats.schema.formula
+    if stats.schema.batch.shape:  # one model alone has raised instead
+        solved.warn_of_failures()
     if formula and formula.has_effects:
-        result = AbsorbedPosterior if formula.absorbed else MultilevelPosterior
-    posterior = result.of(Solved(stats, prior, intercept, workers))
-    posterior.solved.warn_of_failures()
-    return posterior
+        return (AbsorbedPosterior if formula.absorbed else MultilevelPosterior).of(solved)
+    return Posterior.of(solved)

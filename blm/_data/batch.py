@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.arguments import position_in
+from blm._common.lazy import lazy
 from blm._common.typing import Indices
 from blm._data.groups import factorize, join_labels
 from blm._data.names import Names, saved_names
@@ -35,7 +36,7 @@ class Batch:
     unlabelled: int = 0
     responses: Names | None = None
 
-    @property
+    @lazy
     def shape(self) -> tuple[int, ...]:
         """The leading axes of a result: none for a single model."""
         return () if self.kind == "single" else (self.count,)
