@@ -25,6 +25,7 @@ from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.fitting import fit
 from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lasso_path, map_estimate
 from blm.multilevel import MultilevelPosterior
+from blm.noise import HeavyTailed, Moderated, Sandwich
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
 from blm.online.windows import Rolling, rolling
@@ -72,12 +73,14 @@ __all__ = [
     "Flat",
     "GPrior",
     "Gaussian",
+    "HeavyTailed",
     "Horseshoe",
     "ImproperPosteriorError",
     "Laplace",
     "LassoPath",
     "MapEstimate",
     "ModelAverage",
+    "Moderated",
     "MultilevelPosterior",
     "NormalInverseGamma",
     "Pooled",
@@ -85,6 +88,7 @@ __all__ = [
     "Ridge",
     "Rolling",
     "SampledPosterior",
+    "Sandwich",
     "Sensitivity",
     "Shrinkage",
     "Stream",

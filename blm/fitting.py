@@ -8,6 +8,7 @@ from blm._solvers.solved import Solved
 from blm._stats import collect
 from blm.absorbed import AbsorbedPosterior
 from blm.multilevel import MultilevelPosterior
+from blm.noise import Moderated, Noise, Sandwich, check_noise
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
 from blm.priors.flat import FLAT
@@ -18,6 +19,7 @@ def fit(
     y: Any = None,
     prior: Prior = FLAT,
     *,
+    noise: Noise | None = None,
     data: Any = None,
     intercept: bool = True,
     weights: Any = None,
@@ -40,6 +42,8 @@ def fit(
         Left out with `SufficientStats`. After a formula, such as ``"y ~ x + C(g)"``, the frame.
     prior : Prior
         The default, `Flat`, gives the estimates and intervals of least squares.
+    noise : Sandwich or Moderated, optional
+        The default is independent Gaussian noise of one variance.
     data : frame, optional
         The frame of a formula, in place of ``y``.
     intercept : bool
@@ -66,12 +70,14 @@ def fit(
     y, prior = y_and_prior(X, y, prior, FLAT, data)
     if prior is not FLAT:
         check_prior(prior)
+    if noise is not None:
+        check_noise(noise, "fit", Sandwich, Moderated)
     if intercept is not True:
         intercept = flag(intercept, "intercept")
     if workers is not None:
         workers = check_workers(workers)
     stats = collect(X, y, weights, counts, missing, workers, groups, True)
-    solved, formula = Solved(stats, prior, intercept, workers), stats.schema.formula
+    solved, formula = Solved(stats, prior, intercept, workers, None, noise), stats.schema.formula
     if stats.schema.batch.shape:  # one model alone has raised instead
         solved.warn_of_failures()
     if formula and formula.has_effects:

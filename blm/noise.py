@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+from typing import Any, TypeVar
 
 from blm._common.arguments import positive_number
+from blm._common.versions import since
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,3 +38,72 @@ class GaussianNoise:
     def is_proper(self) -> bool:
         """Whether σ² has a distribution before any row is seen."""
         return self.is_known or (self.nu > 0 and self.s > 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """The base of the values that ``noise=`` takes. Without one, the noise is the prior's."""
+
+    def describe(self) -> str:
+        """Return the words that follow "Noise:" in a summary."""
+        return repr(self)
+
+    def state(self) -> dict[str, Any]:
+        """Return the entries that `blm.save` writes."""
+        return since(5, {"kind": type(self).__name__, "fields": dict(vars(self))})
+
+    @staticmethod
+    def from_state(state: dict[str, Any] | None) -> "Noise | None":
+        """Undo `state`."""
+        if state is None:
+            return None
+        for kind in (Sandwich, HeavyTailed, Moderated):
+            if kind.__name__ == state["kind"]:
+                return kind(**state["fields"])
+        raise ValueError(f"expected a noise that this version knows; got {state['kind']!r}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sandwich(Noise):
+    """Noise of unknown and unequal variance, perhaps correlated in clusters or in time."""
+
+    clusters: Any = None
+    lags: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class HeavyTailed(Noise):
+    """Student-t noise, under which an outlier pulls the fit far less."""
+
+    df: float | None = 4.0
+
+    def __post_init__(self) -> None:
+        if self.df is not None:
+            object.__setattr__(self, "df", positive_number(self.df, "df"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Moderated(Noise):
+    """Each model of a batch has its own σ², from an inverse gamma that is learnt across them."""
+
+
+_VERBS = {
+    Sandwich: "blm.fit",
+    HeavyTailed: "blm.sample",
+    Moderated: "blm.fit on a batch",
+}
+_Kind = TypeVar("_Kind", bound=Noise)
+
+
+def check_noise(noise: Any, verb: str, *kinds: type[_Kind]) -> _Kind | None:
+    """Return ``noise`` if it is None or of a kind that ``verb`` takes."""
+    if noise is None or isinstance(noise, kinds):
+        return noise
+    if isinstance(noise, type) and issubclass(noise, Noise):
+        raise TypeError(f"noise must be an instance, as in {noise.__name__}(); got the class")
+    offered = " or ".join(f"blm.{kind.__name__}()" for kind in kinds)
+    if type(noise) in _VERBS:
+        raise ValueError(
+            f"{type(noise).__name__} noise needs {_VERBS[type(noise)]}; {verb} takes {offered}"
+        )
+    raise TypeError(f"noise must be None or {offered}; got {type(noise).__name__}")

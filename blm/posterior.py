@@ -23,6 +23,7 @@ from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
 from blm.errors import NotOfferedError
+from blm.noise import Noise
 from blm.priors import Prior
 from blm.priors.base import check_prior
 from blm.summary import Summary, summarize_posterior
@@ -264,7 +265,9 @@ class Posterior(BasePosterior):
         solved = self._solved
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         stats = add_rows(solved.stats, missing, solved.workers, **rows)
-        updated = Solved(stats, solved.prior, solved.intercept, solved.workers)
+        updated = Solved(
+            stats, solved.prior, solved.intercept, solved.workers, None, solved.noise_model
+        )
         updated.warn_of_failures()
         return self._with(updated)
 
@@ -339,8 +342,9 @@ class Posterior(BasePosterior):
 
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
-        prior = self._solved.prior.state()
-        return {"stats": self.stats.state(), "prior": prior, "intercept": self.intercept}
+        prior, noise = self._solved.prior.state(), self._solved.noise_model
+        state = {"stats": self.stats.state(), "prior": prior, "intercept": self.intercept}
+        return state | ({"noise": noise.state()} if noise else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -348,7 +352,8 @@ class Posterior(BasePosterior):
         stats, prior = SufficientStats.from_state(state["stats"]), Prior.from_state(state["prior"])
         if cls._needs_effects and "effects" not in state["stats"]:
             raise ValueError("expected the statistics of a formula with effects")
-        return cls.of(Solved(stats, prior, flag(state["intercept"], "intercept")))
+        intercept, noise = flag(state["intercept"], "intercept"), state.get("noise")
+        return cls.of(Solved(stats, prior, intercept, noise_model=Noise.from_state(noise)))
 
     def _copy_of(self) -> tuple[Any, ...]:
         return self.from_state, (self.state(),)

@@ -30,15 +30,26 @@ from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import TriangleForm, WideForm
 from blm._stats.ranges import check_range_for_averages
+from blm.noise import Moderated, Noise, Sandwich
 from blm.priors import ARD, GPrior, Pooled, Prior, Ridge
 from blm.priors.flat import flat_rows
 from blm.priors.pooled import LearntGaussian
 
 
 def solve(
-    stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None = None
+    stats: SufficientStats,
+    prior: Prior,
+    intercept: bool,
+    workers: int | None = None,
+    noise: Noise | None = None,
 ) -> Solution:
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
+    match noise:
+        case Sandwich():
+            raise NotImplementedError
+
+        case Moderated():
+            raise NotImplementedError
     form, schema = stats.form, stats.schema
     if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
         within = Within(form, schema, prior)

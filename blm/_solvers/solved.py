@@ -15,7 +15,7 @@ from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.noise import GaussianNoise
+from blm.noise import GaussianNoise, Noise
 from blm.priors import Prior
 
 
@@ -30,9 +30,11 @@ class Solved:
     intercept : bool
     workers : int or None
     solution : Solution
+    noise_model : Noise or None
+        The verb's ``noise``, which is None for independent Gaussian noise.
     """
 
-    __slots__ = ("intercept", "prior", "solution", "stats", "workers")
+    __slots__ = ("intercept", "noise_model", "prior", "solution", "stats", "workers")
 
     def __init__(
         self,
@@ -41,11 +43,13 @@ class Solved:
         intercept: bool,
         workers: int | None = None,
         solution: Solution | None = None,
+        noise_model: Noise | None = None,
     ) -> None:
         if stats.schema.names is not None:
             intercept = stats.schema.settle_intercept(intercept)
         self.stats, self.prior, self.intercept, self.workers = stats, prior, intercept, workers
-        self.solution = solution or solve(stats, prior, intercept, workers)
+        self.noise_model = noise_model
+        self.solution = solution or solve(stats, prior, intercept, workers, noise_model)
 
     @property
     def noise(self) -> GaussianNoise:
@@ -56,7 +60,8 @@ class Solved:
         """Return one model alone, or a smaller batch. They keep a prior that all have learnt."""
         if (stats := self.stats.select(models)) is self.stats:
             return self
-        return Solved(stats, self.solution.shared_prior or self.prior, self.intercept, self.workers)
+        prior = self.solution.shared_prior or self.prior
+        return Solved(stats, prior, self.intercept, self.workers, None, self.noise_model)
 
     def warn_of_failures(self) -> None:
         """Count the models that have no proper posterior, if there are any."""

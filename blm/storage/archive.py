@@ -12,10 +12,11 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from blm._common.versions import Since
 from blm._data.formulas import Formula
 
 #: Raised whenever an older release would misread a new file.
-VERSION = 4
+VERSION = 5
 
 _HEADER = "header.json"
 _ZIP_SIGNATURE = b"PK\x03\x04"
@@ -56,7 +57,8 @@ def write_archive(file: BinaryIO, kind: str, state: dict[str, Any]) -> None:
 def _version_needed(value: Any) -> int:
     """Return the oldest version that holds a value, so that earlier releases read what they can."""
     if isinstance(value, dict):
-        return max(map(_version_needed, value.values()), default=1)
+        own = value.version if isinstance(value, Since) else 1
+        return max([own, *map(_version_needed, value.values())])
     if isinstance(value, Formula):
         return 4 if value.has_effects else 3 if value.has_code and not value.legacy else 2
     return 1
