@@ -193,6 +193,28 @@ def project_sparse(
 ) -> None: ...
 def number_labels(labels: NDArray[Any]) -> tuple[Indices, Indices]: ...
 def sort_by_code(codes: Indices, groups: int) -> tuple[Indices, Indices]: ...
+def sweep_levels(
+    column: Array,
+    codes: NDArray[np.intc],
+    weights: Array | None,
+    sums: Array,
+    centre: float = 0,
+    effects: Array | None = None,
+    out: Array | None = None,
+) -> float: ...
+def link_levels(
+    first: NDArray[np.intc], second: NDArray[np.intc], levels: int
+) -> NDArray[np.intc]: ...
+def cross_levels(
+    lines: NDArray[np.intc],
+    codes: NDArray[np.intc],
+    weights: Array | None,
+    places: NDArray[np.intc],
+    height: int,
+) -> tuple[Array, NDArray[np.intc], NDArray[Any]]: ...
+def square_table(
+    data: Array, indices: NDArray[np.intc], indptr: Indices, totals: Array, width: int
+) -> Array: ...
 
 _T = TypeVar("_T")
 _State = tuple[Triangles, Array, Array | None]

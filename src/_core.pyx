@@ -16,6 +16,7 @@ include "sparse/transpose.pxi"
 include "rows/block.pxi"
 include "rows/rows.pxi"
 include "rows/groups.pxi"
+include "rows/codes.pxi"
 include "wide.pxi"
 
 # Rows to triangles

@@ -6,6 +6,7 @@ import numpy as np
 
 from blm._backend.blas import dot
 from blm._backend.range import beyond_range
+from blm._backend.threads import default_workers
 from blm._common.typing import Array
 from blm._core import PriorRows
 from blm._solvers.absorbed.solution import AbsorbedSolution
@@ -41,7 +42,8 @@ def solve(
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
     form, schema = stats.form, stats.schema
     if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
-        within = Within(form, schema, prior)
+        with default_workers(workers):
+            within = Within(form, schema, prior)
         return AbsorbedSolution.of(within, solve(within.stats, prior, True, workers))
     rows = prior.rows_for(schema.p, schema.names, intercept)
     solution: Solution

@@ -209,3 +209,19 @@ def test_what_is_not_offered_says_so(panel):
 def test_every_spelling_of_a_factor_is_absorbed(panel, spelling):
     ours = blm.fit(f"y ~ x | {spelling}", panel)
     assert_same(ours, blm.fit("y ~ x + C(unit)", panel), panel[:3])
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_threads_keep_the_digits_under_large_effects(weights):
+    rng, n = np.random.default_rng(2), 200_001
+    unit, year = rng.integers(5000, size=n), rng.integers(60, size=n)
+    x, z, noise = rng.integers(-1000, 1000, (3, n)).astype(float)
+    columns = {"y": x - z + noise, "x": x, "z": z, "w": rng.uniform(0.1, 10, n)}
+    frame = pd.DataFrame(columns | {"unit": unit, "year": year})
+    shifted = frame.assign(x=x + 10**4 * unit, y=frame.y + 10**7 * year)  # which are exact
+    plain, alone, shared = (
+        blm.fit("y ~ x + z | unit + year", rows, weights=weights, workers=workers).coef
+        for rows, workers in [(frame, 1), (shifted, 1), (shifted, 3)]
+    )
+    assert_allclose([alone.mean, alone.std], [plain.mean, plain.std], rtol=1e-11)
+    assert_allclose([shared.mean, shared.std], [alone.mean, alone.std], rtol=0)

@@ -16,6 +16,7 @@ CSR = scipy.sparse.csr_array(X)
 XY = np.column_stack([X, Y])
 UNIT = (XY / np.linalg.norm(XY, axis=0)).T.copy()
 FIRST = np.zeros(1, np.intp)
+CODES = np.array([np.arange(N) % 3, 3 + np.arange(N) % 2], np.intc)
 HYPERPRIOR = (1.0, 1.5, 1.0, 0.0, 0.0)
 
 
@@ -214,6 +215,13 @@ CALLS = {
     ),
     "number_labels": lambda: ([np.arange(N) % 3], {}),
     "sort_by_code": lambda: ([np.arange(N) % 3, 3], {}),
+    "sweep_levels": lambda: ([Y, CODES, WEIGHTS, np.zeros(5), 1.0, np.ones(5), np.empty(N)], {}),
+    "link_levels": lambda: ([*CODES, 5], {}),
+    "cross_levels": lambda: (
+        [CODES[0], CODES[1:], WEIGHTS, np.arange(-3, 2, dtype=np.intc), 3],
+        {},
+    ),
+    "square_table": lambda: ([Y, CODES[0], np.arange(0, N + 1, 3), np.ones(4), 3], {}),
     "new_state": lambda: ([1, P, 4, data()], {}),
     "Learners": lambda: ([], learners()),
     "StreamCore": lambda: (

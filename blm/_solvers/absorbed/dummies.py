@@ -1,6 +1,7 @@
 """Weighted least squares on the dummies of some factors, in memory that follows rows and levels."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
@@ -8,12 +9,35 @@ import scipy  # which loads scipy.sparse, a slow import, on first use
 from blm._backend.blas import call_blas, dot
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
+from blm._core import cross_levels, link_levels
 from blm._solvers.absorbed.schur import Schur
+from blm._stats.level_sums import sum_by_level
 
 #: With three or more factors, the rank is exact if all but the largest have at most so many levels.
 _MOST_RANKED = 4000
 #: The dense values that are worked on at a time.
 _BLOCK = 2**22
+#: Residuals are not corrected by less than this share of their root mean square.
+_NEGLIGIBLE = 1e-13
+
+
+class Absorbed(NamedTuple):
+    """The least squares fit of k columns on the dummies.
+
+    Attributes
+    ----------
+    left : array of shape (k, n)
+        The residuals.
+    effects : array of shape (k, levels)
+        The effects, for `Dummies.at`.
+    squares, left_squares : arrays of shape (k,)
+        The weighted sums of squares of the columns and of the residuals.
+    """
+
+    left: Array
+    effects: Array
+    squares: Array
+    left_squares: Array
 
 
 class Dummies:
@@ -31,56 +55,96 @@ class Dummies:
 
     def __init__(self, codes: Sequence[Indices], weights: Array) -> None:
         self._codes, self._weights = codes, weights
+        self._unequal = None if (weights == 1).all() else weights
         self.sizes = [int(part.max()) + 1 for part in codes]
-        self._first, *self._rest = np.argsort(np.negative(self.sizes), kind="stable").tolist()
-        self._totals = np.bincount(codes[self._first], weights)
+        # One table holds the levels of all the factors, with the largest factor first.
+        self._order = np.argsort(np.negative(self.sizes), kind="stable").tolist()
+        self._first, self._rest = self._order[0], self._order[1:]
+        self._bounds = np.cumsum([0, *(self.sizes[j] for j in self._order)]).tolist()
+        self._places = self._in_table(codes)
+        counts = self._level_totals(None)
+        totals = counts if self._unequal is None else self._level_totals(weights)
+        self._totals = totals[: self._bounds[1]]
 
-        kept = [np.empty(0, bool)]
-        for place, j in enumerate(self._rest):
-            earlier = [self._first, *self._rest[:place]]
-            kept.append(min((_unanchored(codes[j], codes[i]) for i in earlier), key=np.sum))
+        kept = [np.zeros(len(self._totals), bool)]
+        for j in range(1, len(codes)):
+            kept.append(min((self._unanchored(j, i, counts) for i in range(j)), key=np.sum))
         self._kept = np.flatnonzero(np.concatenate(kept))
         self.is_rank_exact = len(codes) < 3 or len(self._kept) <= _MOST_RANKED
         if len(codes) > 2 and self.is_rank_exact and len(self._kept):
-            unweighted = Schur(*self._dummies(codes), np.ones(len(weights)))
-            self._kept = self._kept[unweighted.independent()]
+            self._kept = self._kept[self._eliminate(None, counts).independent()]
         self.rank = len(self._totals) + len(self._kept)
-        self._largest, self._others = self._dummies(codes)
-        self._schur = Schur(self._largest, self._others, weights) if len(self._kept) else None
+        self._schur = self._eliminate(self._unequal, totals) if len(self._kept) else None
 
-    def _dummies(self, codes: Sequence[Indices]) -> tuple[Matrix, Matrix]:
-        """Return the sparse dummies of the largest factor, and those that are kept of the rest."""
-        parts = [_one_hot(codes[j], self.sizes[j]) for j in (self._first, *self._rest)]
-        if not self._rest:
-            return parts[0], parts[0][:, :0]
-        return parts[0], scipy.sparse.hstack(parts[1:], format="csr")[:, self._kept]
+    def _in_table(self, codes: Sequence[Indices]) -> Array:
+        """Return the places of some rows' levels in the table of all levels, (factors, m)."""
+        places = np.empty((len(codes), len(codes[0])), np.intc)
+        for line, j, start in zip(places, self._order, self._bounds, strict=False):
+            np.add(codes[j], start, out=line, casting="unsafe")
+        return places
 
-    def absorb(self, columns: Array) -> Array:
-        """Replace columns, (n, k), by their residuals, and return the effects, (rank, k)."""
-        weights, totals, schur = self._weights[:, None], self._totals[:, None], self._schur
-        effects = np.zeros((self.rank, columns.shape[1]))
-        squares = np.einsum("ij,ij,i->j", columns, columns, self._weights)
-        for _ in range(2):  # the second pass takes out what rounding left
-            weighted = columns * weights
-            sums = dot(self._largest.T, weighted)
-            first = sums / totals
-            if schur is not None:
-                rest = schur.solve(
-                    dot(self._others.T, weighted) - dot(schur.shares.T, sums), squares
-                )
-                first -= dot(schur.shares, rest)
-                columns -= dot(self._others, rest)
-                effects[len(totals) :] += rest
-            columns -= dot(self._largest, first)
-            effects[: len(totals)] += first
+    def _level_totals(self, weights: Array | None) -> Array:
+        ones = np.broadcast_to(1.0, (1, len(self._weights)))
+        return sum_by_level(ones, self._places, self._bounds[-1], weights)[0][0]
+
+    def _unanchored(self, j: int, other: int, counts: Array) -> Array:
+        """Return a mask of factor j's levels that lacks one in each set that another factor links.
+
+        A constant can move between the two factors within such a set, so one level is redundant.
+        """
+        own = slice(*self._bounds[j : j + 2])
+        sets = link_levels(self._places[j], self._places[other], own.stop)[own]
+        by_rows = np.argsort(-counts[own], kind="stable")  # the fullest is the firmest anchor
+        kept = np.ones(len(sets), bool)
+        kept[by_rows[np.unique(sets[by_rows], return_index=True)[1]]] = False
+        return kept
+
+    def _eliminate(self, weights: Array | None, totals: Array) -> Schur:
+        """Return the equations of the kept levels, given the ``totals`` of these weights."""
+        first, others = self._places[0], self._places[1:]
+        cross = self._table(first, len(self._totals), others, weights)
+        if len(others) == 1:
+            gram = scipy.sparse.diags_array(totals[self._kept], format="csr")
+        else:
+            tables = [self._table(line, len(totals), others, weights) for line in others]
+            gram = sum(table[self._kept] for table in tables)
+        return Schur(totals[: len(self._totals)], cross, gram)
+
+    def _table(self, lines: Array, height: int, others: Array, weights: Array | None) -> Matrix:
+        """Return the sparse sums of the rows' weights, by their lines and their kept levels."""
+        columns = np.full(self._bounds[-1], -1, np.intc)
+        columns[self._kept] = np.arange(len(self._kept))
+        data, indices, indptr = cross_levels(lines, others, weights, columns, height)
+        if len(data) < 2**31:  # or else SciPy widens the indices to match
+            indptr = indptr.astype(np.intc)
+        return scipy.sparse.csr_array((data, indices, indptr), shape=(height, len(self._kept)))
+
+    def absorb(self, columns: Sequence[Array] | Array, centres: Array | None = None) -> Absorbed:
+        """Return the fit of k columns, each of n values, less any ``centres``."""
+        levels = self._places, self._bounds[-1], self._unequal
+        left = np.empty((len(columns), len(self._weights)))
+        sums, squares = sum_by_level(columns, *levels, centres=centres)
+        effects = self._solve(sums, squares)
+        sums, remains = sum_by_level(columns, *levels, centres=centres, effects=effects, out=left)
+        missed = self._solve(sums, squares)  # by rounding
+        if (np.abs(missed).max(axis=1) > _NEGLIGIBLE * np.sqrt(remains / self._totals.sum())).any():
+            remains = sum_by_level(left, *levels, effects=missed, out=left)[1]
+        effects += missed
+        return Absorbed(left, effects, squares, remains)
+
+    def _solve(self, sums: Array, squares: Array) -> Array:
+        """Return the effects of columns that have these sums by level. Redundant ones are zero."""
+        effects, largest = np.zeros(sums.shape), slice(len(self._totals))
+        means = np.divide(sums[:, largest], self._totals, out=effects[:, largest])
+        if (schur := self._schur) is not None:
+            rest = schur.solve(sums[:, self._kept].T - dot(schur.cross.T, means.T), squares)
+            means -= dot(schur.cross, rest).T / self._totals
+            effects[:, self._kept] = rest.T
         return effects
 
     def at(self, codes: Sequence[Indices], effects: Array) -> Array:
         """Return the sums of ``effects`` at some rows' levels, (m, k)."""
-        largest, others = self._dummies(codes)
-        return dot(largest, effects[: len(self._totals)]) + dot(
-            others, effects[len(self._totals) :]
-        )
+        return np.transpose(sum(effects.take(line, axis=1) for line in self._in_table(codes)))
 
     def is_determined(self, codes: Sequence[Indices]) -> Array:
         """Return whether the fitted rows tell the sum of the effects at each row's levels."""
@@ -96,12 +160,14 @@ class Dummies:
         rng = np.random.default_rng(0)
         made_up = [rng.standard_normal((size, 2)) for size in self.sizes]
         sums = np.sum([part[codes] for part, codes in zip(made_up, self._codes, strict=True)], 0)
-        return made_up, self.absorb(sums)
+        return made_up, self.absorb(sums.T).effects
 
     def _contrasts(self, codes: Sequence[Indices]) -> Matrix:
         """Return the rows' other dummies, less their means in the largest factor's level."""
         assert self._schur is not None
-        return self._dummies(codes)[1] - self._schur.shares[codes[self._first]]
+        places, m = self._in_table(codes), len(codes[0])
+        dummies = self._table(np.arange(m, dtype=np.intc), m, places[1:], None)
+        return dummies - self._schur.shares[places[0]]
 
     def variances(self, codes: Sequence[Indices]) -> Array:
         """Return the variance of the sum of effects at each row, over σ², given the slopes."""
@@ -133,29 +199,10 @@ class Dummies:
         draws = np.empty((count, m))  # of the effects that are fitted to pure noise
         for start in range(0, count, step := _BLOCK // n + 1):
             noise = rng.standard_normal((min(step, count - start), n)) / np.sqrt(self._weights)
-            draws[start : start + step] = self.at(codes, self.absorb(noise.T.copy())).T
+            draws[start : start + step] = self.at(codes, self.absorb(noise).effects).T
         return draws
 
     def log_determinant(self) -> float:
         """Return the log determinant of the dummies' weighted cross products."""
         rest = 0.0 if self._schur is None else self._schur.log_determinant()
         return float(np.log(self._totals).sum()) + rest
-
-
-def _one_hot(codes: Indices, size: int) -> Matrix:
-    entries = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
-    return scipy.sparse.csr_array(entries, shape=(len(codes), size))
-
-
-def _unanchored(codes: Indices, other: Indices) -> Array:
-    """Return a mask of a factor's levels that lacks one in each set that another factor links.
-
-    A constant can move between the two factors within such a set, so one level of it is redundant.
-    """
-    size, total = codes.max() + 1, codes.max() + other.max() + 2
-    links = scipy.sparse.coo_array((np.ones(len(codes)), (codes, size + other)), (total, total))
-    sets = scipy.sparse.csgraph.connected_components(links, directed=False)[1][:size]
-    by_rows = np.argsort(-np.bincount(codes), kind="stable")  # the fullest is the firmest anchor
-    kept = np.ones(size, bool)
-    kept[by_rows[np.unique(sets[by_rows], return_index=True)[1]]] = False
-    return kept

@@ -6,11 +6,15 @@ import scipy.linalg
 
 from blm._backend.blas import call_blas, dot
 from blm._backend.memory import check_memory
+from blm._backend.threads import run_ranges
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
+from blm._core import square_table
 
 #: Up to this many levels are solved for directly.
 _MOST_DIRECT = 1500
+#: Up to this many levels, threads share the forming of the matrix, with a copy for each task.
+_MOST_SHARED = 256
 #: Well-connected levels converge within this many steps. The others get a sparse factor.
 _QUICK_STEPS = 150
 #: The most values in the matrix or its band, for a sparse factor to be tried.
@@ -28,28 +32,41 @@ class Schur:
 
     Attributes
     ----------
-    shares : sparse array of shape (levels of D, levels of Z)
-        T⁻¹B, the mean row of Z in each level of D.
+    cross : sparse array of shape (levels of D, levels of Z)
+        B. The other arguments are the diagonal of T, and the sparse Z'WZ.
     """
 
-    def __init__(self, largest: Matrix, others: Matrix, weights: Array) -> None:
-        weighted = dot(scipy.sparse.diags_array(weights), others)
-        self._gram, self._cross = (
-            dot(others.T, weighted).tocsr(),
-            dot(largest.T, weighted).tocsr(),
-        )
-        self.shares = dot(scipy.sparse.diags_array(1 / dot(largest.T, weights)), self._cross)
-        self.size, self._totals = others.shape[1], self._gram.diagonal()
+    def __init__(self, largest: Array, cross: Matrix, gram: Matrix) -> None:
+        self._largest, self.cross, self._gram = largest, cross, gram
+        self.size, self._totals = gram.shape[0], gram.diagonal()
         self._is_direct, self._is_slow = self.size <= _MOST_DIRECT, False
 
-    def _matrix(self, nudge: float = 0.0) -> Matrix:
-        extra = scipy.sparse.diags_array(nudge * self._totals)
-        return (self._gram + extra - dot(self._cross.T, self.shares)).tocsr()
+    @lazy
+    def shares(self) -> Matrix:
+        """T⁻¹B, the mean row of Z in each level of D."""
+        shares = self.cross.copy()
+        shares.data /= self._largest.repeat(np.diff(shares.indptr))
+        return shares
+
+    def _dense(self, nudge: float = 0.0) -> Array:
+        data, indices = self.cross.data, self.cross.indices.astype(np.intc, copy=False)
+        indptr = self.cross.indptr.astype(np.intp)
+
+        def square(first: int, last: int) -> Array:
+            bounds, totals = indptr[first : last + 1], self._largest[first:last]
+            return square_table(data, indices, bounds, totals, self.size)
+
+        cost = 4 * np.mean(np.diff(indptr) ** 2) if self.size <= _MOST_SHARED else 0
+        matrix = self._gram.toarray()
+        for part in run_ranges(square, len(self._largest), cost, None):
+            matrix -= part
+        matrix.flat[:: self.size + 1] += nudge * self._totals
+        return matrix
 
     def independent(self) -> Indices:
         """Return a largest set of levels whose dummies are independent, given those of D."""
         roots = np.sqrt(self._totals)
-        scaled = self._matrix().toarray() / roots / roots[:, None]
+        scaled = self._dense() / roots / roots[:, None]
         if not scaled.max(initial=0) > 1e-10:  # LAPACK takes any positive first pivot
             return np.empty(0, np.intp)
         _, order, rank, _ = call_blas(scipy.linalg.lapack.dpstrf, scaled, 1e-10, cost=self.size**3)
@@ -62,7 +79,7 @@ class Schur:
             f"the covariance of {self.size:,} absorbed levels",
             "predict fewer rows at a time; loo and log_evidence need all of it",
         )
-        matrix = self._matrix(0 if self._is_direct else _NUDGE).toarray()
+        matrix = self._dense(0 if self._is_direct else _NUDGE)
         try:
             return call_blas(scipy.linalg.cho_factor, matrix, cost=self.size**3)
         except np.linalg.LinAlgError:
@@ -116,7 +133,7 @@ class Schur:
 
         def times(x: Array) -> Array:
             x = x / roots
-            return (dot(self._gram, x) - dot(self._cross.T, dot(self.shares, x))) / roots
+            return (dot(self._gram, x) - dot(self.cross.T, dot(self.shares, x))) / roots
 
         def run(precondition: object, start: Array, steps: int) -> tuple[Array, int]:
             return iterative.cg(  # which `call_blas` guards below
@@ -142,7 +159,7 @@ class Schur:
 
     @lazy
     def _diagonal(self) -> Array:
-        return np.maximum(1 - self._cross.multiply(self.shares).sum(axis=0) / self._totals, 1e-10)
+        return np.maximum(1 - self.cross.multiply(self.shares).sum(axis=0) / self._totals, 1e-10)
 
     def _divide(self, x: Array) -> Array:
         return x / self._diagonal
@@ -150,9 +167,10 @@ class Schur:
     @lazy
     def _sparse_factor(self) -> "scipy.sparse.linalg.SuperLU | None":
         """Levels that are poorly connected lie in a narrow band, so their factor stays sparse."""
-        if (np.diff(self._cross.indptr).astype(float) ** 2).sum() > _MOST_FILL:
+        if (np.diff(self.cross.indptr).astype(float) ** 2).sum() > _MOST_FILL:
             return None
-        matrix = self._matrix(_NUDGE)
+        extra = scipy.sparse.diags_array(_NUDGE * self._totals)
+        matrix = (self._gram + extra - dot(self.cross.T, self.shares)).tocsr()
         order = scipy.sparse.csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True)
         banded = matrix[order][:, order]
         widths = np.arange(self.size) - np.minimum.reduceat(banded.indices, banded.indptr[:-1])

@@ -42,6 +42,8 @@ class Within:
     stats : SufficientStats
         Those of the residuals. An intercept stands for one of the independent dummies, and each of
         the others has taken a row off the count.
+    rows : KeptRows
+        The residuals themselves, in the order of the fitted rows, with the tally of `stats`.
     dummies : Dummies
     factors : tuple of Effects
     """
@@ -61,13 +63,13 @@ class Within:
         self._check_rows(rows.tally[0], int(flat[1:].sum()), prior)
 
         self._means = form.means()[0]
-        left = np.subtract(np.column_stack([rows.X, rows.Y]), self._means, order="C")
-        floors = _LEFT_OF_CENTRED * self._squares(left)
-        floors += _LEFT_OF_WHOLE * self._means**2 * rows.weights.sum()
-        self._effects = self.dummies.absorb(left)
-        is_gone = self._squares(left) <= floors
+        left, self._effects, squares, left_squares = self.dummies.absorb(
+            [*rows.X.T, *rows.Y.T], self._means
+        )
+        floors = _LEFT_OF_CENTRED * squares + _LEFT_OF_WHOLE * self._means**2 * rows.weights.sum()
+        is_gone = left_squares <= floors
         for j in np.flatnonzero(is_gone[:-1]):
-            by = self._absorbers(rows.X[:, [j]] - self._means[j], floors[j])
+            by = self._absorbers(rows.X[:, j] - self._means[j], floors[j])
             raise ImproperPosteriorError(
                 f"no proper posterior: the column {names[j]!r} is absorbed by {_listed(by)}, since "
                 + (
@@ -77,10 +79,12 @@ class Within:
                 )
                 + ". Drop the column, or do not absorb what explains it"
             )
-        left[:, -1] *= not is_gone[-1]
+        if is_gone[-1]:
+            left[-1] = 0
 
         tally = rows.tally - [self.dummies.rank - 1, 0, 0]
-        triangles = WideForm(rows._replace(X=left[:, :-1], Y=left[:, -1:], tally=tally)).triangles
+        self.rows = rows._replace(X=left[:-1].T, Y=left[-1:].T, tally=tally)
+        triangles = WideForm(self.rows).triangles
         if flat.all() and (spent := triangles.pivots[0, 1:-1] <= floors[:-1]).any():
             raise ImproperPosteriorError(
                 f"no proper posterior: the column {names[spent.argmax()]!r} is collinear with "
@@ -88,9 +92,6 @@ class Within:
                 "add nothing, or use a prior that shrinks, such as Ridge()"
             )
         self.stats = SufficientStats(TriangleForm(triangles), Schema(schema.p, schema.names))
-
-    def _squares(self, columns: Array) -> Array:
-        return np.einsum("ij,ij,i->j", columns, columns, self._weights)
 
     def _check_rows(self, n: float, flat: int, prior: Prior) -> None:
         rank, noise = self.dummies.rank, prior.noise
@@ -106,8 +107,7 @@ class Within:
         for count in range(1, len(self.factors)):
             for some in itertools.combinations(self.factors, count):
                 dummies = Dummies([_groups(part).codes for part in some], self._weights)
-                dummies.absorb(left := column.copy())
-                if self._squares(left)[0] <= floor:
+                if dummies.absorb([column]).left_squares[0] <= floor:
                     return some
         return self.factors
 
