@@ -212,6 +212,9 @@ def cross_levels(
     places: NDArray[np.intc],
     height: int,
 ) -> tuple[Array, NDArray[np.intc], NDArray[Any]]: ...
+def square_times(
+    data: Array, indices: NDArray[np.intc], indptr: Indices, totals: Array, x: Array
+) -> Array: ...
 def square_table(
     data: Array, indices: NDArray[np.intc], indptr: Indices, totals: Array, width: int
 ) -> Array: ...

@@ -169,10 +169,7 @@ def square_table(
 ):
     """Return B' diag(1 / totals) B as a dense matrix, for some lines B from `cross_levels`."""
     cdef Py_ssize_t height = totals.shape[0], i, a, b
-    require(indptr.shape[0] == height + 1 and data.shape[0] == indices.shape[0], "equal lengths")
-    for i in range(height):
-        require(0 <= indptr[i] <= indptr[i + 1] <= data.shape[0], "rising bounds")
-    require(width >= 0 and are_codes(indices[indptr[0]:indptr[height]], width), "columns in range")
+    require_table(data, indices, indptr, height, width)
     half = np.zeros((width, width))  # each pair is added once, on either side of the diagonal
     cdef double* products = values_of(half)
     cdef double* line
@@ -185,3 +182,39 @@ def square_table(
                 for b in range(indptr[i], a):
                     line[indices[b]] += share * data[b]
     return half + half.T
+
+
+def square_times(
+    const double[::1] data not None, const int[::1] indices not None,
+    const Py_ssize_t[::1] indptr not None, const double[::1] totals not None,
+    const double[::1] x not None
+):
+    """Return the product of `square_table` with x, in one pass over B."""
+    cdef Py_ssize_t height = totals.shape[0], i, a
+    require_table(data, indices, indptr, height, x.shape[0])
+    result = np.zeros(x.shape[0])
+    cdef double* product = values_of(result)
+    cdef double mean
+    with nogil:
+        for i in range(height):
+            mean = 0
+            for a in range(indptr[i], indptr[i + 1]):
+                mean += data[a] * x[indices[a]]
+            mean /= totals[i]
+            for a in range(indptr[i], indptr[i + 1]):
+                product[indices[a]] += data[a] * mean
+    return result
+
+
+cdef int require_table(
+    const double[::1] data, const int[::1] indices, const Py_ssize_t[::1] indptr, Py_ssize_t height,
+    Py_ssize_t width
+) except -1:
+    require(indptr.shape[0] == height + 1 and data.shape[0] == indices.shape[0], "equal lengths")
+    cdef bint valid = 0 <= indptr[0] and indptr[height] <= data.shape[0] and 0 <= width < INT_MAX
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(height):
+            valid &= indptr[i] <= indptr[i + 1]
+        valid = valid and are_codes(indices[indptr[0]:indptr[height]], width)
+    return require(valid, "rising bounds, and columns in range")

@@ -221,6 +221,7 @@ CALLS = {
         [CODES[0], CODES[1:], WEIGHTS, np.arange(-3, 2, dtype=np.intc), 3],
         {},
     ),
+    "square_times": lambda: ([Y, CODES[0], np.arange(0, N + 1, 3), np.ones(4), np.ones(3)], {}),
     "square_table": lambda: ([Y, CODES[0], np.arange(0, N + 1, 3), np.ones(4), 3], {}),
     "new_state": lambda: ([1, P, 4, data()], {}),
     "Learners": lambda: ([], learners()),

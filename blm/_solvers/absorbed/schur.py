@@ -1,20 +1,23 @@
 """The normal equations of the smaller factors' levels, once the largest factor is eliminated."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
 
 from blm._backend.blas import call_blas, dot
 from blm._backend.memory import check_memory
-from blm._backend.threads import run_ranges
+from blm._backend.threads import GRAIN, even_share, run_tasks
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Matrix
-from blm._core import square_table
+from blm._core import square_table, square_times
 
 #: Up to this many levels are solved for directly.
 _MOST_DIRECT = 1500
-#: Up to this many levels, threads share the forming of the matrix, with a copy for each task.
-_MOST_SHARED = 256
+#: The most values in the partial sums of all the threads' tasks.
+_MOST_PARTIAL = 2**22
 #: Well-connected levels converge within this many steps. The others get a sparse factor.
 _QUICK_STEPS = 150
 #: The most values in the matrix or its band, for a sparse factor to be tried.
@@ -39,6 +42,7 @@ class Schur:
     def __init__(self, largest: Array, cross: Matrix, gram: Matrix) -> None:
         self._largest, self.cross, self._gram = largest, cross, gram
         self.size, self._totals = gram.shape[0], gram.diagonal()
+        self._lines = cross.indices.astype(np.intc, copy=False), cross.indptr.astype(np.intp)
         self._is_direct, self._is_slow = self.size <= _MOST_DIRECT, False
 
     @lazy
@@ -48,18 +52,23 @@ class Schur:
         shares.data /= self._largest.repeat(np.diff(shares.indptr))
         return shares
 
+    def _subtract(self, out: Array, kernel: Callable[..., Array], last: Any, cost: float) -> Array:
+        """Take from ``out`` what a kernel sums over the lines of B, at ``cost`` multiply-adds."""
+        (indices, indptr), height = self._lines, len(self._largest)
+        count = even_share(int(min(cost / max(GRAIN, 64 * out.size), _MOST_PARTIAL / out.size)))
+
+        def task(i: int) -> Array:
+            start, stop = height * i // count, height * (i + 1) // count
+            bounds, totals = indptr[start : stop + 1], self._largest[start:stop]
+            return kernel(self.cross.data, indices, bounds, totals, last)
+
+        for part in run_tasks(task, count, None):
+            out -= part
+        return out
+
     def _dense(self, nudge: float = 0.0) -> Array:
-        data, indices = self.cross.data, self.cross.indices.astype(np.intc, copy=False)
-        indptr = self.cross.indptr.astype(np.intp)
-
-        def square(first: int, last: int) -> Array:
-            bounds, totals = indptr[first : last + 1], self._largest[first:last]
-            return square_table(data, indices, bounds, totals, self.size)
-
-        cost = 4 * np.mean(np.diff(indptr) ** 2) if self.size <= _MOST_SHARED else 0
-        matrix = self._gram.toarray()
-        for part in run_ranges(square, len(self._largest), cost, None):
-            matrix -= part
+        cost = 2.0 * (np.diff(self._lines[1]) ** 2).sum()
+        matrix = self._subtract(self._gram.toarray(), square_table, self.size, cost)
         matrix.flat[:: self.size + 1] += nudge * self._totals
         return matrix
 
@@ -133,7 +142,7 @@ class Schur:
 
         def times(x: Array) -> Array:
             x = x / roots
-            return (dot(self._gram, x) - dot(self.cross.T, dot(self.shares, x))) / roots
+            return self._subtract(dot(self._gram, x), square_times, x, 16 * self.cross.nnz) / roots
 
         def run(precondition: object, start: Array, steps: int) -> tuple[Array, int]:
             return iterative.cg(  # which `call_blas` guards below
@@ -159,7 +168,8 @@ class Schur:
 
     @lazy
     def _diagonal(self) -> Array:
-        return np.maximum(1 - self.cross.multiply(self.shares).sum(axis=0) / self._totals, 1e-10)
+        squares = np.bincount(self.cross.indices, self.cross.data * self.shares.data, self.size)
+        return np.maximum(1 - squares / self._totals, 1e-10)
 
     def _divide(self, x: Array) -> Array:
         return x / self._diagonal
