@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
+from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas, dot
 from blm._common.lazy import lazy
@@ -19,6 +20,8 @@ _MOST_RANKED = 4000
 _BLOCK = 2**22
 #: Residuals are not corrected by less than this share of their root mean square.
 _NEGLIGIBLE = 1e-13
+
+_Places = NDArray[np.intc]
 
 
 class Absorbed(NamedTuple):
@@ -76,7 +79,7 @@ class Dummies:
         self.rank = len(self._totals) + len(self._kept)
         self._schur = self._eliminate(self._unequal, totals) if len(self._kept) else None
 
-    def _in_table(self, codes: Sequence[Indices]) -> Array:
+    def _in_table(self, codes: Sequence[Indices]) -> _Places:
         """Return the places of some rows' levels in the table of all levels, (factors, m)."""
         places = np.empty((len(codes), len(codes[0])), np.intc)
         for line, j, start in zip(places, self._order, self._bounds, strict=False):
@@ -110,7 +113,7 @@ class Dummies:
             gram = sum(table[self._kept] for table in tables)
         return Schur(totals[: len(self._totals)], cross, gram)
 
-    def _table(self, lines: Array, height: int, others: Array, weights: Array | None) -> Matrix:
+    def _table(self, lines: _Places, height: int, others: _Places, weights: Array | None) -> Matrix:
         """Return the sparse sums of the rows' weights, by their lines and their kept levels."""
         columns = np.full(self._bounds[-1], -1, np.intc)
         columns[self._kept] = np.arange(len(self._kept))
