@@ -78,8 +78,7 @@ def fit(
         workers = check_workers(workers)
     stats = collect(X, y, weights, counts, missing, workers, groups, True)
     solved, formula = Solved(stats, prior, intercept, workers, None, noise), stats.schema.formula
-    if stats.schema.batch.shape:  # one model alone has raised instead
-        solved.warn_of_failures()
+    solved.warn_of_failures()
     if formula and formula.has_effects:
         return (AbsorbedPosterior if formula.absorbed else MultilevelPosterior).of(solved)
     return Posterior.of(solved)
