@@ -56,12 +56,20 @@ class Integral(NamedTuple):
 
 
 def integrate(
-    target: Target, start: Array, is_sd: NDArray[np.bool_], advance: Callable[[int], None]
+    target: Target,
+    start: Array,
+    is_sd: NDArray[np.bool_],
+    advance: Callable[[int], None],
+    focus: Callable[[Array, Array], None] = lambda mode, axes: None,
 ) -> Integral:
-    """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it."""
+    """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it.
+
+    ``focus`` is told the mode and a root of the covariance, before nodes are placed around them.
+    """
     d = len(start)
     mode, axes = find_mode(target, start, advance) if d <= _MOST_DIMENSIONS else (start, None)
     if axes is not None:
+        focus(mode, axes)
         model = Product.of_profiles(target, mode, axes)
         count = (
             8 * (1 + d) * (1 if target.cost > 20 * CHEAP else 4 if target.cost > CHEAP / 10 else 8)

@@ -37,6 +37,12 @@ class Factor(NamedTuple):
         """The number of coefficients."""
         return self.size * self.columns.shape[1]
 
+    def sums(self, y: Array) -> tuple[Array, Array]:
+        """Return each level's products of its columns with y, and their squares: (size, q)."""
+        products = [np.bincount(self.codes, z * y, self.size) for z in self.columns.T]
+        squares = [np.bincount(self.codes, z * z, self.size) for z in self.columns.T]
+        return np.array(products).T, np.array(squares).T
+
 
 class Layout:
     """The `Levels` of some factors and ``plain`` columns (n, w), whose rows carry their weights.
@@ -76,6 +82,7 @@ class Layout:
             rows = rows.take(by_level, axis=0)
         triangles = rotate_levels(rows, bounds, q)
         self.factors = np.ascontiguousarray(triangles[..., :q])
+        self._head_y = triangles[..., -1].copy()
         own_columns = np.arange(self.m - w, self.m)
         values = triangles[..., q:].mT.reshape(-1, q)
         starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.size)
@@ -100,6 +107,11 @@ class Layout:
         self.levels = Levels(
             self.factors, starts, columns, np.ascontiguousarray(values), *self._lists, self.m
         )
+
+    def head_sums(self) -> tuple[Array, Array]:
+        """Do as `Factor.sums` for the head, without a pass over the rows."""
+        R = self.factors
+        return np.einsum("lij,li->jl", R, self._head_y).T, np.einsum("lij,lij->jl", R, R).T
 
     def columns_of(self, factor: int, codes: Indices, q: int) -> Indices:
         """Return the columns of some levels of a factor other than the head, (len(codes), q)."""

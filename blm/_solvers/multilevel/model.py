@@ -9,6 +9,7 @@ from blm._backend.blas import dot
 from blm._common.typing import Array
 from blm._data.effects import Effects
 from blm._data.query import coefficients
+from blm._solvers.multilevel.crossed import quickest
 from blm._solvers.multilevel.layout import Factor
 from blm._solvers.multilevel.system import System
 from blm._solvers.solution import ConjugateSolution
@@ -101,7 +102,9 @@ class Model:
         noise = GaussianNoise(float(prior.noise_var > 0), prior.nu, prior.s / self.unit**2)
         df = np.inf if base.df is None else float(base.df[0])
         sizes = [factor.effects.blocks for factor in self.factors]
-        self.system = System(factors, sizes, blocks, population, prior_rows, noise, df, workers)
+        self.system = quickest(
+            System(factors, sizes, blocks, population, prior_rows, noise, df, workers)
+        )
         self._squares = np.array([(population[:, -1] ** 2).sum() + (prior_rows[:, -1] ** 2).sum()])
 
         deviations = Y[:, 0] - dot(weights, Y[:, 0]) / weights.sum()

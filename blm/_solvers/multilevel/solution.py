@@ -31,7 +31,9 @@ class MultilevelSolution(MixtureSolution):
         self.model, system = model, model.system
         variances = system.variances
         with progress_bar(None, None, "step") as advance:
-            self._integral = integrate(system, variances.centre, variances.is_sd, advance)
+            self._integral = integrate(
+                system, system.start(), variances.is_sd, advance, system.focus
+            )
         self._theta, self._weights = self._integral.nodes
         corners = system.evaluate(self._theta)[1]
         self._noise = system.noise_scale(corners[:, -1, -1]) * model.unit**2

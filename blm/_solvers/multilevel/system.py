@@ -1,6 +1,6 @@
 """A multilevel model given its variances: its evidence, and the posterior of its coefficients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from blm.noise import GaussianNoise
 _LAPACK_COLUMNS = 64
 #: The values that the cross products of one run of nodes may take.
 _RUN_VALUES = 2**18
+#: With fewer levels than this, the search for a factor's variances starts at their prior's median.
+_MANY_LEVELS = 10
 
 
 class Functions(NamedTuple):
@@ -70,19 +72,24 @@ class System:
             layout.fixed[-k * (k + 1) // 2 :] += dot(prior.T, prior)[np.tri(k, dtype=bool).T]
 
         # Each component but the head's adds its precision to the products of its columns.
-        self._columns = {
+        self.columns = {
             i: layout.columns_of(i, np.arange(factors[i].size), sum(blocks[i]))
             for i in layout.starts
         }
         first = layout.m - self.plain
         for i, smooth in enumerate(smooths, len(factors)):
-            self._columns[i] = np.arange(first, first := first + smooth.shape[1])[:, None]
-        places = [np.empty(0, np.intp)]
-        for columns in self._columns.values():
-            left, right = np.triu_indices(columns.shape[1])
-            places.append(layout.places(columns[:, left], columns[:, right]).ravel())
-        self._places = np.concatenate(places)
+            self.columns[i] = np.arange(first, first := first + smooth.shape[1])[:, None]
+        self._places = {}
+        for i, columns in self.columns.items():
+            left, right = np.tri(columns.shape[1], dtype=bool).T.nonzero()
+            self._places[i] = layout.places(columns[:, left], columns[:, right]).ravel()
 
+        self._guesses = [
+            _guess_sds(*layout.head_sums(), population[:, -1])
+            if i == layout.head
+            else _guess_sds(*factor.sums(population[:, -1]), population[:, -1])
+            for i, factor in enumerate(factors)
+        ]
         q = layout.factors.shape[1]
         self.counts = [factor.size for factor in factors] + [1] * len(smooths)
         #: The time of a node, in multiply-adds of a dense kernel.
@@ -91,16 +98,33 @@ class System:
             + self.dense**3 / 6
             + 8 * self.levels.size
         )
+        self._latest: tuple[bytes, tuple[Array, Array]] | None = None
         self._corners: dict[bytes, tuple[float, Array]] = {}
+
+    def start(self) -> Array:
+        """Return a θ from which to seek the mode."""
+        theta = self.variances.centre.copy()
+        for component, sds in zip(self.variances.components, self._guesses, strict=False):
+            theta[component.sds] = np.log(sds, out=theta[component.sds], where=sds > 0)
+        return theta
+
+    def focus(self, mode: Array, axes: Array) -> None:
+        """Prepare for many nodes around a mode, given a root of the covariance there."""
 
     def evaluate(self, theta: Array) -> tuple[Array, Array]:
         """Return each node's log determinant, and the factor of the plain columns.
 
         That is the upper triangle D U of their products UᵀD U, once all else is integrated out.
         """
-        if self.dense > _LAPACK_COLUMNS:
-            return self._evaluate_by_lapack(theta)
+        # The last nodes that an integration tries are often the very ones that it returns.
+        key, latest = theta.tobytes(), self._latest
+        if latest is None or latest[0] != key:
+            is_wide = self.dense > _LAPACK_COLUMNS
+            latest = key, self._evaluate_by_lapack(theta) if is_wide else self._evaluate(theta)
+            self._latest = latest if latest[1][1].size <= _RUN_VALUES else None
+        return latest[1]
 
+    def _evaluate(self, theta: Array) -> tuple[Array, Array]:
         def run(nodes: Array) -> tuple[Array, Array]:
             sums, logs = self._reduce(nodes, self.layout.m - 1)
             return logs, self.levels.unpack(sums, self.plain)[: len(nodes)]
@@ -117,21 +141,33 @@ class System:
         """Nodes cost so much here that each result is kept, in case it is asked for again."""
         known = self._corners if self.plain <= _LAPACK_COLUMNS else {}
         new = theta[[node.tobytes() not in known for node in theta]]
-        for nodes in self.runs(new):
-            sums, logs = self._reduce(nodes, self.layout.nested)
-            for node, log, matrix in zip(
-                nodes, logs, self.levels.unpack(sums, self.dense), strict=False
-            ):
-                matrix[-1, -1] += 1  # so that an exact fit does not stop the factorisation
+        ridge = np.ones(1)  # so that an exact fit does not stop the factorisation
+        factors = self.factor_densely(new, self.columns, ridge, self.plain)
+        for node, (log, root) in zip(new, factors, strict=True):
+            corner = root * root.diagonal()[:, None]
+            corner[-1, -1] -= ridge[0]
+            with np.errstate(invalid="ignore", divide="ignore"):
+                known[node.tobytes()] = log + 2 * np.log(root.diagonal()[:-1]).sum(), corner
+        found = [known[node.tobytes()] for node in theta]
+        return np.array([log for log, _ in found]), np.array([corner for _, corner in found])
+
+    def factor_densely(
+        self, theta: Array, components: Iterable[int], ridge: Array, kept: int
+    ) -> Iterator[tuple[float, Array]]:
+        """Yield the log determinant of all but the last ``kept`` columns, and those ones' root.
+
+        Only some ``components`` add their precision, and ``ridge`` adds to the diagonal's end.
+        """
+        last, first = np.arange(self.dense - len(ridge), self.dense), self.dense - kept
+        for nodes in self.runs(theta):
+            sums, logs = self._reduce(nodes, self.layout.nested, components)
+            for log, matrix in zip(logs, self.levels.unpack(sums, self.dense), strict=False):
+                matrix[last, last] += ridge
                 root, failed = call_blas(
                     lapack.dpotrf, matrix.T, lower=True, overwrite_a=True, clean=False
                 )
-                corner = root.T[-self.plain :, -self.plain :] * root.diagonal()[-self.plain :, None]
-                corner[-1, -1] -= 1
-                log += np.nan if failed else 2 * np.log(root.diagonal()[:-1]).sum()
-                known[node.tobytes()] = log, corner
-        found = [known[node.tobytes()] for node in theta]
-        return np.array([log for log, _ in found]), np.array([corner for _, corner in found])
+                log += np.nan if failed else 2 * np.log(root.diagonal()[:first]).sum()
+                yield log, root.T[first:, first:]
 
     def runs(self, theta: Array) -> list[Array]:
         """Cut nodes into runs that fit in cache, and that are each worth a thread."""
@@ -140,22 +176,26 @@ class System:
         step = max(int(step) // lanes, 1) * lanes
         return [theta[start : start + step] for start in range(0, len(theta), step)]
 
-    def _reduce(self, theta: Array, eliminated: int) -> tuple[Array, Array]:
-        """Do as `Levels.reduce`, with the determinants of the other components counted too."""
-        added, logs = [np.empty((len(theta), 0))], 0.0
-        for i, columns in self._columns.items():
-            root = self.variances.components[i].root(theta)
-            logs = logs + 2 * len(columns) * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
-            added.append(
-                np.tile(_precision(root)[:, np.tri(root.shape[1], dtype=bool).T], len(columns))
-            )
-        sums, own = self.levels.reduce(
-            self.layout.fixed,
-            self._head_roots(theta),
-            self._places,
-            np.ascontiguousarray(np.hstack(added)),
-            eliminated,
+    def precisions(self, theta: Array, components: Iterable[int]) -> tuple[Indices, Array, Array]:
+        """Return where some components add to the products, what, and their log determinants."""
+        places, added = [np.empty(0, np.intp)], [np.empty((len(theta), 0))]
+        logs = np.zeros(len(theta))
+        for i in components:
+            root, count = self.variances.components[i].root(theta), len(self.columns[i])
+            logs += 2 * count * np.log(root.diagonal(0, 1, 2)).sum(axis=1)
+            places.append(self._places[i])
+            added.append(np.tile(_precision(root)[:, np.tri(root.shape[1], dtype=bool).T], count))
+        return np.concatenate(places), np.ascontiguousarray(np.concatenate(added, axis=1)), logs
+
+    def _reduce(
+        self, theta: Array, eliminated: int, components: Iterable[int] | None = None
+    ) -> tuple[Array, Array]:
+        """Do as `Levels.reduce`, with the other ``components``, by default all, counted too."""
+        places, added, logs = self.precisions(
+            theta, self.columns if components is None else components
         )
+        roots = self._head_roots(theta)
+        sums, own = self.levels.reduce(self.layout.fixed, roots, places, added, eliminated)
         return sums, own + logs
 
     def _head_roots(self, theta: Array) -> Array:
@@ -212,10 +252,10 @@ class System:
             if i == self.layout.head:
                 slope = self.levels.slopes(root, sums)
             else:
-                columns, precision = self._columns[i], _precision(root)
+                columns, precision = self.columns[i], _precision(root)
                 total = second[:, columns[..., None], columns[:, None]].sum(axis=1)
                 slope = dot(dot(precision, total), precision) - len(columns) * precision
-            gradient[:, component.sds.start : component.correlations.stop] += component.gradient(
+            gradient[:, component.entries] += component.gradient(
                 theta, slope
             )
         return np.where(np.isfinite(density), density, -np.inf), gradient
@@ -243,6 +283,22 @@ class Given(NamedTuple):
         """Return that of the dense columns but y, over σ²: (nodes, k, k)."""
         upper = self.system.levels.unpack(self.sums, self.system.dense)[: len(self.roots), :-1, :-1]
         return upper + np.triu(upper, 1).mT
+
+
+def _guess_sds(products: Array, squares: Array, y: Array) -> Array:
+    """Estimate a factor's sds over σ by moments, as if it were alone; 0 where that is too rough.
+
+    ``products`` and ``squares`` (levels, q) are those of its columns with y and with themselves.
+    """
+    levels, q = squares.shape
+    if levels < _MANY_LEVELS or len(y) < 2 * levels * q:
+        return np.zeros(q)
+    explained = (products * products / np.maximum(squares, 1e-300)).sum(axis=0)
+    noise = (dot(y, y) - explained.sum()) / (len(y) - levels * q)
+    if not noise > 0:
+        return np.zeros(q)
+    excess = explained / noise - levels
+    return np.sqrt(np.where(excess > levels, excess, 0) / squares.sum(axis=0))
 
 
 def _precision(root: Array) -> Array:

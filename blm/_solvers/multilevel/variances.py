@@ -31,6 +31,7 @@ class Component:
         self.powers: list[int] = [1] * self.q + powers.tolist()
         self.sds = slice(first, first + self.q)
         self.correlations = slice(first + self.q, first + len(self.powers))
+        self.entries = slice(first, self.correlations.stop)
 
     def root(self, theta: Array) -> Array:
         """Return the lower triangular root of Λ at each node, (nodes, q, q)."""
