@@ -433,7 +433,15 @@ def restore_units(
     offset: Array,
     intercept: bool,
 ) -> Array: ...
-def rotate_levels(rows: Array, bounds: Indices, q: int) -> Array: ...
+def rotate_levels(
+    pattern: Levels,
+    head: Array,
+    plain: Array,
+    indices: Indices,
+    entries: Array,
+    bounds: Indices,
+    order: Indices,
+) -> tuple[Array, Indices, Indices, Array, Array, Array]: ...
 
 class Levels:
     first: Indices

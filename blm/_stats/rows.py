@@ -76,11 +76,12 @@ def keep_rows(data: Data, *, copy: bool = True) -> KeptRows:
         data.reject()
 
     with np.errstate(over="ignore", invalid="ignore"):
-        weights = factors.prod(axis=1)
+        weights = factors[:, 0] * factors[:, 1]
         if not (kept := complete & (weights > 0)).all():
             X, Y, weights, factors = X.T[:, kept].T, Y[kept], weights[kept], factors[kept]
         precisions, counts = factors.T
-        tally = np.array([counts.sum(), (counts * np.log(precisions)).sum(), (~complete).sum()])
+        logs = 0 if data.weights is None else (counts * np.log(precisions)).sum()
+        tally = np.array([counts.sum(), logs, np.count_nonzero(~complete)])
         if not np.isfinite([*tally, weights.sum()]).all():
             data.reject()
     return KeptRows(X if is_sparse(X) else np.asfortranarray(X), Y, weights, tally)

@@ -125,6 +125,12 @@ def _levels():
     ]
 
 
+def _rows_of_levels():
+    head, plain, indices = np.ones((1, N)), np.ones((1, N)), np.arange(N)[None] % 2
+    rows = [head, plain, indices, np.ones((1, N)), np.array([0, 1, 5, N]), np.arange(N)]
+    return [core.Levels(*_levels()), *rows]
+
+
 def _uses_of_levels():
     roots, reduction = np.ones((2, 1, 1)), [np.array([9.0, 0, 0, 9, 0, 9]), np.ones((2, 1, 1))]
     reduction += [FIRST, np.ones((2, 1)), 2]
@@ -289,7 +295,7 @@ CALLS = {
         [prior(0), 1e-6, 20, 0],
         {"run": [data(), np.ones((1, P)), np.empty(1), 0, 1]},
     ),
-    "rotate_levels": lambda: ([XY.copy(), np.array([0, 1, 5, N]), 2], {}),
+    "rotate_levels": lambda: (_rows_of_levels(), {}),
     "Levels": lambda: (_levels(), _uses_of_levels()),
     "GaussianStep": lambda: ([], {}),
     "TallStep": lambda: ([X, Y, 1.0], {run_chain: []}),

@@ -11,11 +11,14 @@ import numpy as np
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array
-from blm._core import Levels
+from blm._solvers.multilevel.layout import no_levels
 from blm._solvers.multilevel.polynomial import MOST_DEGREE, Polynomial, interpolation_points
 from blm._solvers.multilevel.system import System
 
+#: The most columns in the tail, and the fewest dense ones before it that repay the trouble.
 _MOST_TAIL, _LEAST_LARGE = 96, 128
+#: The values that the tails of one run of nodes may take.
+_MOST_VALUES = 2**20
 #: The change in the log density that a polynomial's highest degree may make, near the mode.
 _TOLERANCE = 0.01
 #: Integration without a polynomial takes about this many nodes for each dimension.
@@ -41,12 +44,18 @@ class CrossedSystem(System):
         self._is_large = np.ones(len(self.variances.centre), bool)
         for i in self._small:
             self._is_large[self.variances.components[i].entries] = False
-        self._tail = Levels(np.empty((0, 1, 1)), [0], [], np.empty((0, 1)), [0], [], tail)
+        self._tail = no_levels(tail)
         self._upper = np.triu_indices(tail)
         self._known: dict[bytes, Array] = {}
         self._polynomial: Polynomial | None = None
 
     def evaluate(self, theta: Array) -> tuple[Array, Array]:
+        step = _MOST_VALUES // self._tail.size
+        parts = [self._evaluate_run(theta[i : i + step]) for i in range(0, len(theta), step)]
+        logs, corners = map(np.concatenate, zip(*parts, strict=True))
+        return logs, corners
+
+    def _evaluate_run(self, theta: Array) -> tuple[Array, Array]:
         if self._polynomial is None:
             return self._finish(theta, self._exact(theta))
         sums, is_good = self._interpolate(self._polynomial, theta)

@@ -71,9 +71,8 @@ def integrate(
     if axes is not None:
         focus(mode, axes)
         model = Product.of_profiles(target, mode, axes)
-        count = (
-            8 * (1 + d) * (1 if target.cost > 20 * CHEAP else 4 if target.cost > CHEAP / 10 else 8)
-        )
+        cheaper = sum(target.cost <= limit for limit in (20 * CHEAP, CHEAP, CHEAP / 10))
+        count = 8 * (1 + d) * 2**cheaper
         for refits in range(4):
             weighed = _Weighed(target, model, count)
             while weighed.share > (_POOR if refits < 2 else _HOPELESS):

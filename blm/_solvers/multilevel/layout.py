@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which loads scipy.sparse, a slow import, on first use
 
 from blm._backend.blas import dot
 from blm._backend.memory import check_memory
@@ -21,7 +20,7 @@ from blm._core import Levels, rotate_levels, sort_by_code
 
 #: The most columns in the dense matrix, which is factored at each of about a hundred nodes.
 MOST_CROSSED = 6000
-_NONE = np.empty(0, np.intp)
+_NONE, _ZERO = np.empty(0, np.intp), np.zeros(1, np.intp)
 
 
 class Factor(NamedTuple):
@@ -38,10 +37,10 @@ class Factor(NamedTuple):
         return self.size * self.columns.shape[1]
 
     def sums(self, y: Array) -> tuple[Array, Array]:
-        """Return each level's products of its columns with y, and their squares: (size, q)."""
+        """Return each level's products of its columns with y, and their squares: (q, size)."""
         products = [np.bincount(self.codes, z * y, self.size) for z in self.columns.T]
         squares = [np.bincount(self.codes, z * z, self.size) for z in self.columns.T]
-        return np.array(products).T, np.array(squares).T
+        return np.array(products), np.array(squares)
 
 
 class Layout:
@@ -67,51 +66,38 @@ class Layout:
         self.starts = dict(zip(others, edges, strict=False))
         self.nested, self.m = edges[len(chain)], edges[-1] + plain.shape[1]
         _check_size(self.m - self.nested, [factors[i] for i in others[len(chain) :]])
-        self._lists = self._nested_lists(factors, chain, parents)
+        lists = self._nested_lists(factors, chain, parents)
 
         head = (
             factors[order[0]]
             if order
             else Factor("", np.zeros(len(plain), np.intp), 1, 0 * plain[:, :1])
         )
-        q, w = head.columns.shape[1], plain.shape[1]
-        rows = np.empty((len(plain), q + w))
-        rows[:, :q], rows[:, q:] = head.columns, plain
-        bounds, by_level = sort_by_code(head.codes, head.size)
-        if (head.codes[1:] < head.codes[:-1]).any():
-            rows = rows.take(by_level, axis=0)
-        triangles = rotate_levels(rows, bounds, q)
-        self.factors = np.ascontiguousarray(triangles[..., :q])
-        self._head_y = triangles[..., -1].copy()
-        own_columns = np.arange(self.m - w, self.m)
-        values = triangles[..., q:].mT.reshape(-1, q)
-        starts, columns = np.arange(0, len(values) + 1, w), np.tile(own_columns, head.size)
-        if others:
-            indices = np.hstack(
-                [
-                    self.columns_of(i, factors[i].codes[by_level], factors[i].columns.shape[1])
-                    for i in others
-                ]
-            )
-            entries = np.hstack([factors[i].columns[by_level] for i in others])
-            along = _along_levels(rows[:, :q], bounds, indices, entries, self.m)
-            # Within the levels, the factors' products are their whole ones less those along them.
-            whole = np.hstack([indices, np.broadcast_to(own_columns, (len(rows), w))])
-            by_row = np.arange(0, whole.size + 1, whole.shape[1]), whole.ravel()
-            self.fixed = self._products(*by_row, np.hstack([entries, rows[:, q:]]).reshape(-1, 1))
-            self.fixed -= self._products(*along)
-            starts, columns, values = _joined(along, (starts, columns, values))
-        else:
-            residuals = rows[:, q:]
-            self.fixed = dot(residuals.T, residuals)[np.tri(w, dtype=bool).T]
-        self.levels = Levels(
-            self.factors, starts, columns, np.ascontiguousarray(values), *self._lists, self.m
+        rows = np.empty((0, len(plain)))
+        indices, entries = [rows.astype(np.intp)], [rows]
+        for i in others:
+            indices.append(self.columns_of(i, factors[i].codes, factors[i].columns.shape[1]).T)
+            entries.append(factors[i].columns.T)
+        parts = head.columns.T, plain.T, np.concatenate(indices), np.concatenate(entries)
+        self.factors, starts, columns, values, self.fixed, residuals = rotate_levels(
+            no_levels(self.m, *lists),
+            *map(np.ascontiguousarray, parts),
+            *sort_by_code(head.codes, head.size),
         )
+        if residuals.size:
+            self.add_to_corner(dot(residuals, residuals.T))
+        self._head_y = values[starts[1:] - 1]
+        self.levels = Levels(self.factors, starts, columns, values, *lists, self.m)
+
+    def add_to_corner(self, products: Array) -> None:
+        """Add a symmetric matrix to the fixed products of the last columns."""
+        k = len(products)
+        self.fixed[-k * (k + 1) // 2 :] += products[np.tri(k, dtype=bool).T]
 
     def head_sums(self) -> tuple[Array, Array]:
         """Do as `Factor.sums` for the head, without a pass over the rows."""
-        R = self.factors
-        return np.einsum("lij,li->jl", R, self._head_y).T, np.einsum("lij,lij->jl", R, R).T
+        R = self.factors.transpose(1, 2, 0).copy()  # with the levels last, for long loops
+        return (R * self._head_y.T[:, None]).sum(axis=0), (R * R).sum(axis=0)
 
     def columns_of(self, factor: int, codes: Indices, q: int) -> Indices:
         """Return the columns of some levels of a factor other than the head, (len(codes), q)."""
@@ -125,7 +111,7 @@ class Layout:
         self, factors: Sequence[Factor], chain: list[int], parents: list[Indices]
     ) -> tuple[Indices, Indices]:
         """List for each nested column itself, the rest of its level, and the levels above it."""
-        lengths, lists = [np.zeros(1, np.intp)], [_NONE]
+        lengths, lists = [_ZERO], [_NONE]
         for k, i in enumerate(chain):
             count, q = factors[i].size, factors[i].columns.shape[1]
             parts = [self.columns_of(i, codes := np.arange(count), q)]
@@ -139,16 +125,10 @@ class Layout:
             lengths.append(np.tile(from_own.sum(axis=1), count))
         return np.concatenate(lengths).cumsum(), np.concatenate(lists)
 
-    def _products(self, starts: Indices, columns: Indices, values: Array) -> Array:
-        """Return the cross products of sparse rows, which are levels whose effects are zero."""
-        q = values.shape[1]
-        levels = Levels(
-            np.zeros((len(starts) - 1, q, q)), starts, columns, values, *self._lists, self.m
-        )
-        sums, _ = levels.reduce(
-            np.zeros(levels.size), np.zeros((1, q, q)), _NONE, np.empty((1, 0)), 0
-        )
-        return sums[0, :, 0].copy()
+
+def no_levels(m: int, row_starts: Indices = _ZERO, row_columns: Indices = _NONE) -> Levels:
+    """Return `Levels` that only lay out the products of m columns, by default densely."""
+    return Levels(np.empty((0, 1, 1)), _ZERO, _NONE, np.empty((0, 1)), row_starts, row_columns, m)
 
 
 def _nested_chain(factors: Sequence[Factor], order: list[int]) -> tuple[list[int], list[Indices]]:
@@ -174,30 +154,3 @@ def _check_size(dense: int, crossed: Sequence[Factor]) -> None:
             "fewer levels or terms, or absorb the factors, as in 'y ~ x | a + b'"
         )
     check_memory(14 * dense**2, f"the {dense:,} crossed coefficients", "use fewer levels")
-
-
-def _along_levels(
-    basis: Array, bounds: Indices, indices: Indices, entries: Array, m: int
-) -> tuple[Indices, Indices, Array]:
-    """Return the coordinates of sparse rows in each level's orthonormal ``basis``, compressed."""
-    parts = []
-    for direction in basis.T:
-        compressed = (
-            (entries * direction[:, None]).ravel(),
-            indices.flatten(),
-            bounds * indices.shape[1],
-        )
-        parts.append(scipy.sparse.csr_array(compressed, shape=(len(bounds) - 1, m)))
-        parts[-1].sum_duplicates()  # which keeps zeros, so that all have one pattern
-    return parts[0].indptr, parts[0].indices, np.column_stack([part.data for part in parts])
-
-
-def _joined(
-    first: tuple[Indices, Indices, Array], second: tuple[Indices, Indices, Array]
-) -> tuple[Indices, Indices, Array]:
-    """Return two compressed lists as one, in which each level has the first's entries first."""
-    ends = np.repeat(first[0][1:], np.diff(second[0]))
-    columns, values = (
-        np.insert(a, ends, b, axis=0) for a, b in zip(first[1:], second[1:], strict=True)
-    )
-    return first[0] + second[0], columns, values

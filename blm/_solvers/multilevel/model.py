@@ -72,7 +72,10 @@ class Model:
         n, roots = float(tally[0]), np.sqrt(weights)[:, None]
 
         def times(directions: Array) -> Array:
-            return (dot(X, directions[intercept:]) + directions[:intercept].sum(axis=0)) * roots
+            columns = _combined(X, directions[intercept:])
+            columns += directions[:intercept].sum(axis=0)
+            columns *= roots
+            return columns
 
         whitening, prior_rows = _whitening(base, self.unit)
         population = times(np.column_stack([whitening, -self.offset]))
@@ -90,9 +93,9 @@ class Model:
             labels, codes = part.groups
             _check_levels(part, n, weights, bool(prior.noise_var))
             self.factors.append(Varying(part, scaling := _scaling(part, weights, n), len(labels)))
-            factors.append(
-                Factor(part.name, codes, len(labels), dot(part.columns, scaling) * roots)
-            )
+            columns = _combined(part.columns, scaling)
+            columns *= roots
+            factors.append(Factor(part.name, codes, len(labels), columns))
         directions = [np.zeros((len(self.offset), start))]
         if shrunk is not None:
             blocks.append(times(shrunk))
@@ -136,6 +139,17 @@ class Model:
         return self.base.log_evidence() + log_mass - without_effects
 
 
+def _combined(columns: Array, mixing: Array) -> Array:
+    """Return their product in Fortran order, in which NumPy is fast on few columns."""
+    if len(mixing) == 1:
+        return (mixing.T * columns.T).T
+    return dot(mixing.T, columns.T).T
+
+
+def _squares(columns: Array, weights: Array) -> Array:
+    return np.einsum("ij,ij,i->j", columns, columns, weights)
+
+
 def _whitening(base: Any, unit: float) -> tuple[Array, Array]:
     """Return a root of the base's covariance over σ², and the prior's rows in that basis."""
     core, prior = base.triangular, base.triangular.conditioned.prior
@@ -160,8 +174,8 @@ def _scaling(part: Effects, weights: Array, n: float) -> Array:
             slopes = slice(start + 1, start + size)
             scaling[start, slopes] = -dot(weights, part.columns[:, slopes]) / weights.sum()
         start += size
-    squares = dot(weights, dot(part.columns, scaling) ** 2)
-    if (constant := squares <= 1e-28 * dot(weights, part.columns**2)).any():
+    squares = _squares(_combined(part.columns, scaling), weights)
+    if (constant := squares <= 1e-28 * _squares(part.columns, weights)).any():
         raise ValueError(
             f"{part.terms[constant.argmax()]!r} is the same in every row, so its effect cannot "
             f"vary by {part.name!r}; leave it out"

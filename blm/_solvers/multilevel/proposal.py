@@ -16,6 +16,8 @@ _MIDDLES = (np.arange(_CELLS) + 0.5) / _CELLS
 _KNOTS, _DEPTH = np.array([1.2, 2.6, 4.2, 6.5, 10, 15, 23, 35, 55, 90, 150]), 16.0
 #: Nodes that cost less than this are cheaper to evaluate all at once than to ask about in turn.
 CHEAP = 100_000
+#: This many nodes take about as long as one, unless they are very costly.
+_BATCH = 8
 
 
 class Points(NamedTuple):
@@ -79,7 +81,8 @@ class Product:
             # A Normal tail can be trusted to go on falling.
             last = drops[pending, done - 1]
             pending = pending[(last < _DEPTH) & (last < 0.4 * _KNOTS[done - 1] ** 2)]
-            start, done = done, done + 1
+            spare = _BATCH // max(len(pending), 1) if target.cost < 20 * CHEAP else 1
+            start, done = done, min(done + max(spare, 1), len(_KNOTS))
 
         # The root of twice the drop is linear for a Normal, and nearly so for these posteriors.
         roots = np.sqrt(2 * np.minimum(np.maximum(drops, 0), 1e4))

@@ -68,8 +68,7 @@ class System:
             layout.m - layout.nested,
         )
         if len(prior):
-            k = prior.shape[1]
-            layout.fixed[-k * (k + 1) // 2 :] += dot(prior.T, prior)[np.tri(k, dtype=bool).T]
+            layout.add_to_corner(dot(prior.T, prior))
 
         # Each component but the head's adds its precision to the products of its columns.
         self.columns = {
@@ -84,12 +83,13 @@ class System:
             left, right = np.tri(columns.shape[1], dtype=bool).T.nonzero()
             self._places[i] = layout.places(columns[:, left], columns[:, right]).ravel()
 
-        self._guesses = [
-            _guess_sds(*layout.head_sums(), population[:, -1])
-            if i == layout.head
-            else _guess_sds(*factor.sums(population[:, -1]), population[:, -1])
+        # A pass over the rows for a better start is repaid only if nodes are slow.
+        y = population[:, -1]
+        self._guesses = {
+            i: _guess_sds(*(layout.head_sums() if i == layout.head else factor.sums(y)), y)
             for i, factor in enumerate(factors)
-        ]
+            if i == layout.head or self.dense > _LAPACK_COLUMNS
+        }
         q = layout.factors.shape[1]
         self.counts = [factor.size for factor in factors] + [1] * len(smooths)
         #: The time of a node, in multiply-adds of a dense kernel.
@@ -104,8 +104,8 @@ class System:
     def start(self) -> Array:
         """Return a θ from which to seek the mode."""
         theta = self.variances.centre.copy()
-        for component, sds in zip(self.variances.components, self._guesses, strict=False):
-            theta[component.sds] = np.log(sds, out=theta[component.sds], where=sds > 0)
+        for i, sds in self._guesses.items():
+            np.log(sds, out=theta[self.variances.components[i].sds], where=sds > 0)
         return theta
 
     def focus(self, mode: Array, axes: Array) -> None:
@@ -130,7 +130,7 @@ class System:
             return logs, self.levels.unpack(sums, self.plain)[: len(nodes)]
 
         runs = self.runs(theta)
-        if len(runs) == 1:
+        if len(runs) == 1 or (len(runs) == 2 and len(theta) * self.cost < 2 * WORTH_THREADS):
             return run(theta)
         logs, corners = zip(
             *run_tasks(lambda i: run(runs[i]), len(runs), self.workers), strict=True
@@ -255,9 +255,7 @@ class System:
                 columns, precision = self.columns[i], _precision(root)
                 total = second[:, columns[..., None], columns[:, None]].sum(axis=1)
                 slope = dot(dot(precision, total), precision) - len(columns) * precision
-            gradient[:, component.entries] += component.gradient(
-                theta, slope
-            )
+            gradient[:, component.entries] += component.gradient(theta, slope)
         return np.where(np.isfinite(density), density, -np.inf), gradient
 
     def posteriors(self, theta: Array) -> Iterator["Given"]:
@@ -288,22 +286,22 @@ class Given(NamedTuple):
 def _guess_sds(products: Array, squares: Array, y: Array) -> Array:
     """Estimate a factor's sds over σ by moments, as if it were alone; 0 where that is too rough.
 
-    ``products`` and ``squares`` (levels, q) are those of its columns with y and with themselves.
+    ``products`` and ``squares`` (q, levels) are those of its columns with y and with themselves.
     """
-    levels, q = squares.shape
+    q, levels = squares.shape
     if levels < _MANY_LEVELS or len(y) < 2 * levels * q:
         return np.zeros(q)
-    explained = (products * products / np.maximum(squares, 1e-300)).sum(axis=0)
+    explained = (products * products / np.maximum(squares, 1e-300)).sum(axis=1)
     noise = (dot(y, y) - explained.sum()) / (len(y) - levels * q)
     if not noise > 0:
         return np.zeros(q)
     excess = explained / noise - levels
-    return np.sqrt(np.where(excess > levels, excess, 0) / squares.sum(axis=0))
+    return np.sqrt(np.where(excess > levels, excess, 0) / squares.sum(axis=1))
 
 
 def _precision(root: Array) -> Array:
     if root.shape[1] == 1:
-        return root**-2.0
+        return 1 / (root * root)
     sds = np.sqrt((root * root).sum(axis=-1))
     inverse = (
         call_blas(np.linalg.inv, root / sds[..., None], cost=root.shape[1] ** 3) / sds[:, None]
