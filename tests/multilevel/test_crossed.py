@@ -15,7 +15,7 @@ def ratings(n, sd):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=n), "w": rng.uniform(0.5, 2, n)})
     frame["y"] = frame.x + rng.normal(size=n) / np.sqrt(frame.w)
-    for name, levels, scale in [("a", 300, 1), ("b", 140, sd), ("c", 6, 0.3)]:
+    for name, levels, scale in [("a", 300, 1), ("b", 40, sd), ("c", 6, 0.3)]:
         frame[name] = rng.integers(0, levels, n)
         frame["y"] += scale * rng.normal(size=levels)[frame[name]]
     frame["block"] = frame.a // 10
@@ -32,6 +32,9 @@ def ratings(n, sd):
 )
 def test_interpolation_changes_no_result(monkeypatch, terms, n, sd):
     frame = ratings(n, sd)
+    # Lower limits send a small model down the path of a large one.
+    monkeypatch.setattr("blm._solvers.multilevel.crossed._MOST_TAIL", 16)
+    monkeypatch.setattr("blm._solvers.multilevel.crossed._LEAST_LARGE", 16)
     quick = pickle.loads(pickle.dumps(blm.fit(f"y ~ x + {terms}", frame, weights="w")))
     monkeypatch.setattr("blm._solvers.multilevel.crossed._LEAST_LARGE", np.inf)
     exact = blm.fit(f"y ~ x + {terms}", frame, weights="w")
