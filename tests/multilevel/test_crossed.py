@@ -31,13 +31,13 @@ def ratings(n, sd):
     ],
 )
 def test_interpolation_changes_no_result(monkeypatch, terms, n, sd):
-    frame = ratings(n, sd)
+    frame, prior = ratings(n, sd), blm.Ridge(1.0)
     # Lower limits send a small model down the path of a large one.
     monkeypatch.setattr("blm._solvers.multilevel.crossed._MOST_TAIL", 16)
     monkeypatch.setattr("blm._solvers.multilevel.crossed._LEAST_LARGE", 16)
-    quick = pickle.loads(pickle.dumps(blm.fit(f"y ~ x + {terms}", frame, weights="w")))
+    quick = pickle.loads(pickle.dumps(blm.fit(f"y ~ x + {terms}", frame, prior, weights="w")))
     monkeypatch.setattr("blm._solvers.multilevel.crossed._LEAST_LARGE", np.inf)
-    exact = blm.fit(f"y ~ x + {terms}", frame, weights="w")
+    exact = blm.fit(f"y ~ x + {terms}", frame, prior, weights="w")
     for read in (lambda p: p.coef, lambda p: p.group_sd("a"), lambda p: p.group_sd("b")):
         ours, theirs = read(quick), read(exact)
         np.testing.assert_array_less(abs(ours.mean - theirs.mean), 0.01 * theirs.std)
