@@ -142,6 +142,8 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
             codes, distinct = series.factorize()
         except TypeError:  # labels with no hash, which the caller reports
             return series.to_numpy(), None
+        if getattr(distinct, "categories", distinct).dtype.kind == "i":  # objects sort slowly
+            return np.asarray(distinct, np.int64), codes
         return distinct.tolist(), codes
 
     import narwhals as nw

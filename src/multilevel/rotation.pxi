@@ -6,7 +6,8 @@ cdef enum:
 
 
 def rotate_levels(
-    Levels pattern not None, const double[:, ::1] head not None, const double[:, ::1] plain not None,
+    Levels pattern not None,
+    const double[:, ::1] head not None, const double[:, ::1] plain not None,
     const Py_ssize_t[:, ::1] indices not None, const double[:, ::1] entries not None,
     const Py_ssize_t[::1] bounds not None, const Py_ssize_t[::1] order not None,
 ):
@@ -81,7 +82,8 @@ def rotate_levels(
                     for a in range(q):
                         T[slot[column] * q + a] += value * block[a * size + i]
                     for k in range(j, e):
-                        sums[place_of(s, column, indices[k, rows[i]])] += value * entries[k, rows[i]]
+                        at = place_of(s, column, indices[k, rows[i]])
+                        sums[at] += value * entries[k, rows[i]]
                     at = s.first[column + 1] - w
                     for k in range(w):
                         sums[at + k] += value * block[(q + k) * size + i]

@@ -8,6 +8,7 @@ large factors. Many levels pin those down, so a polynomial in them serves over t
 from math import comb
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array
@@ -83,7 +84,7 @@ class CrossedSystem(System):
             if self._interpolate(self._polynomial, probes)[1].all():
                 return
 
-    def _interpolate(self, polynomial: Polynomial, theta: Array) -> tuple[Array, Array]:
+    def _interpolate(self, polynomial: Polynomial, theta: Array) -> tuple[Array, NDArray[np.bool_]]:
         """Return an estimate of `_exact`, and for each node whether it can be trusted."""
         u = dot((theta - self._mode)[:, self._is_large], self._whitening)
         sums, rougher = polynomial(u)

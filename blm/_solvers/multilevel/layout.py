@@ -78,11 +78,15 @@ class Layout:
         for i in others:
             indices.append(self.columns_of(i, factors[i].codes, factors[i].columns.shape[1]).T)
             entries.append(factors[i].columns.T)
-        parts = head.columns.T, plain.T, np.concatenate(indices), np.concatenate(entries)
+        bounds, by_level = sort_by_code(head.codes, head.size)
         self.factors, starts, columns, values, self.fixed, residuals = rotate_levels(
             no_levels(self.m, *lists),
-            *map(np.ascontiguousarray, parts),
-            *sort_by_code(head.codes, head.size),
+            np.ascontiguousarray(head.columns.T),
+            np.ascontiguousarray(plain.T),
+            np.ascontiguousarray(np.concatenate(indices)),
+            np.ascontiguousarray(np.concatenate(entries)),
+            bounds,
+            by_level,
         )
         if residuals.size:
             self.add_to_corner(dot(residuals, residuals.T))
