@@ -16,6 +16,8 @@ from blm.summary import Summary
 class Comparison(Summary):
     """A table of M models, best first. For batches they keep their order, and values are (M, B).
 
+    If any model is `Pooled`, each is scored on all its groups together.
+
     Attributes
     ----------
     names : list
@@ -27,6 +29,9 @@ class Comparison(Summary):
 
     def __init__(self, posteriors: Mapping[Any, Posterior], evidence: Array) -> None:
         names, stats = list(posteriors), next(iter(posteriors.values())).stats
+        members = stats.schema.batch.index
+        if any(post.solved.solution.population is not None for post in posteriors.values()):
+            evidence, members = evidence.reshape(len(names), -1).sum(axis=1), {}
         order = np.arange(len(names)) if evidence.ndim > 1 else np.argsort(-evidence, kind="stable")
         self.names, self.log_evidence = [names[i] for i in order], evidence[order]
         self.log_bayes_factor = self.log_evidence - evidence.max(axis=0)
@@ -35,7 +40,7 @@ class Comparison(Summary):
         heading = [describe_rows(stats), "Probabilities: from equal prior odds"]
         if chosen := [name for name, post in posteriors.items() if _is_maximised(post)]:
             heading.append(f"Flattered by tuning the prior to y: {', '.join(map(repr, chosen))}")
-        index = {"name": self.names} | stats.schema.batch.index
+        index = {"name": self.names} | members
         columns = ("log_evidence", "log_bayes_factor", "probability")
         super().__init__(heading, index, {name: getattr(self, name) for name in columns})
 
@@ -46,7 +51,8 @@ def compare(posteriors: Mapping[Any, Posterior]) -> Comparison:
     Parameters
     ----------
     posteriors : mapping from name to Posterior
-        Their columns and priors may differ. Batches are compared model by model.
+        Their columns and priors may differ. Batches are compared model by model, unless one
+        is `Pooled`: then each has one row, with the sum of its groups' log evidences.
 
     Raises
     ------

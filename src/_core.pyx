@@ -60,6 +60,7 @@ include "tuning/t_mixture.pxi"
 include "tuning/tableau.pxi"
 include "tuning/relevance.pxi"
 
+include "multilevel/interweaving.pxi"
 include "multilevel/rotation.pxi"
 include "multilevel/levels.pxi"
 

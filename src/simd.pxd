@@ -177,6 +177,15 @@ cdef extern from "simd/kernels.h" nogil:
         void (*scaled_roots)(
             const double* values, Py_ssize_t count, double offset, double scale, double* out
         ) noexcept nogil
+        double (*draw_groups)(
+            const double* products, Py_ssize_t stride, Py_ssize_t q, const double* mean,
+            const double* precision, const double* inverse, double sigma, double* deviations,
+            double* scores, double* scatter, double* pulls, double* scratch
+        ) noexcept nogil
+        void (*move_groups)(
+            const double* curvatures, const double* pulls, double* changes, const double* last,
+            double amount, const double* next, Py_ssize_t stride, double* out
+        ) noexcept nogil
         void (*add_levels)(
             const Levels* s, const double* root, double* gram, double* scratch, double* logs
         ) noexcept nogil

@@ -3,6 +3,7 @@
 #include "elementary.h"
 #include "eliminate.h"
 #include "gram.h"
+#include "groups.h"
 #include "jacobi.h"
 #include "lanes.h"
 #include "levels.h"
@@ -47,6 +48,8 @@ const blm_kernels KERNELS = {
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,
     .scaled_roots = scaled_roots,
+    .draw_groups = draw_groups,
+    .move_groups = move_groups,
     .add_levels = add_levels,
     .eliminate_columns = eliminate_columns,
     .read_function = read_function,

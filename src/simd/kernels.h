@@ -152,6 +152,13 @@ typedef struct {
                         ptrdiff_t out_step, ptrdiff_t groups, ptrdiff_t count, double *scratch);
     void (*scaled_roots)(const double *values, ptrdiff_t count, double offset, double scale,
                          double *out);
+    double (*draw_groups)(const double *products, ptrdiff_t stride, ptrdiff_t q, const double *mean,
+                          const double *precision, const double *inverse, double sigma,
+                          double *deviations, double *scores, double *scatter, double *pulls,
+                          double *scratch);
+    void (*move_groups)(const double *curvatures, const double *pulls, double *changes,
+                        const double *last, double amount, const double *next, ptrdiff_t stride,
+                        double *out);
     void (*add_levels)(const blm_levels *s, const double *root, double *gram, double *scratch,
                        double *logs);
     void (*eliminate_columns)(const blm_levels *s, double *sums, ptrdiff_t count, double *logs);

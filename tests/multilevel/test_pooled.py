@@ -66,6 +66,33 @@ def test_is_the_formula_in_which_every_term_varies(p, intercept):
     assert_allclose(correlations(ours.cov - theirs.cov, theirs.std), 0, atol=0.05)
 
 
+@pytest.mark.parametrize(("count", "rank"), [(15, 1), (40, None)])
+def test_gibbs_chains_agree_with_the_formula(count, rank):
+    rows, names = simulate(count, 6, rank=rank, sizes=(5, 25)), list("abcdef")
+    frame = pd.DataFrame(rows.X, columns=names).assign(y=rows.y, g=rows.groups)
+    terms, post = " + ".join(names), rows.fit(workers=1)
+    same = blm.fit(f"y ~ {terms} + ({terms} | g)", frame)
+    assert_alike(post.population, same.coef)
+    assert_alike(post.noise_var, same.noise_var)
+    labels = np.array([99, 4, -7, 0, 2, 9])
+    assert_alike(
+        post.predict(rows.X[:6], groups=labels, noise=False),
+        same.predict(frame[:6].assign(g=labels), noise=False),
+    )
+    assert_array_equal(rows.fit(workers=3).coef.mean, post.coef.mean)
+
+
+def test_compare_gives_one_row_a_model():
+    rows = simulate()
+    posts = {
+        "apart": blm.fit(rows.X, rows.y, rows.fit().prior, groups=rows.groups),
+        "no slope": rows._replace(X=rows.X[:, :0]).fit(),
+    }
+    table = blm.compare(dict(reversed(posts.items())))
+    assert table.names == list(posts)
+    assert_allclose(table.log_evidence, [post.log_evidence.sum() for post in posts.values()])
+
+
 def test_matches_a_dense_quadrature():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(6, 1)) + rng.normal(size=(6, 4))

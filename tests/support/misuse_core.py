@@ -289,6 +289,10 @@ CALLS = {
         [prior(0), 1e-6, 20, 0],
         {"run": [data(), np.ones((1, P)), np.empty(1), 0, 1]},
     ),
+    "GroupChain": lambda: (
+        [np.array([[3.0], [1], [2]]).repeat(8, axis=1), 1, 8, 1.0],
+        {"run": [np.full(s, 0.5) for s in [(2, 1, 8), (2, 2, 2, 2), (2, 4, 1), (2, 4, 1)]]},
+    ),
     "rotate_levels": lambda: ([XY.copy(), np.array([0, 1, 5, N]), 2], {}),
     "Levels": lambda: (_levels(), _uses_of_levels()),
     "GaussianStep": lambda: ([], {}),

@@ -1,6 +1,6 @@
 """The posterior of a multilevel model, as a mixture over values of its variances."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from blm._common.typing import Array, Indices
 from blm._data.query import Query
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
 from blm._solvers.multilevel.components import draw_covariances
-from blm._solvers.multilevel.integration import integrate
+from blm._solvers.multilevel.integration import Integral, integrate
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
 from blm._solvers.multilevel.system import Given
@@ -27,7 +27,7 @@ class MultilevelSolution(MixtureSolution):
 
     holds_rows = True
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, integrate: Callable[..., Integral] = integrate) -> None:
         self.model, system = model, model.system
         variances = system.variances
         with progress_bar(None, None, "step") as advance:

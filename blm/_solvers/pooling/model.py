@@ -23,10 +23,11 @@ MOST_COEFFICIENTS = 64
 
 def pooled_model(
     groups: Triangles, terms: Names, intercept: bool, workers: int | None
-) -> tuple[Model, Array]:
+) -> tuple[Model, Array, Array]:
     """Return the model ``y ~ terms + (terms | group)`` of some groups that all have rows.
 
-    Also return the matrix, (q, q), that turns the columns into those of the effects.
+    Also return the matrix, (q, q), that turns the columns into those of the effects, and each
+    group's weighted rows [X y] in the model's own units, (groups, p + 2, q + 1).
     """
     if not 0 < (q := len(terms)) <= MOST_COEFFICIENTS:
         raise ValueError(f"Pooled() takes 1 to {MOST_COEFFICIENTS} coefficients; got {q:,}")
@@ -56,14 +57,16 @@ def pooled_model(
             "Pooled() finds no noise: the groups can fit their rows exactly. Use fewer columns, or "
             "a Gaussian with a known noise_var"
         ) from None
-    if (n := rows.tally[0]) <= groups.count * q * (1 + 1e-9):
-        standard = dot(columns, model.factors[0].scaling) * np.sqrt(weights)[:, None]
-        if _mimics_noise(standard.reshape(groups.count, -1, q), n):
-            raise ImproperPosteriorError(
-                "Pooled() cannot tell the noise from the differences between groups, as when "
-                "each has one row; it needs a group with more rows than coefficients"
-            )
-    return model, turn
+    residuals = (values[:, -1] - dot(values[:, -1 - q : -1], model.offset)) / model.unit
+    standard = np.column_stack([dot(columns, model.factors[0].scaling), residuals])
+    standard = (standard * np.sqrt(weights)[:, None]).reshape(groups.count, -1, q + 1)
+    n = rows.tally[0]
+    if n <= groups.count * q * (1 + 1e-9) and _mimics_noise(standard[..., :-1], n):
+        raise ImproperPosteriorError(
+            "Pooled() cannot tell the noise from the differences between groups, as when "
+            "each has one row; it needs a group with more rows than coefficients"
+        )
+    return model, turn, standard
 
 
 def _stand_ins(groups: Triangles) -> tuple[Array, Array]:

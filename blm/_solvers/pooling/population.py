@@ -1,5 +1,6 @@
 """The posterior of the distribution that groups share, and of the groups that were fitted."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.multilevel.reading import Reader, loadings
 from blm._solvers.multilevel.solution import MultilevelSolution
+from blm._solvers.pooling.chains import integrate_groups
 from blm._solvers.pooling.model import pooled_model
 from blm.distributions.nodes import draw_nodes
 from blm.priors.pooled import LearntGaussian
@@ -37,8 +39,8 @@ class Population(MultilevelSolution):
     def __init__(
         self, groups: Triangles, terms: Names, intercept: bool, workers: int | None
     ) -> None:
-        model, self._turn = pooled_model(groups, terms, intercept, workers)
-        super().__init__(model)
+        model, self._turn, rows = pooled_model(groups, terms, intercept, workers)
+        super().__init__(model, partial(integrate_groups, rows))
         self._arguments, self._intercept = (groups, terms, intercept, workers), intercept
         self._effects, scaling, self.count = model.factors[0]
         self.scaling = dot(self._turn, scaling)
