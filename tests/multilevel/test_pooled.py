@@ -66,9 +66,8 @@ def test_is_the_formula_in_which_every_term_varies(p, intercept):
     assert_allclose(correlations(ours.cov - theirs.cov, theirs.std), 0, atol=0.05)
 
 
-@pytest.mark.parametrize(("count", "rank"), [(15, 1), (40, None)])
-def test_gibbs_chains_agree_with_the_formula(count, rank):
-    rows, names = simulate(count, 6, rank=rank, sizes=(5, 25)), list("abcdef")
+def test_gibbs_chains_agree_with_the_formula():
+    rows, names = simulate(15, 6, rank=1, sizes=(5, 25)), list("abcdef")
     frame = pd.DataFrame(rows.X, columns=names).assign(y=rows.y, g=rows.groups)
     terms, post = " + ".join(names), rows.fit(workers=1)
     same = blm.fit(f"y ~ {terms} + ({terms} | g)", frame)

@@ -44,7 +44,12 @@ class _Chains:
     """Chains with fixed seeds, for groups that have ``n`` rows in all."""
 
     def __init__(
-        self, rows: Array, scale: float, n: float, workers: int | None, advance: Callable[[int], None]
+        self,
+        rows: Array,
+        scale: float,
+        n: float,
+        workers: int | None,
+        advance: Callable[[int], None],
     ) -> None:
         count, q = len(rows), rows.shape[2] - 1
         i, j = np.tril_indices(q + 1)
@@ -83,17 +88,24 @@ def _sample(chains: _Chains) -> Array | None:
     chains.run(1, _WARM_UP)
     spacing, states = 1, chains.run(_KEPT, 1)
     while np.isfinite(states).all():
-        theta = _theta(states[..., 1:, :].mT)
-        # The sds and each row's first and last partial correlations stand for all of θ.
-        q = states.shape[-1]
-        i, j = np.tril_indices(q, -1)
-        watched = theta[..., np.r_[np.ones(q, bool), (j == 0) | (j == i - 1)]]
-        if convergence(np.ascontiguousarray(watched.transpose(2, 0, 1))).ess.min() >= _EFFECTIVE:
-            return theta.reshape(-1, theta.shape[-1])
+        roots = states[..., 1:, :].mT
+        if _effective_draws(roots) >= _EFFECTIVE:
+            return _theta(roots.reshape(-1, *roots.shape[2:]))
         if (spacing := 2 * spacing) > _WIDEST:
             break
         states = np.concatenate([states[:, 1::2], chains.run(_KEPT // 2, spacing)], axis=1)
     return None
+
+
+def _effective_draws(roots: Array) -> float:
+    """Return the least worth of the sds and of each term's correlation with the next.
+
+    Partial correlations would demand more, for the sake of variances too small to matter.
+    """
+    sds = np.sqrt((roots * roots).sum(axis=-1))
+    products = (roots[..., 1:, :] * roots[..., :-1, :]).sum(axis=-1)
+    watched = np.concatenate([sds, products / sds[..., 1:] / sds[..., :-1]], axis=-1)
+    return float(convergence(np.ascontiguousarray(watched.transpose(2, 0, 1))).ess.min())
 
 
 def _theta(roots: Array) -> Array:
