@@ -468,6 +468,10 @@ def rotate_levels(
     order: Indices,
 ) -> tuple[Array, Indices, Indices, Array, Array, Array]: ...
 
+class GroupChain:
+    def __init__(self, products: Array, q: int, count: int, scale: float) -> None: ...
+    def run(self, deviations: Array, normals: Array, uniforms: Array, squares: Array) -> Array: ...
+
 class Levels:
     first: Indices
     size: int

@@ -305,6 +305,10 @@ CALLS = {
         {"run": [data(), np.ones((1, P)), np.empty(1), 0, 1]},
     ),
     "rotate_levels": lambda: (_rows_of_levels(), {}),
+    "GroupChain": lambda: (
+        [np.array([[3.0], [1], [2]]).repeat(8, axis=1), 1, 8, 1.0],
+        {"run": [np.full(s, 0.5) for s in [(2, 1, 8), (2, 2, 2, 2), (2, 4, 1), (2, 4, 1)]]},
+    ),
     "Levels": lambda: (_levels(), _uses_of_levels()),
     "GaussianStep": lambda: ([], {}),
     "TallStep": lambda: ([X, Y, 1.0], {run_chain: []}),
