@@ -14,7 +14,7 @@ from blm._solvers.multilevel.system import System
 
 _POINTS = 2**13
 #: The multiply-adds that evaluating all the points may take.
-_BUDGET = 3e10
+_BUDGET = 3e9
 
 
 def draw_covariances(model: Model, integral: Integral) -> tuple[Array, dict[str, Array]]:

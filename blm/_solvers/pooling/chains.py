@@ -29,6 +29,7 @@ def integrate_groups(
     centre: Array,
     is_sd: NDArray[np.bool_],
     advance: Callable[[int], None],
+    focus: Callable[[Array, Array], None],
 ) -> Integral:
     """Do as `integrate`, for a system of one factor whose groups have these ``rows`` [X y]."""
     q, scale = rows.shape[2] - 1, float(np.exp(centre[0]))
@@ -37,7 +38,7 @@ def integrate_groups(
         if theta is not None:
             nodes = Nodes(theta, np.full(len(theta), 1 / len(theta)))
             return Integral(nodes, nodes, np.nan, None)
-    return integrate(system, centre, is_sd, advance)
+    return integrate(system, centre, is_sd, advance, focus)
 
 
 class _Chains:
