@@ -58,11 +58,13 @@ def keep_rows(data: Data, *, copy: bool = True) -> KeptRows:
 
     Without ``copy`` the result may share the memory of X.
     """
-    (Y, _), sparse = _gather((data.y,), data.n, data.k, True), data.sparse
+    (Y, finite_y), sparse = _gather((data.y,), data.n, data.k, True), data.sparse
     if sparse is None:
         X, finite = _gather(data.X, data.n, data.p, copy)
     else:
         X, finite = to_scipy(sparse).tocsc(), False
+    if finite and finite_y and data.weights is data.counts is None:
+        return KeptRows(X, Y, np.ones(data.n), np.array([data.n, 0.0, 0.0]))
     factors = np.ones((data.n, 2), order="F")
     for column, given in zip(factors.T, (data.weights, data.counts), strict=True):
         if given is not None:

@@ -38,6 +38,9 @@ cdef tuple number_by_bytes(cnp.ndarray labels):
     cdef cnp.uint64_t hashed
     for i in range(n):
         label = data + i * stride
+        if size == 8 and i and not memcmp(label, label - stride, 8):  # as in sorted rows
+            code[i] = code[i - 1]
+            continue
         hashed = hash_bytes(label, size)
         slot = hashed & (slots - 1)
         while seen[slot].code and not (

@@ -79,7 +79,9 @@ class Model:
 
         whitening, prior_rows = _whitening(base, self.unit)
         population = times(np.column_stack([whitening, -self.offset]))
-        population[:, -1] = (population[:, -1] + Y[:, 0] * roots[:, 0]) / self.unit
+        residuals = population[:, -1]
+        residuals += Y[:, 0] * roots[:, 0]
+        residuals /= self.unit
         self.factors, self.smooths = [], {}
         self.redundant: list[str] = []
         factors, blocks, start = [], [], 0
@@ -108,10 +110,11 @@ class Model:
         self.system = quickest(
             System(factors, sizes, blocks, population, prior_rows, noise, df, workers)
         )
-        self._squares = np.array([(population[:, -1] ** 2).sum() + (prior_rows[:, -1] ** 2).sum()])
+        self._squares = np.array([dot(residuals, residuals) + (prior_rows[:, -1] ** 2).sum()])
 
         deviations = Y[:, 0] - dot(weights, Y[:, 0]) / weights.sum()
-        scale = self._prior_scale(dot(weights, (deviations / self.unit) ** 2) / max(n - 1, 1), n)
+        deviations /= self.unit
+        scale = self._prior_scale(_squares(deviations[:, None], weights)[0] / max(n - 1, 1), n)
         count = len(factors) + len(self.smooths)
         self.system.variances.set_scales([scale] * count + [1.0] * (shrunk is not None))
 
