@@ -32,7 +32,7 @@ from blm._stats.effects import EffectsForm
 from blm._stats.forms import TriangleForm, WideForm
 from blm._stats.ranges import check_range_for_averages
 from blm.noise import Moderated, Noise, Sandwich
-from blm.priors import ARD, GPrior, Pooled, Prior, Ridge
+from blm.priors import ARD, Gaussian, GPrior, Pooled, Prior, Ridge
 from blm.priors.flat import flat_rows
 from blm.priors.pooled import LearntGaussian
 
@@ -106,6 +106,8 @@ def _solve_without_rows(
             return solve_relevance(
                 form.triangles, names, flat, workers, find_repeats(stats, intercept)
             )
+        case Gaussian(noise_var=None):
+            raise NotImplementedError
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")

@@ -12,6 +12,7 @@ from blm._backend.range import beyond_range, in_range
 from blm._common.arguments import flag, positive_number
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
+from blm._common.versions import since
 from blm._core import PriorRows
 from blm._data.names import Names, coefficient_names
 from blm.noise import GaussianNoise
@@ -30,6 +31,19 @@ class _Correlated(NamedTuple):
     scales: Array
     values: Array
     vectors: Array
+
+
+class StandardForm(NamedTuple):
+    """The coefficients ``mean + basis @ z``, where the zⱼ are independent N(0, 1 / precisionⱼ).
+
+    There are 1 + p of each, the intercept first. A precision of zero is flat, and an infinite one
+    fixes its z at zero, as it does the intercept of a model with none. ``basis`` is invertible,
+    and None for the identity. It mixes only terms that are correlated.
+    """
+
+    mean: Array
+    precision: Array
+    basis: Array | None
 
 
 class _Normal(Prior, saved=False):
@@ -87,13 +101,27 @@ class _Normal(Prior, saved=False):
     def _diagonal(self, p: int, names: Names | None, intercept: bool) -> tuple[Array, Array, int]:
         """Return the precisions and means of [intercept, slopes], and the first that is covered."""
         first = 0 if intercept and self.include_intercept else 1
-        scale = per_term(getattr(self, self._given), self._given, p, names, intercept=not first)
+        given, flat = getattr(self, self._given), 0 if self.cov is None else np.inf
+        scale = per_term(given, self._given, p, names, intercept=not first, default=flat)
         diagonal = np.diag(scale) if scale.ndim == 2 else scale
         precision, mean = np.full(1 + p, 0.0 if intercept else np.inf), np.zeros(1 + p)
         with np.errstate(divide="ignore"), in_range("1 / cov", _FOR_THE_LIMIT):
             precision[first:] = diagonal if self.cov is None else 1 / np.abs(diagonal)
         mean[first:] = per_term(self.mean, "mean", p, names, intercept=not first, default=0)
         return precision, mean, first
+
+    def standard_form(self, p: int, names: Names | None, intercept: bool) -> StandardForm:
+        """Return the prior of a model with ``p`` columns, in the units that it was given in."""
+        precision, mean, first = self._diagonal(p, names, intercept)
+        if self._correlated is None:
+            return StandardForm(mean, precision, None)
+        terms, scales, values, vectors = self._correlated_among(p, names, first)
+        terms, basis = first + terms, np.eye(1 + p)
+        with np.errstate(divide="ignore"):
+            if self.cov is not None:
+                scales, values = 1 / scales, 1 / np.abs(values)
+        basis[np.ix_(terms, terms)], precision[terms] = vectors / scales[:, None], values
+        return StandardForm(mean, precision, basis)
 
     def _weighted_rows(self, precision: Array, targets: Array, **options: Any) -> PriorRows:
         noise = self.noise
@@ -151,7 +179,7 @@ class _Normal(Prior, saved=False):
 
 
 class Gaussian(_Normal):
-    """β ~ N(mean, cov), with a known noise variance.
+    """β ~ N(mean, cov), in the coefficients' own units, whatever the noise is.
 
     Parameters
     ----------
@@ -159,24 +187,32 @@ class Gaussian(_Normal):
         Columns that a mapping leaves out have mean zero.
     cov, precision : float, vector, matrix, or mapping from column name to float
         Exactly one of the two. A frame, or a mapping of mappings, is a matrix matched by name.
-        An infinite variance makes a slope's prior flat, and a singular ``cov`` fixes those
-        directions at ``mean``.
-    noise_var : float
-        σ².
+        A slope is flat if a mapping leaves it out or its variance is infinite, and a singular
+        ``cov`` fixes those directions at ``mean``.
+    noise_var : float, optional
+        σ², if it is known. Otherwise p(σ²) ∝ 1/σ², and the results are averaged over σ².
     include_intercept : bool
         Whether the prior covers the intercept, which then comes first. Otherwise that is flat.
     """
 
     _: KW_ONLY
-    noise_var: float
+    noise_var: float | None = None
 
     def __post_init__(self) -> None:
-        self._set(noise_var=positive_number(self.noise_var, "noise_var"))
+        if self.noise_var is not None:
+            self._set(noise_var=positive_number(self.noise_var, "noise_var"))
         super().__post_init__()
 
     @property
     def noise(self) -> GaussianNoise:
-        return GaussianNoise(self.noise_var)
+        return GaussianNoise() if self.noise_var is None else GaussianNoise(self.noise_var)
+
+    def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
+        # The rows' weights are in units of σ², so they need its value.
+        return None if self.noise_var is None else super().as_rows(p, names, intercept)
+
+    def state(self) -> dict[str, Any]:
+        return since(5, super().state()) if self.noise_var is None else super().state()
 
 
 class NormalInverseGamma(_Normal):

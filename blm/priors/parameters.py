@@ -112,7 +112,7 @@ def per_term(
 ) -> Array:
     """Return a vector with an entry for each of ``p`` slopes, or a matrix with a row for each.
 
-    With ``intercept``, that comes first.
+    With ``intercept``, that comes first. A term that a mapping leaves out gets ``default``.
     """
     size = intercept + p
     if isinstance(value, Mapping):
@@ -122,7 +122,11 @@ def per_term(
         if default is None and (absent := [term for term in terms if term not in value]):
             raise ValueError(f"{name} must give a number for every column; it lacks {absent}")
         if is_named_matrix(value):
-            return np.array([[value[i][j] for j in terms] for i in terms])
+            matrix = np.diag(np.full(size, default, np.float64))
+            places = [j for j, term in enumerate(terms) if term in value]
+            named = [terms[j] for j in places]
+            matrix[np.ix_(places, places)] = [[value[i][j] for j in named] for i in named]
+            return matrix
         return np.array([value.get(term, default) for term in terms], np.float64)
     if isinstance(value, float):
         return np.full(size, value)
