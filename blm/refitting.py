@@ -117,7 +117,7 @@ def sensitivity(
         raise ValueError(f"scales must be positive, from 1e-100 to 1e100; got {outside[0]}")
 
     post = fit(X, y, prior, **options)
-    base = post.solved.fixed_prior("sensitivity")
+    base = prior if prior.awaits_noise else post.solved.fixed_prior("sensitivity")
     posteriors = tuple(
         Posterior(post.stats, base.widened(scale * scale), post.intercept, post.solved.workers)
         for scale in scales.tolist()

@@ -108,6 +108,10 @@ class Solution(ABC):
         """Return values like those of `tuned` that give this posterior when they are fixed."""
         return self.tuned()
 
+    def matched_noise(self) -> tuple[Array, Array] | None:
+        """Return the s² and df of an inverse gamma close to σ², if `fixed_values` fixes that."""
+        return None
+
     def with_unseen(self, index: Any, labels: NDArray[Any]) -> "tuple[Solution, Indices]":
         """Return a solution that also covers groups the fit never saw, and each row's model in it.
 

@@ -22,6 +22,8 @@ from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
+from blm._solvers.tuned.independent import IndependentSolution
+from blm._solvers.tuned.prior_axes import PriorAxes
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
 from blm._solvers.tuned.ridge import RidgeSolution
 from blm._solvers.tuned.zellner import ZellnerSolution
@@ -107,7 +109,9 @@ def _solve_without_rows(
                 form.triangles, names, flat, workers, find_repeats(stats, intercept)
             )
         case Gaussian(noise_var=None):
-            raise NotImplementedError
+            prior.refuse_changed_noise()
+            axes = PriorAxes(stats, prior.standard_form(p, names, intercept), intercept, workers)
+            return IndependentSolution(axes, workers)
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
@@ -138,7 +142,9 @@ def _solve_multilevel(
         )
     plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
-    model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers)
+    if tied := isinstance(base, IndependentSolution):
+        base, shrunk = base.axes.at_mean, base.axes.root if base.axes.root.size else None
+    model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers, tied=tied)
     if model.redundant:
         raise ValueError(
             f"the population-level terms already fit {model.redundant[0]} under a flat prior, so "

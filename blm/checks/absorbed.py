@@ -51,7 +51,7 @@ def _leave_out(solved: Solved, data: Data) -> LeftOut:
     data, slopes = copy.copy(data), _slopes(solved)
     data.effects = tuple(map(_without_unseen, data.effects, within.factors))
     solution = cast(ConjugateSolution, AbsorbedSolution.of(within, slopes.conjugate()))
-    left, cancels = closed_form(solution, schema.fitted(data, False), data)
+    left, cancels = closed_form(solution, schema.fitted(data, False), data, slopes)
     prior = literal_prior(slopes.fixed_prior("loo"), within.stats, True)
     counts = weights_and_counts(data)[1]
     for row in np.flatnonzero(cancels):

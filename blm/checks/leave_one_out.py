@@ -80,7 +80,7 @@ def leave_out(solved: Solved, data: Data) -> LeftOut:
     pending = solved.solution.ok
     if solution := solved.conjugate():
         query = solved.stats.schema.fitted(data, solved.intercept)
-        left, cancels = closed_form(solution, query, data)
+        left, cancels = closed_form(solution, query, data, solved)
         if not np.count_nonzero(cancels):
             return left
         models = np.arange(len(pending))
@@ -94,17 +94,18 @@ def leave_out(solved: Solved, data: Data) -> LeftOut:
 
 
 def closed_form(
-    solution: ConjugateSolution, query: Query, data: Data
+    solution: ConjugateSolution, query: Query, data: Data, solved: Solved
 ) -> tuple[LeftOut, NDArray[np.bool_]]:
     """Return the results in the shape of y, and where they have lost their digits."""
     df = np.full(len(solution.coef), np.nan) if solution.df is None else solution.df
+    variance, df = solved.solution.matched_noise() or (solution.variance, df)
     with np.errstate(all="ignore"):
         *left, cancels = leave_row_out(
             labelled_y(data),
             _against_y(data.weights, data.y),
             _against_y(data.counts, data.y),
             *map(query.arrange, solution.moments(query)),
-            *map(query.per_model, (solution.variance, df, solution.is_exact())),
+            *map(query.per_model, (variance, df, solution.is_exact() | (variance == 0))),
         )
     return LeftOut(*left), cancels.view(bool)
 
@@ -115,7 +116,8 @@ def _with_refits(solved: Solved, data: Data) -> LeftOut:
     The other rows are read once.
     """
     prior, schema = solved.fixed_prior("loo"), solved.stats.schema
-    left, cancels = closed_form(solved.under(prior), schema.fitted(data, solved.intercept), data)
+    query = schema.fitted(data, solved.intercept)
+    left, cancels = closed_form(solved.under(prior), query, data, solved)
     if not len(rows := np.flatnonzero(cancels)):
         return left
     prior = literal_prior(prior, solved.stats, solved.intercept)
@@ -126,6 +128,8 @@ def _with_refits(solved: Solved, data: Data) -> LeftOut:
         kept = np.maximum(counts[rows] - (rows == row), 0)
         stats = common + summarize(Data(X, data.y[rows], weights[rows], kept), solved.workers)
         try:
+            if solved.prior.awaits_noise:
+                prior = Solved(stats, solved.prior, solved.intercept).fixed_prior("loo")
             solution = cast(
                 ConjugateSolution, solve(stats, prior, solved.intercept, solved.workers)
             )

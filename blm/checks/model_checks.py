@@ -110,7 +110,7 @@ class ModelChecks:
         """Under a proper noise prior, the part of sₙ that the rows add is chi-squared or F."""
         fitted = self.solution.triangular.conditioned
         prior, df = fitted.prior, self.stats.n - fitted.prior.flat_count
-        if df <= 0 or not (prior.noise_var or (prior.nu and prior.s)):
+        if df <= 0 or not self.solved.noise.is_proper:
             return
         ratio = fitted.triangles.pivots[0, -1] / df / (prior.noise_var or prior.s / prior.nu)
         above = _tail(ratio, df, np.inf if prior.noise_var else prior.nu)
@@ -134,10 +134,10 @@ class ModelChecks:
         residual = flat.variance[0] * df
         added = fitted.triangles.pivots[0, -1] - residual
         noise = (residual + fitted.prior.s) / (df + fitted.prior.nu)
-        if fitted.prior.noise_var:  # one that is too small is another conflict
+        if is_known := self.solved.noise.is_known:  # one that is too small is another conflict
             noise, df = max(noise, fitted.prior.noise_var), np.inf
         ratio, shift = added / covered / noise, self._shifts.max()
-        inflation = 1 if fitted.prior.noise_var else self.solution.variance[0] / noise
+        inflation = 1 if is_known else self.solution.variance[0] / noise
         is_large = shift > _MOST_SHIFT or inflation > _MOST_NOISE_RATIO
         if is_large and _tail(ratio, covered, df + fitted.prior.nu) < self.chance:
             effect = f", which makes the noise seem {np.sqrt(inflation):.3g} times as large"

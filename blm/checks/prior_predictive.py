@@ -53,7 +53,9 @@ def prior_predictive(
         If any part of the prior is flat: a slope's, the intercept's or that of the noise.
     """
     intercept = flag(intercept, "intercept")
-    _check_noise(check_prior(prior))
+    if check_prior(prior).awaits_noise and not flag(noise, "noise"):
+        prior = prior.filled({"noise_var": 1.0})  # which the mean responses do not depend on
+    _check_noise(prior)
     if isinstance(X, str) != (data is not None):
         raise TypeError("a formula needs its frame as data=, and nothing else takes that")
     rows = Schema.read_regressors(X, data, weights)
@@ -96,6 +98,6 @@ def _check_noise(prior: Prior) -> None:
     if isinstance(prior, ScaleMixture) or not prior.noise.is_proper:
         raise ValueError(
             f"{prior!r} is not a proper conjugate prior: flat or improper parts, such as "
-            "p(σ²) ∝ 1/σ², leave no prior predictive. Use Gaussian, or NormalInverseGamma with "
-            "positive nu and s"
+            "p(σ²) ∝ 1/σ², leave no prior predictive. Use Gaussian, with a noise_var or with "
+            "noise=False, or NormalInverseGamma with positive nu and s"
         )

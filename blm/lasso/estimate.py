@@ -68,6 +68,11 @@ def map_estimate(
 
     if isinstance(prior, Laplace) and prior.rate == 0:
         prior = Gaussian(precision=0.0, noise_var=prior.noise_var)
+    if prior.awaits_noise:
+        raise ValueError(
+            "the mode under Gaussian needs its noise_var; with the noise unknown, the posterior "
+            "may have two modes, so use its mean, blm.fit(X, y, prior).coef.mean"
+        )
     if isinstance(prior, Gaussian):
         posterior = fit(X, y, prior, intercept=intercept, workers=workers, **rows)
         terms = Terms(posterior.stats.schema, posterior.intercept)

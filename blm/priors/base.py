@@ -65,6 +65,11 @@ class Prior:
         return False
 
     @property
+    def awaits_noise(self) -> bool:
+        """Whether it is fixed in the coefficients' units, and conjugate only if σ² is given."""
+        return False
+
+    @property
     def is_per_model(self) -> bool:
         """Whether this prior holds a tuned value for each model of a batch."""
         return self._per_model is not None

@@ -12,7 +12,8 @@ from blm.priors.base import Prior
 class Flat(Prior):
     """p(β, σ²) ∝ 1/σ², which gives the estimates and intervals of least squares.
 
-    It is the default because its intervals hold their coverage whatever the coefficients are.
+    It is the default because it assumes nothing about the coefficients. Its intervals do assume
+    independent noise of one variance.
     """
 
     def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows:

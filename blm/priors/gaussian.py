@@ -45,6 +45,12 @@ class StandardForm(NamedTuple):
     precision: Array
     basis: Array | None
 
+    def flat_and_root(self) -> tuple[Array, Array]:
+        """Return as columns the flat directions, and a root of the covariance in the others."""
+        basis = np.eye(len(self.mean)) if self.basis is None else self.basis
+        proper = (self.precision > 0) & (self.precision < np.inf)
+        return basis[:, self.precision == 0], basis[:, proper] / np.sqrt(self.precision[proper])
+
 
 class _Normal(Prior, saved=False):
     _: KW_ONLY
@@ -154,7 +160,10 @@ class _Normal(Prior, saved=False):
 
     def flat_terms(self, p: int, names: Names | None, intercept: bool) -> NDArray[np.bool_]:
         rows = self.rows_for(p, names, intercept)
-        return self._diagonal(p, names, intercept)[0] == 0 if rows is None else rows.flat
+        if rows is not None:
+            return rows.flat
+        _, precision, basis = self.standard_form(p, names, intercept)
+        return precision == 0 if basis is None else basis[:, precision == 0].any(axis=1)
 
     def as_root(self, p: int, names: Names | None, intercept: bool) -> Root:
         precision, mean, first = self._diagonal(p, names, intercept)
@@ -206,6 +215,10 @@ class Gaussian(_Normal):
     @property
     def noise(self) -> GaussianNoise:
         return GaussianNoise() if self.noise_var is None else GaussianNoise(self.noise_var)
+
+    @property
+    def awaits_noise(self) -> bool:
+        return self.noise_var is None
 
     def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         # The rows' weights are in units of σ², so they need its value.

@@ -220,7 +220,7 @@ cdef class Evidence:
         The log factor lacks (size - df) / 2 * log(ratio).
         """
         cdef double one = 1, response = sqrt(1 - ratio), shrinkage, noise
-        cdef Profile f = Profile(&one, &response, 1, size, ratio, self.df, self.prior)
+        cdef Profile f = Profile(&one, &response, 1, size, ratio, self.df, self.prior, False)
         cdef Grid grid = integrate(&f, reach_of(&f), &shrinkage, &noise)
         cdef double mean = 0, second = 0, shrunk_noise = 0, left
         cdef Py_ssize_t i

@@ -7,6 +7,9 @@
 #     S = residual + sum(z² / (1 + t values))
 #
 # Ridge has a direction for each singular value, and a g-prior has one, repeated p times.
+#
+# If the coefficients have variance 1 whatever the noise is, t is *tied* to it as 1 / σ². Then
+# t ** (df / 2) * exp(-t S / 2) takes the place of S ** (-df / 2), and x has a flat prior.
 
 cdef struct Hyperprior:  # its log density in x is power x - decay log(1 + t / scale) - barrier / t
     double power, decay, scale, barrier
@@ -18,6 +21,7 @@ cdef struct Profile:
     Py_ssize_t count
     double repeats, residual, df
     Hyperprior prior
+    bint tied
 
 
 cdef double LARGEST_X = 600
@@ -38,7 +42,7 @@ cdef inline double unexplained(const Profile* f, double t) noexcept nogil:
 
 cdef inline double baseline(const Profile* f) noexcept nogil:
     """The constant that `height` leaves out. With many rows, its rounding would hide the rest."""
-    return -f.df / 2 * log(f.residual) if f.residual > 0 else 0
+    return -f.df / 2 * log(f.residual) if f.residual > 0 and not f.tied else 0
 
 
 cdef inline double height_at(const Profile* f, double x, double t, double rest) noexcept nogil:
@@ -50,6 +54,8 @@ cdef inline double height_at(const Profile* f, double x, double t, double rest) 
         if product * factor > 1e300:
             logs, product = logs + log(product), 1
         product *= factor
+    if f.tied:
+        return (f.df * x - t * (f.residual + rest) - f.repeats * (logs + log(product))) / 2
     return (
         -f.repeats / 2 * (logs + log(product))
         - f.df / 2 * (log1p(rest / f.residual) if f.residual > 0 else log(rest))
@@ -73,6 +79,8 @@ cdef double slope(const Profile* f, double x) noexcept nogil:
         fitted += share
         squares += part
         falling += part * share
+    if f.tied:
+        return (f.df - t * (squares - falling) - f.repeats * fitted) / 2
     return (
         (f.df * falling / squares - f.repeats * fitted) / 2
         + f.prior.power - f.prior.decay * t / (t + f.prior.scale) + f.prior.barrier / t
@@ -89,6 +97,8 @@ cdef double drift(const Profile* f, double x) noexcept nogil:
         squares += part
         falling += part * (1 - left)
         moving += part * (1 - left) * left
+    if f.tied:
+        return 0.5 + t * moving
     return f.df * (falling / squares * falling / squares / 2 + moving / squares)
 
 
@@ -111,16 +121,19 @@ cdef Reach reach_of(const Profile* f) noexcept nogil:
 
 cdef inline bint is_unbounded(const Profile* f, Reach reach) noexcept nogil:
     """Whether the fit is exact with rows to spare, so that the evidence grows without limit."""
-    return f.residual == 0 and (reach.total == 0 or f.df > reach.rank + 1e-9)
+    return f.residual == 0 and (f.df > reach.rank + 1e-9 or (reach.total == 0 and not f.tied))
 
 
 cdef Py_ssize_t find_peaks(const Profile* f, Reach reach, double* peaks) noexcept nogil:
     """Set every local maximum, from the left, and return how many there are."""
     # Outside these bounds the slope keeps its sign. With no hyperprior to tilt them, both ends
     # are flat, and are followed until they no longer differ from their limits.
-    cdef double margin = 3 if f.prior.power else 18
+    cdef double margin = 3 if f.prior.power or f.tied else 18
     cdef double x = log(f.prior.scale), stop = log(max(f.prior.scale, f.prior.barrier))
-    if reach.rank:
+    if f.tied:
+        x = log(f.df) - log(f.residual + reach.total + reach.most * reach.rank)
+        stop = log(f.df) - log(f.residual)
+    elif reach.rank:
         x = min(x, -log(reach.most * (f.df + reach.rank)))
         stop = max(stop, -log(reach.least / (f.df + reach.rank)))
         if f.residual > 0:

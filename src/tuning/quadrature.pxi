@@ -65,7 +65,7 @@ cdef Grid integrate(const Profile* f, Reach reach, double* gains, double* noise)
     cdef double curvature = (slope(f, mode - 0.01) - slope(f, mode + 0.01)) / 0.02
     cdef double step = min(0.4, 0.5 / sqrt(max(curvature, 1)), 0.9 / sqrt(drift(f, mode)))
     # The variance of a direction that the data never saw grows with t, and needs a longer tail.
-    cdef bint tilted = f.residual > 0 and 2 <= reach.rank < f.count
+    cdef bint tilted = f.residual > 0 and 2 <= reach.rank < f.count and not f.tied
     cdef Sums sums
     cdef double finest, mass
     cdef Py_ssize_t below, above
@@ -103,13 +103,16 @@ cdef Py_ssize_t walk(
         drop = height_at(f, x, t, rest) - top
         weight = exp(drop)
         sums.mass[node % 2] += weight
-        sums.noise += weight * (f.residual + rest) / f.df
+        sums.noise += weight * noise_at(f, t, rest)
         for i in range(f.count):
             sums.gains[i] += weight * gain(t, f.values[i])
         if node % 4 == 0 and drop > -OVERLAP:
             sums.overlap = max(sums.overlap, (OVERLAP + drop) * drift(f, x))
         # To the left the noise grows, and far nodes can still carry its moments.
         growth = max((f.residual + rest) / at_mode, 1)
+        if f.tied:  # σ² has a mean from 2 degrees of freedom, and a variance from 4
+            growth = max(exp_mode / t, 1) if f.df > 2 else 1
+            growth = growth if f.df > 4 else sqrt(growth)
         if not fabs(x) <= LARGEST_X or node == LONGEST_WALK or (
             (x - last_peak) * step > 0
             and not weight * growth * growth * (t / exp_mode if tilted else 1) > negligible
@@ -118,16 +121,21 @@ cdef Py_ssize_t walk(
         node, t = node + 1, t * ratio
 
 
+cdef inline double noise_at(const Profile* f, double t, double rest) noexcept nogil:
+    """σ², or its squared scale, given t and what `unexplained` is there."""
+    return 1 / t if f.tied else (f.residual + rest) / f.df
+
+
 cdef struct Node:
     double weight, t
-    double noise, signal  # S / df, and t times that
+    double noise, signal  # `noise_at`, and t times that
 
 
 cdef inline Node node_of(const Profile* f, const Grid* grid, Py_ssize_t i) noexcept nogil:
     cdef double x = grid.start + i * grid.step, t = exp(x)
     if t == INFINITY:
-        return Node(1, t, 0, reach_of(f).signal / f.df)
-    cdef double noise = (f.residual + unexplained(f, t)) / f.df
+        return Node(1, t, 0, 1 if f.tied else reach_of(f).signal / f.df)
+    cdef double noise = noise_at(f, t, unexplained(f, t))
     cdef double weight = grid.step * exp(height(f, x) - grid.log_mass) if grid.step else 1
     return Node(weight, t, noise, t * noise)
 
@@ -195,6 +203,7 @@ cdef class Profiles:
     ``values`` is (triangles, r) and ``responses`` (models, r), where the models share the
     triangles evenly. ``table`` has for each model its residual, its df, and the power, decay,
     scale and barrier of its hyperprior. With no power, the evidence is maximised instead.
+    If t is ``tied``, it is 1 / σ², which stands for S / df below, and the hyperprior is not read.
 
     ``gains`` (models, r) and ``noise`` are the posterior means of 1 / (value + 1 / t) and of
     S / df. ``log_mass`` is the log of the integral, or of the maximum. All are NaN, and so is
@@ -204,15 +213,16 @@ cdef class Profiles:
     cdef readonly cnp.ndarray gains, noise, df, log_mass, grids
     cdef readonly cnp.ndarray values, responses, table
     cdef readonly double repeats
+    cdef readonly bint tied
     cdef Py_ssize_t count, models, sharing
     cdef const double* value_rows
     cdef const double* response_rows
     cdef const double* table_rows
     cdef Grid* grid_rows
 
-    def __cinit__(self, values, responses, table, double repeats=1):
+    def __cinit__(self, values, responses, table, double repeats=1, bint tied=False):
         self.values, self.responses = as_matrix(values), as_matrix(responses)
-        self.table, self.repeats = as_matrix(table), repeats
+        self.table, self.repeats, self.tied = as_matrix(table), repeats, tied
         self.models, self.count = self.responses.shape[0], self.responses.shape[1]
         self.sharing = max(self.models // max(self.values.shape[0], 1), 1)
         require(
@@ -228,7 +238,7 @@ cdef class Profiles:
         clear(<double*>self.grid_rows, 4 * self.models)
 
     def __reduce__(self):
-        return _profile_all, (self.values, self.responses, self.table, self.repeats)
+        return _profile_all, (self.values, self.responses, self.table, self.repeats, self.tied)
 
     cdef inline Profile at(self, Py_ssize_t model) noexcept nogil:
         cdef const double* row = self.table_rows + 6 * model
@@ -236,6 +246,7 @@ cdef class Profiles:
             self.value_rows + model // self.sharing * self.count,
             self.response_rows + model * self.count,
             self.count, self.repeats, row[0], row[1], Hyperprior(row[2], row[3], row[4], row[5]),
+            self.tied,
         )
 
     def run(self, Py_ssize_t first, Py_ssize_t last):
@@ -257,7 +268,9 @@ cdef class Profiles:
                     grid[0] = Grid(NAN, 0, 1, NAN)
                 elif is_unbounded(&f, reach):
                     grid[0] = Grid(INFINITY, 0, 1, INFINITY)
-                elif f.prior.power:
+                elif f.tied and f.residual == 0:  # the evidence stays level as σ² goes to zero
+                    grid[0] = Grid(NAN, 0, 1, NAN)
+                elif f.prior.power or f.tied:
                     grid[0] = integrate(&f, reach, gains + model * self.count, noise + model)
                 else:
                     grid[0] = choose(&f, reach)
@@ -334,7 +347,7 @@ def new_table(Py_ssize_t count, tuple columns not None):
     return table
 
 
-def _profile_all(values, responses, table, repeats):
-    profiles = Profiles(values, responses, table, repeats)
+def _profile_all(values, responses, table, repeats, tied=False):
+    profiles = Profiles(values, responses, table, repeats, tied)
     profiles.run(0, len(responses))
     return profiles

@@ -20,8 +20,8 @@ _BUDGET = 3e10
 def draw_covariances(model: Model, integral: Integral) -> tuple[Array, dict[str, Array]]:
     """Return weights (K,), and by factor the covariances of its terms in their units, (K, q, q)."""
     system = model.system
-    theta, weights, noise = _points(system, integral)
-    if not system.noise.is_known:  # σ² at evenly spread quantiles, which keeps this repeatable
+    theta, weights, noise = points(system, integral)
+    if np.isfinite(system.node_df):  # σ² at evenly spread quantiles, which keeps this repeatable
         shares = (np.arange(len(theta)) * (np.e - 2) + 0.5) % 1
         noise = noise * system.df / special.chdtri(system.df, shares)
     covariances = {}
@@ -31,7 +31,7 @@ def draw_covariances(model: Model, integral: Integral) -> tuple[Array, dict[str,
     return weights, covariances
 
 
-def _points(system: System, integral: Integral) -> tuple[Array, Array, Array]:
+def points(system: System, integral: Integral) -> tuple[Array, Array, Array]:
     """Return values of θ, their weights, and the squared scale of σ² at each."""
     if integral.model is None:
         return *integral.sample, _noise(system, integral.sample.theta)
@@ -60,6 +60,5 @@ def _points(system: System, integral: Integral) -> tuple[Array, Array, Array]:
 
 def _noise(system: System, theta: Array) -> Array:
     runs = np.array_split(theta, len(theta) * system.plain**2 // 2**22 + 1)
-    return system.noise_scale(
-        np.concatenate([system.evaluate(run)[1][:, -1, -1] for run in runs if len(run)])
-    )
+    squares = np.concatenate([system.evaluate(run)[1][:, -1, -1] for run in runs if len(run)])
+    return system.noise_scale(squares, theta)

@@ -95,7 +95,8 @@ class CrossedSystem(System):
 
     def _density(self, theta: Array, sums: Array) -> Array:
         logs, corners = self._finish(theta, sums)
-        return self.log_likelihood(logs, corners[:, -1, -1]) + self.variances.log_prior(theta)
+        likelihood = self.log_likelihood(logs, corners[:, -1, -1], theta)
+        return likelihood + self.variances.log_prior(theta)
 
     def _exact(self, theta: Array) -> Array:
         """Return for each node the products left in the tail, and then the log determinant."""

@@ -43,6 +43,8 @@ class Model:
         becomes its residual, so that cross products lose no digits to offsets or collinearity.
     shrunk : array of shape (q, k), optional
         Further directions of the coefficients, which are independent with one unknown variance.
+    tied : bool
+        Whether that variance is instead 1, whatever σ² is. The base's prior must then be flat.
 
     Attributes
     ----------
@@ -64,6 +66,8 @@ class Model:
         intercept: bool,
         shrunk: Array | None,
         workers: int | None,
+        *,
+        tied: bool = False,
     ) -> None:
         (X, Y, weights, tally), prior = form.rows, base.triangular.conditioned.prior
         self.base, self.offset, self.unit = base, base.coef[0], float(np.sqrt(base.variance[0]))
@@ -98,6 +102,9 @@ class Model:
             factors.append(Factor(part.name, codes, len(labels), columns))
         directions = [np.zeros((len(self.offset), start))]
         if shrunk is not None:
+            if tied:  # taking out what the flat columns explain saves digits, and changes nothing
+                explained = dot(whitening, dot(population[:, :-1].T, times(shrunk)))
+                shrunk = (shrunk - explained) / self.unit
             blocks.append(times(shrunk))
             directions.append(shrunk)
         self.basis = np.hstack([*directions, whitening])
@@ -114,6 +121,8 @@ class Model:
         scale = self._prior_scale(dot(weights, (deviations / self.unit) ** 2) / max(n - 1, 1), n)
         count = len(factors) + len(self.smooths)
         self.system.variances.set_scales([scale] * count + [1.0] * (shrunk is not None))
+        if tied and shrunk is not None:
+            self.system.tie()
 
     def _prior_scale(self, variance: float, n: float) -> float:
         """Return the sd of y over the σ that is left when the effects are not shrunk at all."""
@@ -135,7 +144,7 @@ class Model:
 
     def log_evidence(self, log_mass: float) -> Array:
         """Return the log marginal likelihood, given the log integral of the system's density."""
-        without_effects = self.system.log_likelihood(np.zeros(1), self._squares)
+        without_effects = self.system.log_likelihood(np.zeros(1), self._squares, None)
         return self.base.log_evidence() + log_mass - without_effects
 
 

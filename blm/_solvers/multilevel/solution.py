@@ -1,6 +1,7 @@
 """The posterior of a multilevel model, as a mixture over values of its variances."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from blm._common.progress import progress_bar
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
-from blm._solvers.multilevel.components import draw_covariances
+from blm._solvers.multilevel.components import draw_covariances, points
 from blm._solvers.multilevel.integration import integrate
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
 from blm._solvers.multilevel.system import Given
 from blm._solvers.solution import Draws
+from blm.distributions import Distribution
 from blm.distributions.nodes import GivenNodes, NodeValues, draw_nodes, mean_of_scaled
+from blm.distributions.scale import NoiseMixture
 
 #: The nodes' posteriors of all the effects are kept between reads if they have so few values.
 _KEPT_VALUES = 2**26
@@ -36,8 +39,8 @@ class MultilevelSolution(MixtureSolution):
             )
         self._theta, self._weights = self._integral.nodes
         corners = system.evaluate(self._theta)[1]
-        self._noise = system.noise_scale(corners[:, -1, -1]) * model.unit**2
-        self.nodes = GivenNodes(self._weights[None], self._noise[None], np.array([system.df]))
+        self._noise = system.noise_scale(corners[:, -1, -1], self._theta) * model.unit**2
+        self.nodes = GivenNodes(self._weights[None], self._noise[None], np.array([system.node_df]))
 
         # The plain columns' posterior needs no more than their corner D U of the factor.
         upper = np.triu(corners[:, :-1, :-1])
@@ -59,6 +62,17 @@ class MultilevelSolution(MixtureSolution):
     def covariances(self) -> tuple[Array, dict[str, Array]]:
         """Weights (K,), and by factor that many values of its terms' covariance, (K, q, q)."""
         return draw_covariances(self.model, self._integral)
+
+    @lazy
+    def _noise_nodes(self) -> GivenNodes:
+        """Where each node has one value of σ², its quantiles need many more of them."""
+        if not self.model.system.is_tied:
+            return cast(GivenNodes, self.nodes)
+        _, weights, noise = points(self.model.system, self._integral)
+        return GivenNodes(weights[None], noise[None] * self.model.unit**2, self.df)
+
+    def noise_var(self, models: Any) -> Distribution:
+        return NoiseMixture(self._noise_nodes, self.positions(models))
 
     def block_length(self, query: Query) -> int:
         # A posterior that is not kept is found again for each block, so blocks are then long.

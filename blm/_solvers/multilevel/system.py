@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 from scipy.linalg import lapack
 
 from blm._backend.blas import call_blas, dot
@@ -19,6 +20,8 @@ _LAPACK_COLUMNS = 64
 _RUN_VALUES = 2**18
 #: With fewer levels than this, the search for a factor's variances starts at their prior's median.
 _MANY_LEVELS = 10
+#: The values of -log σ² to start from, where y has a residual variance of 1 without the effects.
+_LOG_PRECISIONS = np.r_[0:8:0.5, 8:30:2]
 
 
 class Functions(NamedTuple):
@@ -46,6 +49,9 @@ class System:
     df : float
         The degrees of freedom of σ², if that is unknown. Otherwise y is in its units.
     """
+
+    #: Whether the last entry of θ is -log σ, so that σ² is a value at each node; see `tie`.
+    is_tied = False
 
     def __init__(
         self,
@@ -101,11 +107,25 @@ class System:
         self._latest: tuple[bytes, tuple[Array, Array]] | None = None
         self._corners: dict[bytes, tuple[float, Array]] = {}
 
+    def tie(self) -> None:
+        """Give the last smooth's coefficients a variance of 1, which is 1 / σ² in units of σ²."""
+        self.is_tied = True
+        self.variances.flatten_last()
+
+    @property
+    def node_df(self) -> float:
+        """The degrees of freedom that σ² has at a node."""
+        return np.inf if self.is_tied else self.df
+
     def start(self) -> Array:
         """Return a θ from which to seek the mode."""
         theta = self.variances.centre.copy()
         for i, sds in self._guesses.items():
             np.log(sds, out=theta[self.variances.components[i].sds], where=sds > 0)
+        if self.is_tied:  # σ² may have two modes, where the prior and the rows conflict
+            tries = np.tile(theta, (len(_LOG_PRECISIONS), 1))
+            tries[:, -1] = _LOG_PRECISIONS / 2
+            theta = tries[self.log_density(tries).argmax()]
         return theta
 
     def focus(self, mode: Array, axes: Array) -> None:
@@ -203,8 +223,12 @@ class System:
             return np.zeros((len(theta), 1, 1))
         return self.variances.components[self.layout.head].root(theta)
 
-    def log_likelihood(self, logs: Array, squares: Array) -> Array:
-        """Return the log evidence less a constant, from the results of `evaluate`."""
+    def log_likelihood(self, logs: Array, squares: Array, theta: Array | None) -> Array:
+        """Return the log evidence less a constant, from the results of `evaluate` at any θ."""
+        if self.is_tied and theta is not None:  # its integral over θ has the constant of the others
+            constant = (1 - self.df / 2) * np.log(2) - special.gammaln(self.df / 2)
+            squares = squares / self.noise_scale(squares, theta)
+            return constant + self.df * theta[:, -1] - (logs + squares) / 2
         if self.noise.is_known:
             return -(logs + squares) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -215,12 +239,14 @@ class System:
         step = max(2**22 // self.plain**2, 1)
         density = self.variances.log_prior(theta)
         for start in range(0, len(theta), step):
-            logs, corners = self.evaluate(theta[start : start + step])
-            density[start : start + step] += self.log_likelihood(logs, corners[:, -1, -1])
+            logs, corners = self.evaluate(nodes := theta[start : start + step])
+            density[start : start + step] += self.log_likelihood(logs, corners[:, -1, -1], nodes)
         return np.where(np.isfinite(density), density, -np.inf)
 
-    def noise_scale(self, squares: Array) -> Array:
+    def noise_scale(self, squares: Array, theta: Array) -> Array:
         """Return σ² if it is known, and otherwise its squared scale, given the residual squares."""
+        if self.is_tied:
+            return self.variances.components[-1].root(theta)[:, 0, 0] ** -2
         return np.ones(len(squares)) if self.noise.is_known else (self.noise.s + squares) / self.df
 
     def gradient(self, theta: Array) -> tuple[Array, Array]:
@@ -241,12 +267,15 @@ class System:
         """Twice the derivative in Λ is Λ⁻¹ Σ (E[b bᵀ / σ²] - Λ) Λ⁻¹, over levels' effects b."""
         sums, logs = self._reduce(theta, 0)
         second, own, squares = _invert(self.levels.unpack(sums, self.dense)[: len(theta)])
-        density = self.log_likelihood(logs + own, squares) + self.variances.log_prior(theta)
+        density = self.log_likelihood(logs + own, squares, theta) + self.variances.log_prior(theta)
         means = second[..., -1].copy()
         means[:, -1], second[..., -1] = -1, 0
-        second += means[..., None] * (means / self.noise_scale(squares)[:, None])[:, None]
+        noise = self.noise_scale(squares, theta)
+        second += means[..., None] * (means / noise[:, None])[:, None]
         self.levels.pack(second, sums)
         gradient = self.variances.prior_gradient(theta)
+        if self.is_tied:
+            gradient[:, -1] += self.df - squares / noise
         for i, component in enumerate(self.variances.components):
             root = component.root(theta)
             if i == self.layout.head:

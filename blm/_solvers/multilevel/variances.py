@@ -100,6 +100,11 @@ class Variances:
         """Give each component's half-Cauchy priors their scale."""
         self.centre = self.at_sds(scales)
 
+    def flatten_last(self) -> None:
+        """Give the last entry of θ, a log sd, a density of 1 in place of its half-Cauchy."""
+        self._powers[-1] = 0
+        self._constant -= np.log(2 / np.pi)
+
     def log_prior(self, theta: Array) -> Array:
         """Return the log density at each node."""
         offset = theta - self.centre

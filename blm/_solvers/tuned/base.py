@@ -52,10 +52,12 @@ def profile(
     hyperprior: Hyperprior,
     workers: int | None,
     repeats: int = 1,
+    *,
+    tied: bool = False,
 ) -> Profiles:
     """Return the posterior of the scale for each model. See `Profiles`."""
     table = new_table(len(residual), (residual, df, *hyperprior))
-    profiles = Profiles(values, responses, table, repeats)
+    profiles = Profiles(values, responses, table, repeats, tied)
     run_ranges(profiles.run, len(table), 200_000 + 10_000 * values.shape[1], workers)
     return profiles
 

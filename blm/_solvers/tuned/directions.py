@@ -122,7 +122,7 @@ class TallDirections(Directions):
             self._pending = vectors
 
     @lazy
-    def _rows(self) -> Array:
+    def rows(self) -> Array:
         """B, (T, p, p)."""
         return self._pending.turn(self._unturned[0])[None] if self._pending else self._unturned
 
@@ -130,12 +130,12 @@ class TallDirections(Directions):
         return self._data.tally[:, 1]
 
     def project(self, vectors: Matrix, designs: Indices) -> Array:
-        return times(vectors, self._rows.mT, designs)
+        return times(vectors, self.rows.mT, designs)
 
     def combine(self, amounts: Array, designs: Indices) -> Array:
         if self._pending and len(amounts) == 1:
             return matmul(self._pending.turn_back(amounts.T).T, self._unturned[0])
-        return times(amounts, self._rows, designs)
+        return times(amounts, self.rows, designs)
 
 
 class WideDirections(Directions):
