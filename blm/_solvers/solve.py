@@ -23,7 +23,7 @@ from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
 from blm._solvers.tuned.independent import IndependentSolution
-from blm._solvers.tuned.prior_axes import PriorAxes
+from blm._solvers.tuned.prior_axes import PriorAxes, check_wide
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
 from blm._solvers.tuned.ridge import RidgeSolution
 from blm._solvers.tuned.zellner import ZellnerSolution
@@ -110,8 +110,10 @@ def _solve_without_rows(
             )
         case Gaussian(noise_var=None):
             prior.refuse_changed_noise()
-            axes = PriorAxes(stats, prior.standard_form(p, names, intercept), intercept, workers)
-            return IndependentSolution(axes, workers)
+            standard = prior.standard_form(p, names, intercept)
+            if wide:
+                check_wide(wide, standard, intercept, workers)
+            return IndependentSolution(PriorAxes(stats, standard, intercept, workers), workers)
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
@@ -142,7 +144,8 @@ def _solve_multilevel(
         )
     plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
-    if tied := isinstance(base, IndependentSolution):
+    tied = prior.awaits_noise
+    if isinstance(base, IndependentSolution):
         base, shrunk = base.axes.at_mean, base.axes.root if base.axes.root.size else None
     model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers, tied=tied)
     if model.redundant:
@@ -177,7 +180,7 @@ def solve_each(
 
 def check_range(stats: SufficientStats, prior: Prior) -> None:
     """Raise if the prior needs a narrower range of units than the statistics do."""
-    if not prior.is_averaged:
+    if not (prior.is_averaged or prior.awaits_noise):
         return
     check_range_for_averages(stats)
     if isinstance(prior, GPrior) and max(prior.a, prior.nu) > 1e14:

@@ -35,7 +35,7 @@ def map_estimate(
     y : array-like of shape (n,)
         Left out with `SufficientStats`.
     prior : Gaussian or Laplace
-        Under `Gaussian` the mode is the posterior mean. Under `Laplace` it minimises
+        Both need ``noise_var``. Under `Gaussian` the mode is the mean. Under `Laplace` it minimises
         ½‖y − Xβ‖² + rate · noise_var · ‖β‖₁, on the columns as they are given.
     intercept : bool
         Whether to add an intercept, which is then the first coefficient. The lasso leaves it

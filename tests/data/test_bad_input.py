@@ -84,7 +84,6 @@ def test_bad_option(option):
     [
         (blm.Gaussian, {"noise_var": 1}, "cov"),
         (blm.Gaussian, {"cov": 1, "precision": 1, "noise_var": 1}, "precision"),
-        (blm.Gaussian, {"cov": 1}, "noise_var"),
         *((blm.Gaussian, {"cov": 1, "noise_var": v}, "noise_var") for v in (0, -1, *NOT_FINITE)),
         (blm.NormalInverseGamma, {"cov": -1}, "cov"),
         (blm.NormalInverseGamma, {"cov": np.nan}, "cov"),

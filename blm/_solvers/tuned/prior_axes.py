@@ -13,7 +13,6 @@ from blm._solvers.repeats import find_repeats
 from blm._solvers.tuned.directions import TallDirections, WideDirections
 from blm._stats import SufficientStats
 from blm._stats.forms import WideForm
-from blm._stats.ranges import check_range_for_averages
 from blm._stats.triangles import transform, unit_rows
 from blm.errors import ImproperPosteriorError
 from blm.priors.flat import flat_rows
@@ -56,9 +55,6 @@ class PriorAxes:
     def __init__(
         self, stats: SufficientStats, prior: StandardForm, intercept: bool, workers: int | None
     ) -> None:
-        check_range_for_averages(stats)
-        if isinstance(stats.form, WideForm) and np.isfinite(prior.precision[1:]).all():
-            _check_wide(stats.form, intercept, workers)
         flat, proper = prior.flat_and_root()
         # A flat intercept stays in the triangle's first column, which keeps the others centred.
         centred = bool(flat.size and flat[0, 0] and not flat[1:, 0].any())
@@ -116,9 +112,9 @@ class PriorAxes:
         return (self._log_volume - self.df * np.log(2 * np.pi)) / 2
 
 
-def _check_wide(form: WideForm, intercept: bool, workers: int | None) -> None:
+def check_wide(form: WideForm, prior: StandardForm, intercept: bool, workers: int | None) -> None:
     """Raise if the columns span the rows, as wide ones mostly do, before making their triangle."""
-    if rows := len(form.rows.Y):
+    if (rows := len(form.rows.Y)) and np.isfinite(prior.precision[1:]).all():
         values = WideDirections(form, intercept, True, workers).values
         if np.count_nonzero(values) + intercept >= rows:
             raise no_noise_left()
