@@ -146,7 +146,8 @@ def _solve_multilevel(
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
     tied = prior.awaits_noise
     if isinstance(base, IndependentSolution):
-        base, shrunk = base.axes.at_mean, base.axes.root if base.axes.root.size else None
+        shrunk = base.axes.root if base.axes.root.size else None
+        base = base.axes.at_mean
     model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers, tied=tied)
     if model.redundant:
         raise ValueError(

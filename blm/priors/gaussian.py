@@ -163,7 +163,7 @@ class _Normal(Prior, saved=False):
         if rows is not None:
             return rows.flat
         _, precision, basis = self.standard_form(p, names, intercept)
-        return precision == 0 if basis is None else basis[:, precision == 0].any(axis=1)
+        return precision == 0 if basis is None else np.abs(basis[:, precision == 0]).sum(axis=1) > 0
 
     def as_root(self, p: int, names: Names | None, intercept: bool) -> Root:
         precision, mean, first = self._diagonal(p, names, intercept)

@@ -158,10 +158,10 @@ class IndependentSolution(MixtureSolution):
             roots[elements, :r] = along * np.sqrt(vecdot(variances, weights[:, None]))[which]
             roots[elements, r : r + weights.shape[1]] = times(along, deviations, which)
             heavy[elements] = along[:, : heavy.shape[1]] * np.isinf(self.nodes.noise[models, None])
-        roots, heavy = (a.reshape(*shape, a.shape[1]) for a in (roots, heavy))
-        cov = dot(roots, roots.mT)
+        lines, heavy_lines = (a.reshape(*shape, a.shape[1]) for a in (roots, heavy))
+        cov = dot(lines, lines.mT)
         if heavy.any():
-            unbounded = dot(heavy, heavy.mT)
+            unbounded = dot(heavy_lines, heavy_lines.mT)
             cov = np.where(np.abs(unbounded) > 0, np.copysign(np.inf, unbounded), cov)
         return cov
 
