@@ -22,6 +22,8 @@ from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
+from blm._solvers.tuned.independent import IndependentSolution
+from blm._solvers.tuned.prior_axes import PriorAxes, check_wide
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
 from blm._solvers.tuned.ridge import RidgeSolution
 from blm._solvers.tuned.zellner import ZellnerSolution
@@ -32,7 +34,7 @@ from blm._stats.effects import EffectsForm
 from blm._stats.forms import TriangleForm, WideForm
 from blm._stats.ranges import check_range_for_averages
 from blm.noise import Moderated, Noise, Sandwich
-from blm.priors import ARD, GPrior, Pooled, Prior, Ridge
+from blm.priors import ARD, Gaussian, GPrior, Pooled, Prior, Ridge
 from blm.priors.flat import flat_rows
 from blm.priors.pooled import LearntGaussian
 
@@ -106,6 +108,12 @@ def _solve_without_rows(
             return solve_relevance(
                 form.triangles, names, flat, workers, find_repeats(stats, intercept)
             )
+        case Gaussian(noise_var=None):
+            prior.refuse_changed_noise()
+            standard = prior.standard_form(p, names, intercept)
+            if wide:
+                check_wide(wide, standard, intercept, workers)
+            return IndependentSolution(PriorAxes(stats, standard, intercept, workers), workers)
         case Pooled():
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
@@ -136,7 +144,11 @@ def _solve_multilevel(
         )
     plain = SufficientStats(TriangleForm(form.triangles), stats.schema)
     base = solve(plain, literal_prior(prior, plain, intercept), intercept, workers)
-    model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers)
+    tied = prior.awaits_noise
+    if isinstance(base, IndependentSolution):
+        shrunk = base.axes.root if base.axes.root.size else None
+        base = base.axes.at_mean
+    model = Model(form, cast(ConjugateSolution, base), intercept, shrunk, workers, tied=tied)
     if model.redundant:
         raise ValueError(
             f"the population-level terms already fit {model.redundant[0]} under a flat prior, so "
@@ -169,7 +181,7 @@ def solve_each(
 
 def check_range(stats: SufficientStats, prior: Prior) -> None:
     """Raise if the prior needs a narrower range of units than the statistics do."""
-    if not prior.is_averaged:
+    if not (prior.is_averaged or prior.awaits_noise):
         return
     check_range_for_averages(stats)
     if isinstance(prior, GPrior) and max(prior.a, prior.nu) > 1e14:

@@ -35,7 +35,7 @@ def map_estimate(
     y : array-like of shape (n,)
         Left out with `SufficientStats`.
     prior : Gaussian or Laplace
-        Under `Gaussian` the mode is the posterior mean. Under `Laplace` it minimises
+        Both need ``noise_var``. Under `Gaussian` the mode is the mean. Under `Laplace` it minimises
         ½‖y − Xβ‖² + rate · noise_var · ‖β‖₁, on the columns as they are given.
     intercept : bool
         Whether to add an intercept, which is then the first coefficient. The lasso leaves it
@@ -68,6 +68,11 @@ def map_estimate(
 
     if isinstance(prior, Laplace) and prior.rate == 0:
         prior = Gaussian(precision=0.0, noise_var=prior.noise_var)
+    if prior.awaits_noise:
+        raise ValueError(
+            "the mode under Gaussian needs its noise_var; with the noise unknown, the posterior "
+            "may have two modes, so use its mean, blm.fit(X, y, prior).coef.mean"
+        )
     if isinstance(prior, Gaussian):
         posterior = fit(X, y, prior, intercept=intercept, workers=workers, **rows)
         terms = Terms(posterior.stats.schema, posterior.intercept)
