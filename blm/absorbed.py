@@ -46,7 +46,8 @@ class AbsorbedPosterior(Posterior):
 
         The arguments must be those of the fit. The only row of a level gives NaN.
         """
-        return loo(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
+        solved = self._solved.allowing("loo")
+        return loo(solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def diagnose(
         self,
@@ -67,4 +68,5 @@ class AbsorbedPosterior(Posterior):
         return [
             *(printable(f"Absorbed {part.name}: {size:,} levels") for part, size in pairs),
             f"Degrees of freedom absorbed: {bound}{dummies.rank:,}",
+            *super()._notes(level),
         ]

@@ -4,9 +4,13 @@ from typing import Any
 
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
+from blm._common.warn import warn
+from blm._solvers.sandwich.route import fit_sandwich
 from blm._solvers.solved import Solved
 from blm._stats import collect
 from blm.absorbed import AbsorbedPosterior
+from blm.checks.sandwich import unknown_widths
+from blm.errors import ImproperPosteriorWarning
 from blm.multilevel import MultilevelPosterior
 from blm.noise import Moderated, Noise, Sandwich, check_noise
 from blm.posterior import Posterior
@@ -76,9 +80,17 @@ def fit(
         intercept = flag(intercept, "intercept")
     if workers is not None:
         workers = check_workers(workers)
-    stats = collect(X, y, weights, counts, missing, workers, groups, True)
-    solved, formula = Solved(stats, prior, intercept, workers, None, noise), stats.schema.formula
+    if noise is not None and isinstance(noise, Sandwich):
+        rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
+        stats, solution, noise = fit_sandwich(noise, prior, intercept, missing, workers, **rows)
+    else:
+        stats, solution = collect(X, y, weights, counts, missing, workers, groups, True), None
+    solved = Solved(stats, prior, intercept, workers, solution, noise)
+    formula = stats.schema.formula
     solved.warn_of_failures()
+    if noise is not None:
+        for reason in unknown_widths(solved):
+            warn(reason, ImproperPosteriorWarning)
     if formula and formula.has_effects:
         return (AbsorbedPosterior if formula.absorbed else MultilevelPosterior).of(solved)
     return Posterior.of(solved)

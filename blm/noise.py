@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from blm._common.arguments import positive_number
+from blm._common.typing import Array, Indices
 from blm._common.versions import since
 
 
@@ -48,6 +51,13 @@ class Noise:
         """Return the words that follow "Noise:" in a summary."""
         return repr(self)
 
+    def select(self, models: int | Indices) -> Self:
+        """Return the noise of some models of a batch."""
+        return self
+
+    def check_allows(self, verb: str) -> None:
+        """Raise if a fit with this noise cannot do something that needs independent rows."""
+
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
         return since(5, {"kind": type(self).__name__, "fields": dict(vars(self))})
@@ -57,7 +67,7 @@ class Noise:
         """Undo `state`."""
         if state is None:
             return None
-        for kind in (Sandwich, HeavyTailed, Moderated):
+        for kind in (EstimatedSandwich, HeavyTailed, Moderated):
             if kind.__name__ == state["kind"]:
                 return kind(**state["fields"])
         raise ValueError(f"expected a noise that this version knows; got {state['kind']!r}")
@@ -65,10 +75,120 @@ class Noise:
 
 @dataclasses.dataclass(frozen=True)
 class Sandwich(Noise):
-    """Noise of unknown and unequal variance, perhaps correlated in clusters or in time."""
+    """Noise of unknown and unequal variance, perhaps correlated in clusters or in time.
+
+    The likelihood is a Student-t about the least-squares estimate, scaled by its sandwich
+    covariance. Under `Flat`, ``coef.scale`` is the HC3, CR1 or Newey-West standard error.
+
+    Parameters
+    ----------
+    clusters : array-like of shape (n,), str, or a list of two of those, optional
+        The rows' labels, or the column that has them, which is then no regressor. Rows that share
+        a label may be correlated in any way. A list clusters two ways.
+    lags : int, optional
+        How many rows apart the noise may be correlated. The rows must be in order of time.
+    """
 
     clusters: Any = None
     lags: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.lags is None:
+            return
+        if isinstance(self.lags, bool) or not hasattr(self.lags, "__index__"):
+            raise TypeError(f"lags must be an integer or None; got {self.lags!r}")
+        if self.lags < 0:
+            raise ValueError(f"lags must not be negative; got {self.lags}")
+        if self.clusters is not None:
+            raise ValueError(
+                "Sandwich takes clusters or lags, not both; clusters by unit already allow any "
+                "correlation over time, and clusters=[unit, time] also allows common shocks"
+            )
+        object.__setattr__(self, "lags", int(self.lags))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
+class EstimatedSandwich(Sandwich):
+    """What a fit keeps of a `Sandwich`. Each array has the models on its first axis.
+
+    Attributes
+    ----------
+    clusters : list
+        For each way of clustering, the name of its column or None. No label is kept.
+    absorbed : bool
+        Whether the fit has absorbed effects.
+    meat, blind : arrays of shape (models, p + 1, p + 1)
+        The covariance of the scores, in the basis where the classical one is the identity; and a
+        matrix whose range is the directions that the residuals say nothing about.
+    df : array of shape (models,)
+    sizes : array of shape (models, ways)
+        The numbers of clusters.
+    """
+
+    absorbed: bool
+    meat: Array
+    blind: Array
+    df: Array
+    sizes: Array
+
+    def __init__(
+        self,
+        clusters: list[str | None],
+        lags: int | None,
+        absorbed: bool,
+        meat: Array,
+        blind: Array,
+        df: Array,
+        sizes: Array,
+    ) -> None:
+        arrays = {"meat": meat, "blind": blind, "df": df, "sizes": sizes}
+        arrays = {name: np.array(array, np.float64) for name, array in arrays.items()}
+        meat, blind, df, sizes = arrays.values()
+        shapes = blind.shape, df.shape, sizes.shape
+        if shapes != (meat.shape, meat.shape[:1], (len(meat), len(clusters))):
+            raise ValueError("expected the parts of a sandwich for each model")
+        if not np.isfinite([meat, blind]).all() or (df <= 0).any():
+            raise ValueError("expected a finite sandwich, with positive degrees of freedom")
+        df.flags.writeable = False
+        vars(self).update(clusters=list(clusters), lags=lags, absorbed=bool(absorbed), **arrays)
+
+    def describe(self) -> str:
+        if self.clusters:
+            ways = [
+                f"{_span(sizes)} clusters" + f" of {name!r}" * (name is not None)
+                for name, sizes in zip(self.clusters, self.sizes.T, strict=True)
+            ]
+            kind = f"correlated within {' and '.join(ways)} (CR1)"
+        elif self.lags is not None:
+            kind = f"correlated over {self.lags} lag{'s' * (self.lags != 1)} (Newey-West)"
+        else:
+            kind = f"of unequal variance ({'HC1' if self.absorbed else 'HC3'})"
+        return f"sandwich, {kind}, with {_span(self.df.round(1))} degrees of freedom"
+
+    def select(self, models: int | Indices) -> Self:
+        each = np.atleast_1d(models)
+        parts = (array[each] for array in (self.meat, self.blind, self.df, self.sizes))
+        return type(self)(self.clusters, self.lags, self.absorbed, *parts)
+
+    def check_allows(self, verb: str) -> None:
+        if verb in ("update", "stream"):
+            raise ValueError(
+                f"{verb} cannot follow a fit with Sandwich: new rows change the residual of every "
+                "old row, which the sandwich is summed from; fit all the rows again"
+            )
+        raise ValueError(
+            f"{verb} needs independent noise of one variance, which Sandwich does not assume; "
+            "use a fit without noise="
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.describe()}>"
+
+
+def _span(values: Array) -> str:
+    values = values[values > 0]
+    ends = [values.min(), values.max()] if len(values) else [0]
+    return " to ".join(dict.fromkeys(f"{end:,.10g}" for end in ends))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,7 @@ from blm._stats.sufficient import describe_size
 from blm.checks.diagnosis import diagnose
 from blm.checks.findings import Finding
 from blm.checks.leave_one_out import loo
+from blm.checks.sandwich import unknown_widths
 from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
@@ -177,7 +178,7 @@ class BasePosterior:
 
     def _notes(self, level: float) -> list[str]:
         """Return further lines for the heading of the summary."""
-        return []
+        return list(unknown_widths(self._solved))
 
     def to_pandas(self, level: float = 0.95) -> Any:
         """Return the columns ``mean``, ``std``, ``lower`` and ``upper``, indexed by term.
@@ -262,7 +263,7 @@ class Posterior(BasePosterior):
         A vector ``X`` is one row, unless p is 1. The other arguments are those of `blm.fit`, and
         ``groups`` may bring new labels. After a formula, ``X`` is a frame that also holds ``y``.
         """
-        solved = self._solved
+        solved = self._solved.allowing("update")
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         stats = add_rows(solved.stats, missing, solved.workers, **rows)
         updated = Solved(
@@ -304,14 +305,14 @@ class Posterior(BasePosterior):
         """Return a `Stream` that carries on from these rows, which all start at age 0."""
         from blm.online.stream import Stream  # which is built on this class
 
-        return Stream.after(self._solved, forget)
+        return Stream.after(self._solved.allowing("stream"), forget)
 
     def shrinkage(self) -> Shrinkage:
         """Return the directions of the slopes, and the share of least squares kept along each.
 
         A tuned prior is held at `prior`. See `Shrinkage` for the shapes.
         """
-        return shrinkage(self._solved)
+        return shrinkage(self._solved.allowing("shrinkage"))
 
     def loo(
         self, X: Any, y: Any = None, *, weights: Any = None, counts: Any = None, groups: Any = None
@@ -322,7 +323,8 @@ class Posterior(BasePosterior):
         all the rows, and σ² is estimated again. A row with a missing value gives NaN. After a
         formula, ``X`` is the frame and ``y`` is left out.
         """
-        return loo(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
+        solved = self._solved.allowing("loo")
+        return loo(solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def diagnose(
         self,

@@ -35,6 +35,7 @@ include "posterior/predict.pxi"
 include "posterior/scales.pxi"
 include "posterior/draws.pxi"
 include "posterior/leave_out.pxi"
+include "posterior/scores.pxi"
 include "sparse/predict.pxi"
 
 include "online/event.pxi"

@@ -20,6 +20,7 @@ from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.pooling.integrated import IntegratedSolution
 from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
+from blm._solvers.sandwich.route import LeastSquares
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
@@ -47,7 +48,7 @@ def solve(
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
     match noise:
         case Sandwich():
-            raise NotImplementedError
+            return LeastSquares(stats, prior, intercept, workers).solution(noise)
 
         case Moderated():
             raise NotImplementedError

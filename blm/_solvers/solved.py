@@ -61,7 +61,14 @@ class Solved:
         if (stats := self.stats.select(models)) is self.stats:
             return self
         prior = self.solution.shared_prior or self.prior
-        return Solved(stats, prior, self.intercept, self.workers, None, self.noise_model)
+        noise = self.noise_model and self.noise_model.select(models)
+        return Solved(stats, prior, self.intercept, self.workers, None, noise)
+
+    def allowing(self, verb: str) -> "Solved":
+        """Return this, or raise if its noise model rules out ``verb``."""
+        if self.noise_model:
+            self.noise_model.check_allows(verb)
+        return self
 
     def warn_of_failures(self) -> None:
         """Count the models that have no proper posterior, if there are any."""
@@ -88,7 +95,7 @@ class Solved:
 
     def fixed_prior(self, check: str) -> Prior:
         """Return the one conjugate prior that stands for a tuned one in a ``check``."""
-        if (formula := self.stats.schema.formula) and formula.has_effects:
+        if (formula := self.allowing(check).stats.schema.formula) and formula.has_effects:
             if formula.absorbed:
                 raise ValueError(f"{check} takes no absorbed effects; fit them with C(...)")
             raise ValueError(f"{check} needs one Gaussian prior, which a multilevel model lacks")

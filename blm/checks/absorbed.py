@@ -21,6 +21,7 @@ from blm.checks.findings import Finding
 from blm.checks.fitted_rows import fitted_rows
 from blm.checks.leave_one_out import LeftOut, closed_form, predictives, weights_and_counts
 from blm.checks.multilevel import outlier_findings
+from blm.checks.sandwich import unknown_widths, without_sandwich
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorError
 
@@ -33,6 +34,8 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
 
 def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
     """Return the findings of the slopes, and then of the rows if they are given."""
+    if plain := without_sandwich(solved):
+        return unknown_widths(solved) + diagnose(plain, **rows)
     data = diagnosis.rows_if_given(solved, rows)
     findings = diagnosis.diagnose(_slopes(solved), X=None)
     if data is not None:

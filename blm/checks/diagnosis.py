@@ -9,6 +9,7 @@ from blm.checks.findings import Finding
 from blm.checks.fitted_rows import fitted_rows
 from blm.checks.model_checks import ModelChecks
 from blm.checks.row_checks import row_findings
+from blm.checks.sandwich import unknown_widths, without_sandwich
 
 #: How often a test may fail a sound model. The two tests of residuals get five times this.
 CHANCE = 3e-4
@@ -23,6 +24,8 @@ def rows_if_given(solved: Solved, rows: dict[str, Any]) -> Data | None:
 
 def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
     """Return the findings of each model in turn."""
+    if plain := without_sandwich(solved):
+        return unknown_widths(solved) + diagnose(plain, **rows)
     data = rows_if_given(solved, rows)
     proper = solved.solution.ok
     chance = CHANCE / max(len(proper), 1)

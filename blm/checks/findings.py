@@ -14,7 +14,8 @@ class Finding(str):
     ----------
     kind : str
         ``"scales"``, ``"dominance"``, ``"conflict"``, ``"collinearity"``, ``"shrinkage"``,
-        ``"outliers"``, ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; or
+        ``"outliers"``, ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch;
+        ``"unknown_width"`` under `Sandwich`; or
         ``"few_levels"`` in a multilevel model.
     """
 

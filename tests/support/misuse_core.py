@@ -201,6 +201,10 @@ CALLS = {
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
     "Projection": lambda: ([posterior(), core.Rows((X,)), True], {"run": [0, N]}),
+    "ScorePass": lambda: (
+        [posterior(), 0, core.Rows((X, Y))],
+        {"whiten": [0, np.empty((P + 2, N))], "sum_squares": [0, N, 1.0, True]},
+    ),
     "SparsePass": lambda: (
         [sparse(), core.Rows((Y,)), 0, np.ones(P + 2)],
         {"sum_products": [data(), 0], "combination_products": [np.ones((P + 2, 2)), True]},

@@ -1,0 +1,1 @@
+"""Least squares with a sandwich covariance as its likelihood."""

@@ -1,0 +1,92 @@
+"""The way from rows, or from their statistics and an estimated sandwich, to a solution."""
+
+from typing import Any
+
+from blm._backend.threads import default_workers
+from blm._data.clusters import ways_of
+from blm._solvers.absorbed.solution import AbsorbedSolution
+from blm._solvers.absorbed.within import Within
+from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.sandwich.estimate import Estimate
+from blm._solvers.sandwich.informed import InformedSolution, Statements
+from blm._solvers.sandwich.solution import SandwichSolution
+from blm._solvers.solution import Solution
+from blm._stats import SufficientStats
+from blm._stats.effects import EffectsForm
+from blm._stats.passes import Passes
+from blm._stats.triangles import separate
+from blm.noise import EstimatedSandwich, Sandwich
+from blm.priors import Flat, Gaussian, Prior
+from blm.priors.flat import flat_rows
+
+
+class LeastSquares:
+    """The flat fit of some statistics, after any effects are absorbed."""
+
+    def __init__(
+        self, stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None
+    ) -> None:
+        form, schema, self._prior = stats.form, stats.schema, _in_own_units(prior)
+        self.within, self._schema = None, schema
+        if isinstance(form, EffectsForm):
+            if not (schema.formula and schema.formula.absorbed):
+                raise ValueError(
+                    "Sandwich takes no varying effects or smooths, which model the dependence "
+                    "themselves; absorb the factor, as in y ~ x | g, or leave out noise="
+                )
+            with default_workers(workers):
+                self.within = Within(form, schema, self._prior)
+            form, intercept = self.within.stats.form, True
+        if form.most_rank <= schema.p:
+            raise ValueError("Sandwich needs least squares, and so more rows than columns")
+        self._intercept, rows = intercept, flat_rows(schema.p, intercept)
+        self.flat: TriangularSolution = condition(
+            rows, separate(form.triangles), schema.names, workers
+        )
+        is_alone = not schema.model_axes
+        if is_alone and (failure := self.flat.failure()):
+            raise type(failure)(f"{failure}. Sandwich needs least squares, under any prior")
+
+    def solution(self, estimate: Sandwich) -> Solution:
+        """Return the posterior, given the sandwich that was estimated from the same rows."""
+        if not isinstance(estimate, EstimatedSandwich):
+            raise ValueError("expected a sandwich that was estimated from the rows")
+        likelihood = SandwichSolution(self.flat, estimate)
+        solution: Solution = likelihood
+        if isinstance(self._prior, Gaussian):
+            layout = self._schema.p, self._schema.names, self._intercept
+            solution = InformedSolution(likelihood, Statements.of(self._prior, *layout))
+        return AbsorbedSolution.of(self.within, solution) if self.within else solution
+
+
+def fit_sandwich(
+    noise: Sandwich, prior: Prior, intercept: bool, missing: str, workers: int | None, **rows: Any
+) -> tuple[SufficientStats, Solution, EstimatedSandwich]:
+    """Return the parts of a `Solved`, after two passes over the rows."""
+    _in_own_units(prior)  # a wrong prior fails before any rows are read
+    if noise.lags is not None and rows["counts"] is not None:
+        raise ValueError(
+            "lags needs the rows in order of time, which counts do not give; repeat the rows"
+        )
+    ways = ways_of(noise.clusters)
+    with default_workers(workers):
+        passes = Passes(missing, workers, **rows, **ways)
+        if (schema := passes.stats.schema).names is not None:
+            intercept = schema.settle_intercept(intercept)
+        fit = LeastSquares(passes.stats, prior, intercept, workers)
+        if fit.within:
+            passes.replace(fit.within.rows)
+        estimate = Estimate(passes, fit.flat, fit.within).of(noise, ways)
+    return passes.stats, fit.solution(estimate), estimate
+
+
+def _in_own_units(prior: Prior) -> Prior:
+    """Return a prior whose rows are in the units of the coefficients, or raise if it has none."""
+    if isinstance(prior, Flat):
+        return prior
+    if isinstance(prior, Gaussian) and not prior.noise.is_known:
+        return Gaussian(**prior.arguments() | {"noise_var": 1.0})
+    raise ValueError(
+        "Sandwich takes the prior Flat(), or Gaussian without noise_var, since the others assume "
+        f"one noise variance; got {prior!r}"
+    )

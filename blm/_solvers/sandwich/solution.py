@@ -1,0 +1,121 @@
+"""The posterior under a flat prior: a Student-t about least squares, scaled by the sandwich."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blm._backend.blas import dot, vecdot
+from blm._common.lazy import lazy
+from blm._common.typing import Array
+from blm._data.query import Query, coefficients
+from blm._solvers.conjugate.solution import TriangularSolution
+from blm._solvers.sandwich.covariances import root_of
+from blm._solvers.solution import ConjugateSolution, Draws
+from blm.noise import EstimatedSandwich
+
+#: A function leans on a blind direction if that has this share of its classical variance.
+_BLIND_SHARE = 1e-10
+#: A variance is rounding under this share of the classical one, times the meat's trace.
+_ROUNDING = 1e-15
+
+
+def has_part_in(roots: Array, blind: Array) -> NDArray[np.bool_]:
+    """Return whether each function, (..., m, size), leans on the ``blind`` directions."""
+    return vecdot(dot(roots, blind), roots) > _BLIND_SHARE * vecdot(roots, roots)
+
+
+def refuse_evidence() -> ValueError:
+    """Return the error of `log_evidence`."""
+    return ValueError(
+        "log_evidence is undefined under Sandwich, whose likelihood is that of the estimate and "
+        "not of the rows; judge a term by its interval, or fit without noise="
+    )
+
+
+class SandwichSolution(ConjugateSolution):
+    """The coefficients are those of ``flat``, plus σ times its roots times F u.
+
+    F Fᵀ is the meat, and u is standard Normal. σ² is inverse gamma about the mean residual
+    variance, with the sandwich's degrees of freedom. What the sandwich cannot estimate is NaN.
+    """
+
+    def __init__(self, flat: TriangularSolution, estimate: EstimatedSandwich) -> None:
+        self.flat, self.estimate = flat, estimate
+        self.coef, self.variance, self.df = flat.coef, flat.variance, estimate.df
+        size = flat.conditioned.prior.size
+        if estimate.meat.shape != (len(self.coef), size, size):
+            raise ValueError("expected a meat for each model, with a row for each coefficient")
+        self._root, self._is_blind = root_of(estimate.meat), bool(estimate.blind.any())
+        self._floors = _ROUNDING * np.maximum(estimate.meat.trace(axis1=1, axis2=2), 1)
+
+    @property
+    def triangular(self) -> TriangularSolution:
+        return self.flat
+
+    @property
+    def ok(self) -> NDArray[np.bool_]:
+        return self.flat.ok
+
+    def is_exact(self) -> NDArray[np.bool_]:
+        return self.flat.is_exact()
+
+    def log_evidence(self) -> Array:
+        raise refuse_evidence()
+
+    def loadings(self, query: Query) -> Array:
+        """Return what multiplies σ u in each function, (lines, m, size)."""
+        roots = self.flat.roots(query)
+        if query.index is None:
+            return self.load(roots, slice(None))
+        loadings = np.empty_like(roots)
+        for model in np.unique(query.index):
+            own = query.index == model
+            loadings[:, own] = self.load(roots[:, own], [model])
+        return loadings
+
+    def load(self, roots: Array, models: slice | list[int]) -> Array:
+        """Return the `loadings` of functions that have these roots in the flat fit."""
+        loadings = dot(roots, self._root[models])
+        unknown = vecdot(loadings, loadings) < self._floors[models, None] * vecdot(roots, roots)
+        if self._is_blind:
+            unknown |= has_part_in(roots, self.estimate.blind[models])
+        loadings[unknown] = np.nan
+        return loadings
+
+    @lazy
+    def coef_query(self) -> Query:
+        """The query for the coefficients of every model."""
+        intercept = self.flat.conditioned.prior.intercept
+        return coefficients(self.coef.shape[1], intercept, self.coef.shape[:1])
+
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        return self.flat.moments(query)[0], query.by_blocks(self._spreads)
+
+    def _spreads(self, query: Query) -> Array:
+        loadings = self.loadings(query)
+        return vecdot(loadings, loadings)
+
+    def unit_covariance(self, query: Query) -> Array:
+        loadings = self.loadings(query)
+        return dot(loadings, loadings.mT)
+
+    @lazy
+    def coef_roots(self) -> Array:
+        """The `loadings` of the coefficients, with numbers even where those are NaN."""
+        return dot(self.flat.roots(self.coef_query), self._root)
+
+    def perturb(self, noise: Array) -> Array:
+        # Without an intercept there is one normal fewer, and the meat's first eigenvalue is zero.
+        roots = self.coef_roots[..., self.coef_roots.shape[2] - noise.shape[2] :]
+        return self.coef + dot(noise.swapaxes(0, 1), roots.mT).swapaxes(0, 1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        return self.masked(super().draw(count, rng))
+
+    def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
+        return self.masked(super().draw(count, rng), query)
+
+    def masked(self, draws: Draws, query: Query | None = None) -> Draws:
+        """Return draws of the coefficients as those of a query, with NaN for what is unknown."""
+        query = query or self.coef_query
+        unknown = np.isnan(query.by_blocks(self._spreads))
+        return Draws(np.where(unknown, np.nan, query.apply(draws.coef)), draws.noise_var)

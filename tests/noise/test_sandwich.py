@@ -1,0 +1,275 @@
+"""`Sandwich` against statsmodels, pyfixest and dense formulas."""
+
+import pickle
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+
+import blm
+from blm import Sandwich
+from blm.errors import ImproperPosteriorWarning
+
+RNG, N = np.random.default_rng(0), 600
+FIRM, YEAR = RNG.integers(30, size=N), RNG.integers(20, size=N)
+X = RNG.normal(size=(N, 3)) + RNG.normal(size=(30, 3))[FIRM] + [0, 5, 0]
+Y = X @ [1, -1, 0] + RNG.normal(size=N) * (1 + abs(X[:, 0])) + RNG.normal(size=30)[FIRM]
+W, COUNTS = RNG.uniform(0.5, 2, N), RNG.integers(4, size=N)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=Y, firm=FIRM, year=YEAR, w=W)
+KINDS = ["rows", "clusters", "two ways", "lags"]
+CLUSTERED = KINDS[1:3]
+
+
+def noise_of(kind, rows=slice(None)):
+    clusters = {"clusters": FIRM[rows], "two ways": [FIRM[rows], YEAR[rows]]}.get(kind)
+    return Sandwich(clusters, 4 if kind == "lags" else None)
+
+
+def peer(kind, rows=slice(None), weights=None, intercept=True, y=Y):
+    """Weighted least squares is the ordinary kind on scaled rows."""
+    root = np.ones(N) if weights is None else np.sqrt(weights)
+    design = (sm.add_constant(X) if intercept else X) * root[:, None]
+    name, options = {
+        "rows": ("HC3", None),
+        "clusters": ("cluster", {"groups": FIRM[rows]}),
+        "two ways": ("cluster", {"groups": np.c_[FIRM, YEAR][rows]}),
+        "lags": ("HAC", {"maxlags": 4}),
+    }[kind]
+    fit = sm.OLS((y * root)[rows], design[rows]).fit(cov_type=name, cov_kwds=options)
+    values, vectors = np.linalg.eigh(fit.cov_params())
+    return fit.params, vectors * np.maximum(values, 0) @ vectors.T, fit.scale
+
+
+def assert_matches(post, expected):
+    mean, cov, _ = expected
+    coef = post.coef
+    assert_allclose(coef.mean, mean, rtol=1e-9)
+    assert_allclose(coef.scale, np.sqrt(np.diag(cov)), rtol=1e-8)
+    if coef.df > 2:
+        assert_allclose(coef.cov * (coef.df - 2) / coef.df, cov, rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("weights", [None, W * (COUNTS > 0)], ids=["plain", "weights"])
+def test_errors_are_those_of_statsmodels(kind, intercept, weights):
+    post = blm.fit(X, Y, noise=noise_of(kind), weights=weights, intercept=intercept)
+    rows = slice(None) if weights is None else weights > 0
+    assert_matches(post, peer(kind, rows, weights, intercept))
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_counts_are_repeated_rows(kind):
+    post = blm.fit(X, Y, noise=noise_of(kind), weights=W, counts=COUNTS)
+    rows = np.arange(N).repeat(COUNTS)
+    assert_matches(post, peer(kind, rows, W))
+    repeated = blm.fit(X[rows], Y[rows], noise=noise_of(kind, rows), weights=W[rows])
+    assert_allclose(post.coef.df, repeated.coef.df)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("form", ["dense", "sparse", "dask"])
+def test_missing_rows_are_left_out_of_any_input(kind, form):
+    holed = X.copy()
+    holed[::7, 1] = np.nan
+    given = {
+        "dense": holed,
+        "sparse": scipy.sparse.csr_array(holed),
+        "dask": da.from_array(holed, chunks=((200, 2, 1, 397), 3)),
+    }[form]
+    post = blm.fit(given, Y, noise=noise_of(kind), missing="drop")
+    assert_matches(post, peer(kind, np.arange(N) % 7 > 0))
+    assert_allclose(post.coef.df, blm.fit(holed, Y, noise=noise_of(kind), missing="drop").coef.df)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_model_of_a_batch_has_its_own_sandwich(kind):
+    both, half, noise = np.c_[Y, Y[::-1]], np.arange(N) % 2, noise_of(kind)
+    for post in blm.fit(X, both, noise=noise), blm.fit(np.stack([X, X]), both.T, noise=noise):
+        assert_matches(post[1], peer(kind, y=Y[::-1]))
+        assert_allclose(post.coef.scale[0], post[0].coef.scale)
+        assert_allclose(np.sort(post.predict(X[:1]).scale.ravel())[0], min(
+            post[i].predict(X[0]).scale for i in range(2)
+        ))  # fmt: skip
+    for rows in X, da.from_array(X, chunks=(250, 3)):
+        post = blm.fit(rows, Y, noise=noise, groups=half)
+        assert_matches(post.group(1), peer(kind, half == 1))
+        assert_allclose(post.predict(X[:2], groups=[1, 0]).std[0], post[1].predict(X[0]).std)
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, pa.table, lambda frame: dd.from_pandas(frame, 3)]
+)
+def test_a_column_of_clusters_is_no_regressor(convert):
+    frame = convert(FRAME.drop(columns="w").astype({"firm": str}))
+    noise = Sandwich(["firm", "year"])
+    for post in blm.fit(frame, "y", noise=noise), blm.fit("y ~ .", frame, noise=noise):
+        assert post.names[1:] == ["a", "b", "c"]
+        assert_matches(post, peer("two ways"))
+        assert post.predict(FRAME[:2]).std.shape == (2,)
+
+
+def test_a_row_without_a_cluster_is_missing():
+    noise = Sandwich(np.where(COUNTS > 0, FIRM, np.nan))
+    with pytest.raises(ValueError, match="clusters has a missing label"):
+        blm.fit(X, Y, noise=noise)
+    assert_matches(blm.fit(X, Y, noise=noise, missing="drop"), peer("clusters", COUNTS > 0))
+
+
+def test_long_rows_far_from_zero_do_not_depend_on_workers():
+    rng = np.random.default_rng(1)
+    rows, y = rng.integers(-99, 99, size=(150_001, 15)), rng.normal(size=150_001)
+    for noise in Sandwich(), Sandwich(rows[:, 0]), Sandwich(lags=3):
+        one, two = (blm.fit(rows + 10**9, y, noise=noise, workers=k).coef for k in (1, 2))
+        assert_array_equal(one.scale, two.scale)
+        near = blm.fit(da.from_array(rows, chunks=(80_000, 15)), y, noise=noise)
+        assert_allclose(one.scale[1:], near.coef.scale[1:], rtol=1e-8)
+
+
+@pytest.mark.parametrize("factors", ["firm", "firm + year"])
+@pytest.mark.parametrize("clusters", [None, "firm", "year", ["firm", "year"]])
+def test_absorbed_effects_count_their_levels_as_fixest_does(factors, clusters):
+    frame = FRAME.assign(a=FRAME.a.where(COUNTS > 0))
+    post = blm.fit(
+        f"y ~ a + b | {factors}", frame, noise=Sandwich(clusters), weights="w", missing="drop"
+    )
+    frame, factors = frame.dropna(), factors.split(" + ")
+    root, n = np.sqrt(frame[["w"]].to_numpy()), len(frame)
+    dummies = root * pd.get_dummies(frame[factors].astype(str)).to_numpy()
+    left = root * frame[["a", "b", "y"]].to_numpy()
+    left -= dummies @ np.linalg.lstsq(dummies, left)[0]
+    shares = np.linalg.pinv(left[:, :2])
+    scores = pd.DataFrame(
+        (shares * (left[:, 2] - left[:, :2] @ shares @ left[:, 2])).T, frame.index
+    )
+    ways = [] if clusters is None else np.atleast_1d(clusters).tolist()
+    terms = 3 + sum(frame[name].nunique() - 1 for name in factors if name not in ways)
+
+    def squares(names):
+        return (scores.groupby([frame[name] for name in names]).sum() ** 2).sum()
+
+    variances = (scores**2).sum() * n / (n - terms)
+    if ways:
+        count = frame[ways].nunique().min()
+        variances = sum(squares([way]) for way in ways) - (len(ways) - 1) * squares(ways)
+        variances *= count / (count - 1) * (n - 1) / (n - terms)
+    assert_allclose(post.coef.scale, np.sqrt(variances), rtol=1e-6)
+    assert np.isfinite(post.predict(frame[:3]).std).all()
+
+
+def test_absorbed_counts_are_repeated_rows():
+    for noise in Sandwich(), Sandwich("firm"):
+        post = blm.fit("y ~ a | year", FRAME, noise=noise, counts=COUNTS)
+        repeated = blm.fit("y ~ a | year", FRAME.iloc[np.arange(N).repeat(COUNTS)], noise=noise)
+        assert_allclose(post.coef.interval(), repeated.coef.interval())
+
+
+def test_predictions_contrasts_and_draws_agree():
+    post, (_, cov, variance) = blm.fit(X, Y, noise=Sandwich(FIRM)), peer("clusters")
+    rows = sm.add_constant(X)[:3]
+    spread = np.diag(rows @ cov @ rows.T)
+    assert_allclose(post.contrast(rows).scale ** 2, spread)
+    assert_allclose(post.predict(X[:3]).scale ** 2, spread + variance)
+    for fit in post, blm.fit(X, Y, noise=Sandwich(), intercept=False):
+        for result in fit.coef, fit.predict(X[:3]):
+            draws = result.sample(40_000, rng=0) / result.std
+            assert_allclose(np.cov(draws.T), result.cov / np.outer(*[result.std] * 2), atol=0.04)
+
+
+def test_few_or_unequal_clusters_cost_degrees_of_freedom():
+    cluster = np.arange(N) // 30
+    assert blm.fit(cluster % 2, Y, noise=Sandwich(cluster)).coef.df == pytest.approx(19)
+    assert 2 < blm.fit(cluster < 3, Y, noise=Sandwich(cluster)).coef.df < 4
+    assert blm.fit(X, Y, noise=Sandwich()).coef.df == N - 4
+
+
+def test_intervals_cover_with_few_unequal_clusters():
+    rng = np.random.default_rng(2)
+    cluster = np.arange(12).repeat(np.geomspace(3, 120, 12).astype(int))
+    treated = np.array([rng.permutation(12) < 4 for _ in range(600)])[:, cluster, None]
+    y = rng.normal(size=(600, 12))[:, cluster] + rng.normal(size=(600, len(cluster)))
+    lower, upper = blm.fit(treated, y, noise=Sandwich(cluster)).coef.interval()
+    assert 0.93 < np.mean((lower[:, 1] < 0) & (upper[:, 1] > 0)) < 0.995
+
+
+@pytest.mark.parametrize("lags", [None, 2])
+def test_a_row_of_leverage_one_gives_nan_and_a_reason(lags):
+    with pytest.warns(ImproperPosteriorWarning, match="'x3'.*leverage 1"):
+        post = blm.fit(np.c_[X, np.arange(N) == 0], Y, noise=Sandwich(lags=lags))
+    assert_allclose(
+        post.coef.scale[:4], blm.fit(X[1:], Y[1:], noise=Sandwich(lags=lags)).coef.scale
+    )
+    assert np.isnan([post.coef.std[4], post.sample(rng=0).coef[4]]).all()
+    assert np.isfinite(post.coef.mean).all()
+    assert "leverage 1" in str(post.summary())
+    assert post.diagnose()[0].kind == "unknown_width"
+
+
+def test_a_clusters_own_dummy_gives_nan_but_few_clusters_do_not():
+    with pytest.warns(ImproperPosteriorWarning, match="own dummy"):
+        post = blm.fit("y ~ a + C(firm)", FRAME, noise=Sandwich("firm"))
+    assert_array_equal(np.isfinite(post.coef.scale), np.array(post.names) == "a")
+    assert_matches(blm.fit(X, Y, noise=Sandwich(FIRM % 3)), [
+        (fit := sm.OLS(Y, sm.add_constant(X)).fit("pinv", "cluster", {"groups": FIRM % 3})).params,
+        fit.cov_params(), None,
+    ])  # fmt: skip
+
+
+def test_an_exact_fit_has_no_width_to_give():
+    with pytest.warns(ImproperPosteriorWarning, match="exact"):
+        assert np.isnan(blm.fit(X, X[:, 0], noise=Sandwich()).coef.interval()).all()
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | year"])
+def test_copies_agree_and_hold_no_labels(formula, tmp_path):
+    frame = FRAME.assign(firm="secret" + FRAME.firm.astype(str))
+    post = blm.fit(formula, frame, noise=Sandwich(frame.firm))
+    blm.save(post, path := tmp_path / "post.npz")
+    for copy in blm.load(path, trust_formula=True), pickle.loads(pickle.dumps(post)):
+        assert_allclose(copy.predict(frame[:3]).interval(), post.predict(frame[:3]).interval())
+    for raw in path.read_bytes(), pickle.dumps(post), pickle.dumps(post.coef):
+        assert b"secret" not in raw
+        assert "secret".encode("utf-32-le") not in raw
+
+
+def test_the_version_5_file_opens_for_ever():
+    post = blm.load(Path(__file__).parents[1] / "saved" / "v5-sandwich.npz")
+    x = np.arange(60.0)
+    fit = sm.OLS(np.cos(x) * x, sm.add_constant(x)).fit("pinv", "cluster", {"groups": x % 7})
+    assert_allclose(post.coef.scale, fit.bse)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda post: post.update(X, Y), "residual of every old row"),
+        (lambda post: post.stream(), "residual of every old row"),
+        (lambda post: post.loo(X, Y), "loo needs independent noise"),
+        (lambda post: post.shrinkage(), "shrinkage needs independent noise"),
+        (lambda post: blm.compare({"a": post}), "undefined under Sandwich"),
+        (lambda post: blm.fit(post.stats, noise=Sandwich()), "SufficientStats do not hold"),
+        (lambda _: blm.fit(X, Y, blm.Ridge(), noise=Sandwich()), "takes the prior Flat"),
+        (lambda _: blm.fit("y ~ a + (1 | firm)", FRAME, noise=Sandwich()), "no varying effects"),
+        (lambda _: blm.fit(X, Y, noise=Sandwich(0 * FIRM)), "two clusters or more"),
+        (lambda _: blm.fit(X, Y, noise=Sandwich("firm")), "only if X is a frame"),
+        (lambda _: blm.fit(X, Y, noise=Sandwich(FIRM[1:])), "clusters must have one label"),
+        (lambda _: blm.fit(FRAME, "y", noise=Sandwich("state")), "clusters names the column"),
+        (lambda _: blm.fit(FRAME, "y", noise=Sandwich(["a", "b", "c"])), "two at most"),
+        (lambda _: blm.fit(FRAME, "y", noise=Sandwich(FRAME.firm[::-1])), "indexes"),
+        (lambda _: blm.fit(X, Y, noise=Sandwich(lags=N)), "fewer than the 600 rows"),
+        (lambda _: blm.fit(X, Y, noise=Sandwich(lags=1), counts=COUNTS), "repeat the rows"),
+        (lambda _: Sandwich(FIRM, 2), "clusters or lags"),
+        (lambda _: Sandwich(lags=1.5), "integer"),
+    ],
+)
+def test_what_cannot_be_done_says_why(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(blm.fit(X, Y, noise=Sandwich()))
