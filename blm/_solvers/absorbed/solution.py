@@ -28,7 +28,9 @@ class AbsorbedSolution(Solution):
     @staticmethod
     def of(within: Within, base: Any) -> "AbsorbedSolution":
         """Return the solution of the same kind as the base."""
-        return (_Conjugate if isinstance(base, ConjugateSolution) else _Mixture)(within, base)
+        return (AbsorbedConjugate if isinstance(base, ConjugateSolution) else _Mixture)(
+            within, base
+        )
 
     @property
     def ok(self) -> NDArray[np.bool_]:
@@ -83,7 +85,9 @@ class AbsorbedSolution(Solution):
         return Draws(draws + asked.offset, noise_var)
 
 
-class _Conjugate(AbsorbedSolution, ConjugateSolution):
+class AbsorbedConjugate(AbsorbedSolution, ConjugateSolution):
+    """The solution whose base is conjugate."""
+
     def __init__(self, within: Within, base: ConjugateSolution) -> None:
         super().__init__(within, base)
         self.variance, self.df = base.variance, base.df

@@ -44,7 +44,7 @@ class Estimate:
         else:
             self._by_rows()
         if self._within:
-            # Each level's effect has too few rows for a sandwich, so keeps its classical variance.
+            # The intercept is no term here: the levels' effects stand in for it.
             self._meat[:, 0], self._meat[:, :, 0], self._meat[:, 0, 0] = 0, 0, 1
             if noise.lags is not None or not ways:
                 self._meat[:, 1:] *= self._n[0] / self._residual_df[0]

@@ -1,6 +1,6 @@
 """A Gaussian prior times the sandwich's Student-t likelihood.
 
-That likelihood is a mixture of Normals over σ² = λ s². Given λ the prior's statements, that some
+That likelihood is a mixture of Normals over a factor λ of the covariance. Given λ the prior's statements, that some
 functions of the coefficients are Normal about targets, are observations of the u of
 `SandwichSolution`. One rotation of u makes them independent for every λ, so each node is a list
 of one-dimensional Normal updates.
@@ -96,16 +96,16 @@ class InformedSolution(MixtureSolution):
         self._turns = np.zeros((models, size, size))
         # The means and variances of the turned u at each node, in the units of y.
         self._means, self._variances = np.zeros((2, models, _NODES, size))
-        weights, scales = np.full((2, models, _NODES), np.nan)
+        weights = np.full((models, _NODES), np.nan)
         for i in np.flatnonzero(likelihood.ok):
             seen = ~np.isnan(loadings[i, :, 0])  # the rest stay unknown, whatever the prior says
             turn, *update = _rotate(loadings[i, seen], gaps[i, seen], prior.variances[seen])
-            scales[i], weights[i] = _nodes(*update, likelihood.estimate.df[i])
+            scales, weights[i] = _nodes(*update, likelihood.estimate.df[i])
             strength, gap, variance = update
-            gain = scales[i, :, None] / (variance + scales[i, :, None] * strength**2)
+            gain = scales[:, None] / (variance + scales[:, None] * strength**2)
             self._turns[i], self._means[i] = turn, sigma[i] * gain * strength * gap
             self._variances[i] = sigma[i] ** 2 * gain * variance
-        self._weights, self._noise = weights, scales * likelihood.variance[:, None]
+        self._weights, self._noise = weights, np.tile(likelihood.variance[:, None], _NODES)
         self.nodes = GivenNodes(weights, self._noise, np.full(models, np.inf))
         self._coef_roots = dot(likelihood.coef_roots, self._turns)
         self._centre = dot(weights[:, None], self._means)
@@ -154,7 +154,8 @@ class InformedSolution(MixtureSolution):
         return self._likelihood.coef + dot(u.swapaxes(0, 1), self._coef_roots.mT).swapaxes(0, 1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        return self._likelihood.masked(super().draw(count, rng))
+        return self.draw_functions(self._likelihood.coef_query, count, rng)
 
     def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
-        return self._likelihood.masked(super().draw(count, rng), query)
+        coef, noise_var = super().draw(count, rng)
+        return Draws(self._likelihood.masked(query, coef), noise_var)

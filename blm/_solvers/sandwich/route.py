@@ -9,7 +9,7 @@ from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.solution import TriangularSolution, condition
 from blm._solvers.sandwich.estimate import Estimate
 from blm._solvers.sandwich.informed import InformedSolution, Statements
-from blm._solvers.sandwich.solution import SandwichSolution
+from blm._solvers.sandwich.solution import AbsorbedSandwich, SandwichSolution
 from blm._solvers.solution import Solution
 from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
@@ -52,10 +52,10 @@ class LeastSquares:
         if not isinstance(estimate, EstimatedSandwich):
             raise ValueError("expected a sandwich that was estimated from the rows")
         likelihood = SandwichSolution(self.flat, estimate)
-        solution: Solution = likelihood
-        if isinstance(self._prior, Gaussian):
-            layout = self._schema.p, self._schema.names, self._intercept
-            solution = InformedSolution(likelihood, Statements.of(self._prior, *layout))
+        if isinstance(self._prior, Flat):
+            return AbsorbedSandwich(self.within, likelihood) if self.within else likelihood
+        layout = self._schema.p, self._schema.names, self._intercept
+        solution = InformedSolution(likelihood, Statements.of(self._prior, *layout))
         return AbsorbedSolution.of(self.within, solution) if self.within else solution
 
 

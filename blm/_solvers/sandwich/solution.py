@@ -1,15 +1,20 @@
 """The posterior under a flat prior: a Student-t about least squares, scaled by the sandwich."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.blas import dot, vecdot
 from blm._common.lazy import lazy
-from blm._common.typing import Array
+from blm._common.typing import Array, Values
 from blm._data.query import Query, coefficients
+from blm._solvers.absorbed.solution import AbsorbedConjugate
 from blm._solvers.conjugate.solution import TriangularSolution
 from blm._solvers.sandwich.covariances import root_of
-from blm._solvers.solution import ConjugateSolution, Draws
+from blm._solvers.solution import ConjugateSolution, Dependence, Draws, Solution
+from blm.distributions import Distribution, StudentT
+from blm.distributions.inverse_gamma import draw_inverse_gamma
 from blm.noise import EstimatedSandwich
 
 #: A function leans on a blind direction if that has this share of its classical variance.
@@ -32,10 +37,11 @@ def refuse_evidence() -> ValueError:
 
 
 class SandwichSolution(ConjugateSolution):
-    """The coefficients are those of ``flat``, plus σ times its roots times F u.
+    """The coefficients are those of ``flat``, plus s times its roots times F u.
 
-    F Fᵀ is the meat, and u is standard Normal. σ² is inverse gamma about the mean residual
-    variance, with the sandwich's degrees of freedom. What the sandwich cannot estimate is NaN.
+    s² is the mean residual variance, F Fᵀ is the meat, and u is a standard Student-t. What the
+    sandwich cannot estimate is NaN. New noise is that of ``flat``, and independent of u: few
+    clusters leave the coefficients in doubt, but not how far the rows scatter.
     """
 
     def __init__(self, flat: TriangularSolution, estimate: EstimatedSandwich) -> None:
@@ -61,8 +67,41 @@ class SandwichSolution(ConjugateSolution):
     def log_evidence(self) -> Array:
         raise refuse_evidence()
 
+    def noise_var(self, models: Any) -> Distribution:
+        return self.flat.noise_var(models)
+
+    def distribution(self, query: Query) -> Distribution:
+        if not query.noisy:
+            return super().distribution(query)
+        mean, spread = self.moments(query)
+        return self.blend(self, query, mean, spread, 0.0)
+
+    def blend(
+        self, whole: Solution, query: Query, mean: Array, spread: Array, classical: Values
+    ) -> Distribution:
+        """Return a Student-t for a sum of two, with the right mean, squared scale and variance.
+
+        The first has the sandwich's ``spread``. The second is the noise and any further
+        ``classical`` spread, which have the degrees of freedom of the residuals.
+        """
+        assert self.flat.df is not None
+        few, many = query.by_line(self.estimate.df), query.by_line(self.flat.df)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = 1 / (1 + (classical + query.noise) / spread)
+            # A Student-t's variance over its squared scale is linear in 1 / (df - 2).
+            df = 2 + 1 / (share / np.maximum(few - 2, 0) + (1 - share) / (many - 2))
+        df = np.where((share > 0) & (share < 1) & (many > np.maximum(few, 2)), df, few)
+        return StudentT(
+            query.arrange(mean),
+            query.arrange(spread + classical),
+            query.arranged_noise(),
+            query.per_model(self.variance),
+            query.arrange(df),
+            Dependence(whole, query, mean),
+        )
+
     def loadings(self, query: Query) -> Array:
-        """Return what multiplies σ u in each function, (lines, m, size)."""
+        """Return what multiplies s u in each function, (lines, m, size)."""
         roots = self.flat.roots(query)
         if query.index is None:
             return self.load(roots, slice(None))
@@ -109,13 +148,25 @@ class SandwichSolution(ConjugateSolution):
         return self.coef + dot(noise.swapaxes(0, 1), roots.mT).swapaxes(0, 1)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        return self.masked(super().draw(count, rng))
+        return self.draw_functions(self.coef_query, count, rng)
 
     def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
-        return self.masked(super().draw(count, rng), query)
+        assert self.flat.df is not None
+        draws = self.masked(query, super().draw(count, rng).coef)
+        return Draws(draws, draw_inverse_gamma(self.variance, self.flat.df, count, rng))
 
-    def masked(self, draws: Draws, query: Query | None = None) -> Draws:
-        """Return draws of the coefficients as those of a query, with NaN for what is unknown."""
-        query = query or self.coef_query
-        unknown = np.isnan(query.by_blocks(self._spreads))
-        return Draws(np.where(unknown, np.nan, query.apply(draws.coef)), draws.noise_var)
+    def masked(self, query: Query, coef: Array) -> Array:
+        """Return a query's functions at draws of the coefficients, with NaN for the unknown."""
+        return np.where(np.isnan(query.by_blocks(self._spreads)), np.nan, query.apply(coef))
+
+
+class AbsorbedSandwich(AbsorbedConjugate):
+    """Slopes with a sandwich. A level has too few rows for one, so its variance is classical."""
+
+    def distribution(self, query: Query) -> Distribution:
+        if not query.ones:
+            return super().distribution(query)
+        asked = self.within.read(query)
+        mean, spread = self.base.moments(asked.slopes)
+        levels = self.within.variances(asked)
+        return self.base.blend(self, query, mean + asked.offset, spread, levels)
