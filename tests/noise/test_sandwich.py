@@ -1,4 +1,4 @@
-"""`Sandwich` against statsmodels, pyfixest and dense formulas."""
+"""`Sandwich` against statsmodels, dense formulas and quadrature."""
 
 import pickle
 from pathlib import Path
@@ -13,6 +13,8 @@ import pytest
 import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+from scipy.stats import multivariate_t, norm, t
 
 import blm
 from blm import Sandwich
@@ -184,6 +186,72 @@ def test_predictions_contrasts_and_draws_agree():
             assert_allclose(np.cov(draws.T), result.cov / np.outer(*[result.std] * 2), atol=0.04)
 
 
+@pytest.mark.parametrize("formula", ["y ~ a", "y ~ a | year"])
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.Gaussian(cov=0.1)], ids=repr)
+def test_few_clusters_do_not_widen_the_noise_of_a_new_row(formula, prior):
+    post = blm.fit(formula, FRAME, prior, noise=Sandwich(FIRM % 15))
+    new = post.predict(FRAME[:3])
+    assert_allclose(new.noise_var, blm.fit(formula, FRAME).noise_var.mean, rtol=0.005)
+    assert_allclose(np.diag(new.cov), new.var)
+    ends = np.quantile(new.sample(50_000, rng=0), [0.025, 0.975], axis=0)
+    assert_allclose(new.cdf(ends), [[0.025] * 3, [0.975] * 3], atol=0.003)
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(0, 0.2), (1, 0.05), (30, 1), (0, 1e3)])
+@pytest.mark.parametrize("kind", ["rows", "clusters"])
+def test_a_prior_on_one_slope_matches_quadrature(mean, sd, kind):
+    flat = blm.fit(FRAME[["a", "b"]], Y, noise=noise_of(kind)).coef
+    prior = blm.Gaussian(mean={"a": mean}, cov={"a": sd**2})
+    post = blm.fit(FRAME[["a", "b"]], Y, prior, noise=noise_of(kind))
+    grid = np.linspace(-40, 40, 160_001)
+    likelihood = t.logpdf(grid, flat.df, flat.mean[1], flat.scale[1])
+    weights = softmax(likelihood + norm.logpdf(grid, mean, sd))
+    centre = weights @ grid
+    assert_allclose(post.coef.std[1] ** 2, weights @ (grid - centre) ** 2, rtol=1e-5)
+    # The other coefficients follow by their regression on this one.
+    moved = flat.cov[1] / flat.cov[1, 1] * (centre - flat.mean[1])
+    assert_allclose(post.coef.mean, flat.mean + moved, rtol=1e-6)
+    upper = post.coef.interval()[1][1]
+    assert np.interp(upper, grid, weights.cumsum() - weights / 2) == pytest.approx(0.975, abs=1e-4)
+
+
+@pytest.mark.parametrize("correlation", [0.5, 1 - 1e-8, 1])
+def test_a_prior_on_all_the_slopes_matches_importance_sampling(correlation, tmp_path):
+    cov, mean = 0.04 * np.array([[1, correlation], [correlation, 1]]), np.array([0.8, -1.2])
+    noise, rows = Sandwich(FIRM), X[:, :2]
+    flat = blm.fit(rows, Y, noise=noise).coef
+    post = blm.fit(rows, Y, blm.Gaussian(mean=mean, cov=cov), noise=noise)
+    draws = np.random.default_rng(0).multivariate_normal(mean, cov, 200_000)
+    shape = flat.cov[1:, 1:] * (1 - 2 / flat.df)
+    weights = softmax(multivariate_t.logpdf(draws, flat.mean[1:], shape, flat.df))
+    assert_allclose(post.coef.mean[1:], weights @ draws, atol=2e-3)
+    assert_allclose(post.coef.cov[1:, 1:], np.cov(draws.T, aweights=weights), atol=2e-4)
+    assert_allclose(np.cov(post.sample(50_000, rng=0).coef.T), post.coef.cov, rtol=0.05, atol=2e-3)
+    blm.save(post, tmp_path / "post.npz")
+    assert_allclose(blm.load(tmp_path / "post.npz").coef.interval(), post.coef.interval())
+
+
+def test_a_prior_serves_a_batch_and_leaves_the_unknown_unknown():
+    prior, half = blm.Gaussian(cov=0.5), np.arange(N) % 2
+    post = blm.fit(X, Y, prior, noise=Sandwich(FIRM), groups=half, intercept=False)
+    alone = blm.fit(X[1::2], Y[1::2], prior, noise=Sandwich(FIRM[1::2]), intercept=False)
+    assert_allclose(post.coef.std[1], alone.coef.std)
+    assert_allclose(post.predict(X[:3], groups=[1, 0, 1]).cov[::2, ::2], alone.predict(X[:3:2]).cov)
+    with pytest.warns(ImproperPosteriorWarning, match="leverage 1"):
+        post = blm.fit(np.c_[X, np.arange(N) == 0], Y, prior, noise=Sandwich())
+    assert_array_equal(np.isnan(post.coef.interval()[0]), np.arange(5) == 4)
+
+
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.Gaussian(cov=1.0)], ids=repr)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_with_no_posterior_spoils_no_other(prior, kind):
+    with pytest.warns(ImproperPosteriorWarning, match="1 of 2 groups"):
+        post = blm.fit(X, Y, prior, noise=noise_of(kind), groups=np.arange(N) > 1)
+    assert_array_equal(np.isfinite(post.coef.interval()[0]).all(axis=1), [False, True])
+    assert_allclose(pickle.loads(pickle.dumps(post)).coef.std, post.coef.std)
+    assert np.isfinite(post.sample(rng=0).coef[1]).all()
+
+
 def test_few_or_unequal_clusters_cost_degrees_of_freedom():
     cluster = np.arange(N) // 30
     assert blm.fit(cluster % 2, Y, noise=Sandwich(cluster)).coef.df == pytest.approx(19)
@@ -221,6 +289,15 @@ def test_a_clusters_own_dummy_gives_nan_but_few_clusters_do_not():
         (fit := sm.OLS(Y, sm.add_constant(X)).fit("pinv", "cluster", {"groups": FIRM % 3})).params,
         fit.cov_params(), None,
     ])  # fmt: skip
+
+
+@pytest.mark.parametrize("clusters", [None, "firm"])
+def test_absorbing_does_not_hide_a_treatment_of_one_row_or_cluster(clusters):
+    frame = FRAME.assign(t=(FIRM == 0) & (YEAR > 9) if clusters else np.arange(N) == 7)
+    with pytest.warns(ImproperPosteriorWarning, match="of 't'"):
+        post = blm.fit("y ~ a + t | firm + year", frame, noise=Sandwich(clusters))
+    assert_array_equal(np.isnan(post.coef.std), [False, True])
+    assert post.coef.df > 20
 
 
 def test_an_exact_fit_has_no_width_to_give():

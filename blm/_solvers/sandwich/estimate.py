@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from blm._common.typing import Array
+from blm._backend.blas import call_blas
+from blm._common.typing import Array, Indices
 from blm._core import Conditioned
 from blm._data.batch import match_labels
 from blm._data.data import Data
@@ -15,6 +16,7 @@ from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.solution import TriangularSolution
 from blm._solvers.sandwich import covariances
 from blm._solvers.sandwich.solution import has_part_in
+from blm._stats.effects import EffectsForm
 from blm._stats.passes import Passes
 from blm._stats.scores import ClusterSums, Scores, cluster_sums, lag_sums, probe_sums
 from blm.noise import EstimatedSandwich, Sandwich
@@ -37,6 +39,8 @@ class Estimate:
     def of(self, noise: Sandwich, ways: dict[str, Any]) -> EstimatedSandwich:
         """Return the estimate. Of the clusters it keeps only their number and column."""
         sizes = np.zeros((len(self._ok), len(ways)))
+        if self._within:
+            self._find_lone_columns()
         if ways:
             self._by_clusters(sizes)
         elif noise.lags is not None:
@@ -56,14 +60,16 @@ class Estimate:
     def _by_rows(self) -> None:
         visitor = partial(_visit_rows, self._fits, not self._within)
         for i, (squares,) in self._passes.visit(visitor, self._ok).items():
-            self._meat[i], self._blind[i] = squares
+            self._meat[i] = squares[0]
+            self._blind[i] += squares[1]
 
     def _by_lags(self, lags: int) -> None:
         if self._ok.any() and lags >= (most := self._n[self._ok].max()):
             raise ValueError(f"lags must be fewer than the {most:,} rows; got {lags:,}")
         visitor = partial(_visit_lags, self._fits, lags)
         for i, (sums, lone) in self._passes.visit(visitor, self._ok).items():
-            self._meat[i], self._blind[i] = sums.products, lone
+            self._meat[i] = sums.products
+            self._blind[i] += lone
             self._df[i] = np.clip(covariances.lag_df(self._n[i], lags), 1, self._df[i])
 
     def _by_clusters(self, sizes: Array) -> None:
@@ -105,7 +111,18 @@ class Estimate:
             return
         chosen = np.isin(np.arange(len(self._ok)), list(keys))
         for i, probes in self._passes.visit(partial(_probe, self._fits, keys), chosen).items():
-            self._blind[i] = sum(covariances.lone_directions(*probe) for probe in probes)
+            self._blind[i] += sum(covariances.lone_directions(*probe) for probe in probes)
+
+    def _find_lone_columns(self) -> None:
+        """Absorbing smears a column that is zero outside one row or cluster, which hides that."""
+        form = self._passes.stats.form
+        assert isinstance(form, EffectsForm)
+        ways = [way.codes for way in self._passes.ways] or [np.arange(len(form.rows.Y))]
+        for j, column in enumerate(form.rows.X.T):
+            if any(_lies_in_one(column, codes) for codes in ways):
+                roots = self._roots[0, :, 1:]
+                direction = call_blas(np.linalg.solve, roots, np.arange(len(roots)) == j)
+                self._blind[0, 1:, 1:] += np.outer(direction, direction) / (direction**2).sum()
 
     def _terms_across_clusters(self) -> int:
         """Count the coefficients and the absorbed levels, less those nested in the clusters."""
@@ -116,6 +133,13 @@ class Estimate:
             if not any(_is_nested(factor.groups, way) for way in self._passes.ways):
                 terms += len(factor.groups.labels) - 1
         return min(terms, self._n[0] - 1)
+
+
+def _lies_in_one(column: Array, codes: Indices) -> bool:
+    """Return whether the rows that are not zero share a code. A few rows mostly settle it."""
+    samples = slice(None, None, len(column) // 256 + 1), slice(None)
+    found = (codes[rows][column[rows] != 0] for rows in samples)
+    return all((own == own[:1]).all() for own in found)
 
 
 def _is_nested(levels: Groups, clusters: Groups) -> bool:

@@ -1,9 +1,9 @@
 """A Gaussian prior times the sandwich's Student-t likelihood.
 
-That likelihood is a mixture of Normals over a factor λ of the covariance. Given λ the prior's statements, that some
-functions of the coefficients are Normal about targets, are observations of the u of
-`SandwichSolution`. One rotation of u makes them independent for every λ, so each node is a list
-of one-dimensional Normal updates.
+That likelihood is a mixture of Normals over a factor λ of the covariance. The prior states that
+some functions of the coefficients are Normal about targets, and given λ those statements are
+observations of the u of `SandwichSolution`. One rotation of u makes them independent for every λ,
+so each node is a list of one-dimensional Normal updates.
 """
 
 from typing import NamedTuple
@@ -124,7 +124,7 @@ class InformedSolution(MixtureSolution):
 
     def parts(self, query: Query) -> PartsReader:
         means = self._likelihood.flat.moments(query)[0].ravel()
-        loadings = self._likelihood.loadings(query).reshape(len(means), -1)
+        loadings = self._likelihood.loadings(query).reshape(len(means), self._turns.shape[1])
 
         def parts(elements: Indices) -> Parts:
             models = query.models_of(elements)

@@ -45,7 +45,8 @@ class LeastSquares:
         )
         is_alone = not schema.model_axes
         if is_alone and (failure := self.flat.failure()):
-            raise type(failure)(f"{failure}. Sandwich needs least squares, under any prior")
+            cause = str(failure).partition(", or use a prior")[0]
+            raise type(failure)(f"{cause}. No prior helps, since Sandwich needs least squares")
 
     def solution(self, estimate: Sandwich) -> Solution:
         """Return the posterior, given the sandwich that was estimated from the same rows."""

@@ -88,13 +88,18 @@ class SandwichSolution(ConjugateSolution):
         few, many = query.by_line(self.estimate.df), query.by_line(self.flat.df)
         with np.errstate(divide="ignore", invalid="ignore"):
             share = 1 / (1 + (classical + query.noise) / spread)
-            # A Student-t's variance over its squared scale is linear in 1 / (df - 2).
-            df = 2 + 1 / (share / np.maximum(few - 2, 0) + (1 - share) / (many - 2))
-        df = np.where((share > 0) & (share < 1) & (many > np.maximum(few, 2)), df, few)
+            # A Student-t's variance is its squared scale times 1 + 2 / (df - 2).
+            excess = share / (few - 2) + (1 - share) / (many - 2)
+            is_blended = (share >= 0) & (few > 2) & (many > few)
+            df = np.where(is_blended, 2 + 1 / excess, few)
+            # Moving squares from one part to the other keeps the variance of each.
+            kept = np.where(is_blended, many / (many - 2) * (df - 2) / df, 1)
+            moved = np.where(kept < 1, (1 - kept) * query.noise, 0)
+        moved[np.isinf(moved)] = 0
         return StudentT(
             query.arrange(mean),
-            query.arrange(spread + classical),
-            query.arranged_noise(),
+            query.arrange(spread + classical + moved),
+            query.arrange(query.noise - moved),
             query.per_model(self.variance),
             query.arrange(df),
             Dependence(whole, query, mean),
