@@ -107,7 +107,10 @@ class Sandwich(Noise):
         object.__setattr__(self, "lags", int(self.lags))
 
 
-@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
+_BY_MODEL = ("meat", "blind", "df", "sizes")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EstimatedSandwich(Sandwich):
     """What a fit keeps of a `Sandwich`. Each array has the models on its first axis.
 
@@ -131,26 +134,15 @@ class EstimatedSandwich(Sandwich):
     df: Array
     sizes: Array
 
-    def __init__(
-        self,
-        clusters: list[str | None],
-        lags: int | None,
-        absorbed: bool,
-        meat: Array,
-        blind: Array,
-        df: Array,
-        sizes: Array,
-    ) -> None:
-        arrays = {"meat": meat, "blind": blind, "df": df, "sizes": sizes}
-        arrays = {name: np.array(array, np.float64) for name, array in arrays.items()}
-        meat, blind, df, sizes = arrays.values()
-        shapes = blind.shape, df.shape, sizes.shape
-        if shapes != (meat.shape, meat.shape[:1], (len(meat), len(clusters))):
+    def __post_init__(self) -> None:
+        for name in _BY_MODEL:
+            object.__setattr__(self, name, array := np.array(getattr(self, name), np.float64))
+            array.flags.writeable = False
+        shape, shapes = self.meat.shape, (self.blind.shape, self.df.shape, self.sizes.shape)
+        if shapes != (shape, shape[:1], (*shape[:1], len(self.clusters))):
             raise ValueError("expected the parts of a sandwich for each model")
-        if not np.isfinite([meat, blind]).all() or (df <= 0).any():
+        if not np.isfinite([self.meat, self.blind]).all() or (self.df <= 0).any():
             raise ValueError("expected a finite sandwich, with positive degrees of freedom")
-        df.flags.writeable = False
-        vars(self).update(clusters=list(clusters), lags=lags, absorbed=bool(absorbed), **arrays)
 
     def describe(self) -> str:
         if self.clusters:
@@ -167,8 +159,7 @@ class EstimatedSandwich(Sandwich):
 
     def select(self, models: int | Indices) -> Self:
         each = np.atleast_1d(models)
-        parts = (array[each] for array in (self.meat, self.blind, self.df, self.sizes))
-        return type(self)(self.clusters, self.lags, self.absorbed, *parts)
+        return dataclasses.replace(self, **{name: getattr(self, name)[each] for name in _BY_MODEL})
 
     def check_allows(self, verb: str) -> None:
         if verb in ("update", "stream"):

@@ -50,8 +50,11 @@ class Scores:
     def _sum_squares(self, inflate: bool, first: int, last: int) -> Array:
         return self._pass.sum_squares(first, last, self._unit, inflate)
 
-    def chunks(self, least: int = 1) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield runs of rows with their z, (size, m), and e, (m,), times the roots of counts."""
+    def chunks(self, least: int = 1) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """Yield runs of m rows, with their z, (size, m), their e and their counts.
+
+        z and e are multiplied by the roots of the counts. A row that the fit left out counts 0.
+        """
         step = max(_CHUNK // self.size, least)
         room = np.empty((self.size + 1, min(step, self.n)))
         for start in range(0, self.n, step):
@@ -59,16 +62,14 @@ class Scores:
             run_ranges(
                 functools.partial(self._whiten, start, lines), lines.shape[1], self._cost, None
             )
+            rows = slice(start, start + step)
+            copies = np.where(lines[0] > 0, 1.0 if self._counts is None else self._counts[rows], 0)
+            lines[0] /= np.sqrt(self._pivots[0])
             lines[-1] /= self._unit
-            yield slice(start, start + step), lines[:-1], lines[-1]
+            yield rows, lines[:-1], lines[-1], copies.astype(np.float64, copy=False)
 
     def _whiten(self, start: int, lines: Array, first: int, last: int) -> None:
         self._pass.whiten(start + first, lines[:, first:last])
-
-    def copies(self, rows: slice, z: Array) -> Array:
-        """Return how often each row of a chunk counts, which is zero if the fit left it out."""
-        kept = z[0] != 0 if self._pivots[0] < np.inf else z.any(axis=0)
-        return kept * 1.0 if self._counts is None else np.where(kept, self._counts[rows], 0.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,8 +127,7 @@ def cluster_sums(scores: Scores, ways: Sequence[Groups], roots: Array) -> list[C
         check_memory(4 * scores.size * count, "the sums of the clusters", "use fewer clusters")
         shapes = (scores.size, count), (2, terms, count), (3, count)
         totals.append(ClusterSums(keys, *map(np.zeros, shapes)))
-    for rows, z, e in scores.chunks():
-        copies = scores.copies(rows, z)
+    for rows, z, e, copies in scores.chunks():
         shares, each = dot(roots, z), np.sqrt(copies)
         for (keys, codes), total in zip(splits, totals, strict=True):
             places = codes[rows].astype(np.intc)
@@ -149,7 +149,7 @@ def _add_by_level(codes: Any, levels: int, total: Array, columns: Any, weights: 
 def probe_sums(scores: Scores, multipliers: Array) -> Array:
     """Return Σ r z zᵀ and Σ r² z zᵀ, given a multiplier r for each row."""
     sums = np.zeros((2, scores.size, scores.size))
-    for rows, z, _ in scores.chunks():
+    for rows, z, _, _ in scores.chunks():
         scaled = z * multipliers[rows]
         sums += dot(scaled, z.T), dot(scaled, scaled.T)
     return sums
@@ -193,8 +193,8 @@ class LagSums:
 def lag_sums(scores: Scores, lags: int) -> LagSums:
     """Return the sums of the rows that count, in their order."""
     total = LagSums.of(np.empty((scores.size, 0)), lags)
-    for rows, z, e in scores.chunks(lags):
-        total += LagSums.of((z * e)[:, scores.copies(rows, z) > 0], lags)
+    for _, z, e, copies in scores.chunks(lags):
+        total += LagSums.of((z * e)[:, copies > 0], lags)
     return total
 
 

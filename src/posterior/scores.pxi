@@ -54,7 +54,7 @@ cdef class ScorePass:
     def whiten(self, Py_ssize_t first, double[:, :] out not None):
         """Write the columns of `solve` as the lines of ``out``, for rows from ``first`` on.
 
-        Each of z is scaled so that its squares over all the fitted rows sum to 1.
+        The first is sqrt(weight * count). The rest of z is scaled to have squares that sum to 1.
         """
         require(0 <= first <= self.rows.n - out.shape[1], "rows in range")
         require(out.shape[0] == self.t.width, "a line for each column")
@@ -68,7 +68,7 @@ cdef class ScorePass:
         with nogil:
             while rest.start < rest.stop and self.solve(&block, rest, memory.values) != NULL:
                 for j in range(self.t.width):
-                    scale = sqrt(memory.values[j]) if j < self.t.size else 1
+                    scale = sqrt(memory.values[j]) if 0 < j < self.t.size else 1
                     line = &out[j, rest.start - first]
                     for i in range(block.count):
                         line[i] = scale * block.values[j * block.stride + i]

@@ -119,6 +119,12 @@ def test_a_column_of_clusters_is_no_regressor(convert):
         assert post.predict(FRAME[:2]).std.shape == (2,)
 
 
+def test_a_row_of_zeros_keeps_its_place_in_time():
+    x = np.maximum(X[:, 0], 0)
+    fit = sm.OLS(Y, x).fit(cov_type="HAC", cov_kwds={"maxlags": 4})
+    assert_allclose(blm.fit(x, Y, noise=Sandwich(lags=4), intercept=False).coef.scale, fit.bse)
+
+
 def test_a_row_without_a_cluster_is_missing():
     noise = Sandwich(np.where(COUNTS > 0, FIRM, np.nan))
     with pytest.raises(ValueError, match="clusters has a missing label"):

@@ -54,8 +54,8 @@ class Estimate:
                 self._meat[:, 1:] *= self._n[0] / self._residual_df[0]
         self._meat[self._is_exact] = 0
         names = [way if isinstance(way, str) else None for way in ways.values()]
-        fields = self._meat, self._blind, self._df, sizes
-        return EstimatedSandwich(names, noise.lags, bool(self._within), *fields)
+        fields = {"meat": self._meat, "blind": self._blind, "df": self._df, "sizes": sizes}
+        return EstimatedSandwich(names, noise.lags, absorbed=bool(self._within), **fields)
 
     def _by_rows(self) -> None:
         visitor = partial(_visit_rows, self._fits, not self._within)

@@ -79,7 +79,8 @@ def _nodes(loadings: Array, gaps: Array, variances: Array, df: float) -> tuple[A
         nodes, density = logs, density / 2
         reach = density + np.maximum(logs, 0) * (df > 3)
         inside = np.flatnonzero(np.maximum(density - density.max(), reach - reach.max()) > -_DEPTH)
-        logs = np.linspace(*logs[np.clip([inside[0] - 1, inside[-1] + 1], 0, _NODES - 1)], _NODES)
+        first, last = logs.take([inside[0] - 1, inside[-1] + 1], mode="clip")
+        logs = np.linspace(first, last, _NODES)
     return np.exp(nodes), special.softmax(density)
 
 
@@ -99,9 +100,9 @@ class InformedSolution(MixtureSolution):
         weights = np.full((models, _NODES), np.nan)
         for i in np.flatnonzero(likelihood.ok):
             seen = ~np.isnan(loadings[i, :, 0])  # the rest stay unknown, whatever the prior says
-            turn, *update = _rotate(loadings[i, seen], gaps[i, seen], prior.variances[seen])
-            scales, weights[i] = _nodes(*update, likelihood.estimate.df[i])
-            strength, gap, variance = update
+            stated = loadings[i, seen], gaps[i, seen], prior.variances[seen]
+            turn, strength, gap, variance = _rotate(*stated)
+            scales, weights[i] = _nodes(strength, gap, variance, likelihood.estimate.df[i])
             gain = scales[:, None] / (variance + scales[:, None] * strength**2)
             self._turns[i], self._means[i] = turn, sigma[i] * gain * strength * gap
             self._variances[i] = sigma[i] ** 2 * gain * variance

@@ -1,5 +1,6 @@
 """The way from rows, or from their statistics and an estimated sandwich, to a solution."""
 
+import dataclasses
 from typing import Any
 
 from blm._backend.threads import default_workers
@@ -86,7 +87,7 @@ def _in_own_units(prior: Prior) -> Prior:
     if isinstance(prior, Flat):
         return prior
     if isinstance(prior, Gaussian) and not prior.noise.is_known:
-        return Gaussian(**prior.arguments() | {"noise_var": 1.0})
+        return dataclasses.replace(prior, noise_var=1.0)
     raise ValueError(
         "Sandwich takes the prior Flat(), or Gaussian without noise_var, since the others assume "
         f"one noise variance; got {prior!r}"
