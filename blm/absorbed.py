@@ -8,7 +8,7 @@ from blm._data.effects import named
 from blm._solvers.absorbed.solution import AbsorbedSolution
 from blm._solvers.absorbed.within import Within
 from blm.checks.absorbed import diagnose, loo
-from blm.checks.findings import Finding
+from blm.checks.findings import Findings
 from blm.distributions import Distribution
 from blm.posterior import Posterior, not_offered
 from blm.summary import printable
@@ -56,8 +56,8 @@ class AbsorbedPosterior(Posterior):
         weights: Any = None,
         counts: Any = None,
         groups: Any = None,
-    ) -> list[Finding]:
-        """Return what is wrong with the slopes, and with the fitted rows, any outliers."""
+    ) -> Findings:
+        """Return what is wrong with the slopes, and given the fitted rows, the residuals."""
         return diagnose(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def _notes(self, level: float) -> list[str]:

@@ -11,7 +11,7 @@ from blm._data.axes import Axis
 from blm._data.effects import Effects, named
 from blm._data.query import effects_query
 from blm._solvers.multilevel.solution import MultilevelSolution
-from blm.checks.findings import Finding
+from blm.checks.findings import Findings
 from blm.checks.multilevel import diagnose, loo
 from blm.distributions import Distribution
 from blm.distributions.sampled import Sampled
@@ -104,8 +104,8 @@ class MultilevelPosterior(Posterior):
         weights: Any = None,
         counts: Any = None,
         groups: Any = None,
-    ) -> list[Finding]:
-        """Return the factors with too few levels, and with the fitted rows, any outliers."""
+    ) -> Findings:
+        """Return the factors with too few levels, and given the rows, the residuals' faults."""
         return diagnose(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def _notes(self, level: float) -> list[str]:

@@ -17,7 +17,7 @@ from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
 from blm._stats.sufficient import describe_size
 from blm.checks.diagnosis import diagnose
-from blm.checks.findings import Finding
+from blm.checks.findings import Findings
 from blm.checks.leave_one_out import loo
 from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
@@ -332,11 +332,12 @@ class Posterior(BasePosterior):
         weights: Any = None,
         counts: Any = None,
         groups: Any = None,
-    ) -> list[Finding]:
+    ) -> Findings:
         """Return what is wrong with the model, in plain words with remedies: often nothing.
 
-        With the fitted rows, as `loo` takes them, it also checks outliers, leverage and
-        calibration. Each finding is a `str` with a ``kind``.
+        With the fitted rows, as `loo` takes them, it also checks curvature, spread, serial
+        correlation, outliers, leverage and calibration. The result is a list of `str`, each with a
+        ``kind``, and its ``unchecked`` says what could not be checked.
         """
         return diagnose(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 

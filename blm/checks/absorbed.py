@@ -17,12 +17,14 @@ from blm._solvers.solve import solve
 from blm._solvers.solved import Solved
 from blm._stats import summarize
 from blm.checks import diagnosis
-from blm.checks.findings import Finding
+from blm.checks.findings import Findings
 from blm.checks.fitted_rows import fitted_rows
 from blm.checks.leave_one_out import LeftOut, closed_form, predictives, weights_and_counts
 from blm.checks.multilevel import outlier_findings
+from blm.checks.patterns import pattern_findings
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorError
+from blm.noise import Sandwich
 
 
 def loo(solved: Solved, **rows: Any) -> Distribution:
@@ -31,13 +33,19 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
     return predictives(solved, data, _leave_out(solved, data))
 
 
-def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
+def diagnose(solved: Solved, **rows: Any) -> Findings:
     """Return the findings of the slopes, and then of the rows if they are given."""
-    data = diagnosis.rows_if_given(solved, rows)
+    data, noise = diagnosis.rows_if_given(solved, rows), solved.noise_model
+    solved = diagnosis.classical(solved)
     findings = diagnosis.diagnose(_slopes(solved), X=None)
-    if data is not None:
+    if data is None:
+        return findings
+    data = _at_fitted_levels(solved, data)
+    patterns = pattern_findings(solved, data, noise, diagnosis.PATTERN_CHANCE)
+    findings += patterns
+    if not isinstance(noise, Sandwich):
         findings += outlier_findings(_leave_out(solved, data).distribution(solved), data)
-    return findings
+    return Findings(findings, patterns.unchecked)
 
 
 def _slopes(solved: Solved) -> Solved:
@@ -48,8 +56,7 @@ def _slopes(solved: Solved) -> Solved:
 def _leave_out(solved: Solved, data: Data) -> LeftOut:
     """Return the closed form, and fit again without each row at which that loses its digits."""
     schema, within = solved.stats.schema, cast(AbsorbedSolution, solved.solution).within
-    data, slopes = copy.copy(data), _slopes(solved)
-    data.effects = tuple(map(_without_unseen, data.effects, within.factors))
+    data, slopes = _at_fitted_levels(solved, data), _slopes(solved)
     solution = cast(ConjugateSolution, AbsorbedSolution.of(within, slopes.conjugate()))
     left, cancels = closed_form(solution, schema.fitted(data, False), data)
     prior = literal_prior(slopes.fixed_prior("loo"), within.stats, True)
@@ -74,6 +81,12 @@ def _leave_out(solved: Solved, data: Data) -> LeftOut:
         left.mean[row], left.spread[row] = mean.item(), spread.item()
         left.variance[row] = refit.variance[0]
     return left
+
+
+def _at_fitted_levels(solved: Solved, data: Data) -> Data:
+    data, within = copy.copy(data), cast(AbsorbedSolution, solved.solution).within
+    data.effects = tuple(map(_without_unseen, data.effects, within.factors))
+    return data
 
 
 def _without_unseen(given: Effects, fitted: Effects) -> Effects:

@@ -5,13 +5,22 @@ from typing import Any
 from blm._data.data import Data
 from blm._data.parts import each_model, positions_of
 from blm._solvers.solved import Solved
-from blm.checks.findings import Finding
+from blm.checks.findings import Finding, Findings
 from blm.checks.fitted_rows import fitted_rows
 from blm.checks.model_checks import ModelChecks
+from blm.checks.patterns import group_findings, pattern_findings
 from blm.checks.row_checks import row_findings
+from blm.noise import Sandwich
+from blm.priors import Flat
 
 #: How often a test may fail a sound model. The two tests of residuals get five times this.
 CHANCE = 3e-4
+#: The same for each test of a pattern in the residuals.
+PATTERN_CHANCE = 8 * CHANCE
+NEEDS_ROWS = (
+    "curvature, spread, serial correlation, outliers, leverage and calibration, which need the "
+    "rows; pass those that were fitted, as in diagnose(X, y) or diagnose(frame)"
+)
 
 
 def rows_if_given(solved: Solved, rows: dict[str, Any]) -> Data | None:
@@ -21,25 +30,41 @@ def rows_if_given(solved: Solved, rows: dict[str, Any]) -> Data | None:
     return None if rows["X"] is None else fitted_rows(solved, **rows)
 
 
-def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
+def classical(solved: Solved) -> Solved:
+    """Return the fit whose residuals to check: least squares in place of a sandwich."""
+    if not isinstance(solved.noise_model, Sandwich):
+        return solved
+    return Solved(solved.stats, Flat(), solved.intercept, solved.workers)
+
+
+def diagnose(solved: Solved, **rows: Any) -> Findings:
     """Return the findings of each model in turn."""
-    data = rows_if_given(solved, rows)
+    data, noise = rows_if_given(solved, rows), solved.noise_model
+    solved = classical(solved)
     proper = solved.solution.ok
-    chance = CHANCE / max(len(proper), 1)
+    models = max(len(proper), 1)
     rows_of_each = None if data is None else each_model(data, proper)
-    findings = []
+    findings, unchecked = [], [NEEDS_ROWS] * (data is None)
+    if data is not None and data.groups is not None and solved.solution.population is not None:
+        findings += group_findings(solved, data, PATTERN_CHANCE)
     for i, ok in enumerate(proper):
         found = (
-            list(ModelChecks(model := solved.select(i), chance).findings())
+            list(ModelChecks(model := solved.select(i), CHANCE / models).findings())
             if ok
             else [_improper(i)]
         )
         if ok and rows_of_each is not None:
             _, place, own = next(rows_of_each)
-            found += row_findings(model, own, positions_of(own, place), chance)
+            patterns = pattern_findings(model, own, noise, PATTERN_CHANCE / models)
+            found += patterns
+            unchecked += patterns.unchecked
+            for one in row_findings(model, own, positions_of(own, place), CHANCE / models):
+                # A sandwich allows any row a large variance.
+                if one.kind == "leverage" or not isinstance(noise, Sandwich):
+                    found.append(one)
         where = solved.stats.schema.batch.place(i)
         findings += [Finding(one.kind, where + one) for one in found]
-    return findings
+    return Findings(findings, unchecked)
 
 
 def _improper(i: int) -> Finding:

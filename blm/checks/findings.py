@@ -1,6 +1,6 @@
 """What a diagnosis is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 #: A finding names at most this many columns or rows.
@@ -14,8 +14,9 @@ class Finding(str):
     ----------
     kind : str
         ``"scales"``, ``"dominance"``, ``"conflict"``, ``"collinearity"``, ``"shrinkage"``,
-        ``"outliers"``, ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; or
-        ``"few_levels"`` in a multilevel model.
+        ``"few_noise_rows"``, ``"curvature"``, ``"spread"``, ``"serial"``, ``"outliers"``,
+        ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; or ``"few_levels"`` in a
+        multilevel model.
     """
 
     kind: str
@@ -27,6 +28,23 @@ class Finding(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Finding, (self.kind, str(self))
+
+
+class Findings(list[Finding]):
+    """A list of findings, which also shows what could not be checked.
+
+    Attributes
+    ----------
+    unchecked : tuple of str
+        The checks that were not made, and why. They take no part in comparisons.
+    """
+
+    def __init__(self, findings: Iterable[Finding] = (), unchecked: Iterable[str] = ()) -> None:
+        super().__init__(findings)
+        self.unchecked = tuple(dict.fromkeys(unchecked))
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *(f"Not checked: {one}." for one in self.unchecked)])
 
 
 def listed(items: Sequence[Any]) -> str:

@@ -23,6 +23,10 @@ _MOST_INFLATION = 30
 _MOST_NOISE_RATIO = 2
 #: or moves a coefficient by this many standard errors.
 _MOST_SHIFT = 2
+#: With so few degrees of freedom for the noise, the coefficients have no finite variance.
+_FEW_NOISE_ROWS = 2
+#: A fit is nearly exact if it leaves under this share of the squares of y.
+_NEARLY_EXACT = 1e-12
 
 
 class ModelChecks:
@@ -37,6 +41,7 @@ class ModelChecks:
 
     def findings(self) -> Iterator[Finding]:
         """Yield the findings, likely causes before their effects."""
+        yield from self._few_noise_rows()
         yield from self._noise_conflict()
         if self.stats.p:
             yield from self._scales()
@@ -105,6 +110,31 @@ class ModelChecks:
                 f"{effective:.2g} effective parameters of {self.stats.p:,}. If that is not meant, "
                 "widen the prior or let Ridge() choose its scale; see blm.sensitivity.",
             )
+
+    def _few_noise_rows(self) -> Iterator[Finding]:
+        if self.solution.df is None or self.solved.noise.is_proper:
+            return
+        df, squares = self.solution.df[0], self.stats.form.moments().squares[0, -1]
+        if df <= _FEW_NOISE_ROWS:
+            cause = (
+                f"Only {df:g} degree{'s' * int(df != 1)} of freedom {'is' if df == 1 else 'are'} "
+                "left to measure the noise, so intervals are erratic and rest wholly on its being "
+                "Normal. Add rows, drop columns, use blm.Ridge(),"
+            )
+        elif (
+            self.solution.is_exact()[0] or self.solution.variance[0] * df < _NEARLY_EXACT * squares
+        ):
+            cause = (
+                "The fit is exact or nearly so, which leaves the intervals almost no width. Check "
+                "whether a column was computed from y,"
+            )
+        else:
+            return
+        yield Finding(
+            "few_noise_rows",
+            f"{cause} or say what is known of the noise, as in "
+            "blm.NormalInverseGamma(cov=np.inf, nu=..., s=...).",
+        )
 
     def _noise_conflict(self) -> Iterator[Finding]:
         """Under a proper noise prior, the part of sₙ that the rows add is chi-squared or F."""

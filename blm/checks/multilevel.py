@@ -10,10 +10,11 @@ from blm._solvers.multilevel.left_out import LeftOutSolution
 from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.solved import Solved
 from blm._stats.effects import EffectsForm
-from blm.checks.diagnosis import CHANCE, rows_if_given
-from blm.checks.findings import Finding
+from blm.checks.diagnosis import CHANCE, NEEDS_ROWS, PATTERN_CHANCE, rows_if_given
+from blm.checks.findings import Finding, Findings
 from blm.checks.fitted_rows import fitted_rows
 from blm.checks.leave_one_out import weights_and_counts
+from blm.checks.patterns import pattern_findings
 from blm.distributions import Distribution
 
 #: With fewer levels than this, the prior has much of the say in a factor's variances.
@@ -58,7 +59,7 @@ def _check_effects(fitted: EffectsForm, given: EffectsForm) -> None:
             )
 
 
-def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
+def diagnose(solved: Solved, **rows: Any) -> Findings:
     """Return the findings of the factors, and then of the rows if they are given."""
     data = rows_if_given(solved, rows)
     findings = [
@@ -71,7 +72,11 @@ def diagnose(solved: Solved, **rows: Any) -> list[Finding]:
         for effects, _, count in cast(MultilevelSolution, solved.solution).model.factors
         if count < _FEW_LEVELS
     ]
-    return findings if data is None else findings + outlier_findings(_leave_out(solved, data), data)
+    if data is None:
+        return Findings(findings, [NEEDS_ROWS])
+    outliers = outlier_findings(_leave_out(solved, data), data)
+    patterns = pattern_findings(solved, data, None, PATTERN_CHANCE)
+    return Findings(findings + patterns + outliers, patterns.unchecked)
 
 
 def outlier_findings(left_out: Distribution, data: Data) -> list[Finding]:

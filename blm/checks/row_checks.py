@@ -69,8 +69,8 @@ def _outliers(below: Array, counts: Array, positions: Indices, chance: float) ->
             "outliers",
             f"Outlying y at {_rows(positions[far], -tails[far])}: the other rows give so extreme "
             f"a value a probability under {max(2 * tails[far].max(), 1e-15):.0e}. Check each "
-            "outlier for an error; if it is right, lower its weight, transform y, or add the "
-            "column that explains it.",
+            "outlier for an error; if it is right, add the column that explains it, transform y, "
+            "or fit with blm.sample(..., noise=blm.HeavyTailed()).",
         )
 
 

@@ -8,7 +8,8 @@ from blm._common.extras import require
 require("matplotlib", "plot")
 
 from blm.plot.curves import path, rolling, sensitivity  # noqa: E402
-from blm.plot.model import predictive, shrinkage  # noqa: E402
+from blm.plot.model import shrinkage  # noqa: E402
+from blm.plot.rows import predictive, residuals  # noqa: E402
 from blm.plot.terms import coefficients, inclusion, varying  # noqa: E402
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "inclusion",
     "path",
     "predictive",
+    "residuals",
     "rolling",
     "sensitivity",
     "shrinkage",

@@ -26,6 +26,8 @@ from blm.posterior import BasePosterior
 
 #: Matplotlib's default cycle has this many colours.
 _MOST_MODELS = 10
+#: The most rows in a chart that has one for each model and term.
+_MOST_ROWS = 60
 
 
 def coefficients(
@@ -37,6 +39,7 @@ def coefficients(
     ----------
     post : Posterior, MapEstimate, or mapping from label to either
         Up to ten models, from a mapping or a batch, stand side by side with terms matched by name.
+        More get a row for each model and term: up to 60, or ``top`` if that is more.
     level : float
         The probability in each interval.
     terms : str or sequence of str, optional
@@ -58,11 +61,23 @@ def coefficients(
         interest = np.fmax.reduce(np.abs(table[0]))
     shown, rest = choose_terms(names, terms, top, interest, "Intercept" in place)
 
-    ax = axes(ax, len(shown) * max(1, 0.6 * len(models)))
+    keys, named = [key for key, _, _ in models], len(shown)
+    if len(models) > _MOST_MODELS:  # colours could not tell them apart, so labels do
+        names = [f"{names[j]}, {key}" for j in shown for key in keys]
+        table = table[..., shown].swapaxes(1, 2).reshape(3, 1, -1)
+        ranked = np.argsort(-clarity(*table)[0], kind="stable")
+        shown = np.sort(ranked[: max(top, _MOST_ROWS)])
+        rest = np.arange(len(shown), (named + len(rest)) * len(keys))
+        keys = [None]
+
+    ax = axes(ax, len(shown) * max(1, 0.6 * len(keys)))
     ax.axvline(0, **GUIDE)
+    if len(keys) < len(models):
+        for row in np.flatnonzero(np.diff(shown // len(models))):
+            ax.axhline(row + 0.5, linestyle=":", **GUIDE)
     handles = []
     for i, (centre, lower, upper) in enumerate(table[..., shown].swapaxes(0, 1)):
-        rows = np.arange(len(shown)) + (i - (len(models) - 1) / 2) * 0.6 / len(models)
+        rows = np.arange(len(shown)) + (i - (len(keys) - 1) / 2) * 0.6 / len(keys)
         handles += ax.plot(centre, rows, "o", markersize=4)
         ax.hlines(rows, lower, upper, colors=handles[-1].get_color())
     _label_rows(ax, names, shown, rest, "furthest from zero")
@@ -70,8 +85,8 @@ def coefficients(
     ax.set_xlabel(
         "Coefficient" + f", with {100 * level:g}% interval" * int(has_intervals), **LITERAL
     )
-    if models[0][0] is not None:
-        add_legend(ax, handles, [key for key, _, _ in models])
+    if keys[0] is not None:
+        add_legend(ax, handles, keys)
     return ax
 
 
@@ -151,11 +166,8 @@ def _models(post: Any, level: float) -> list[tuple[Any, Sequence[str], Array]]:
     is_batch = isinstance(post, BasePosterior) and np.ndim(post.ok) > 0
     if not (is_batch or isinstance(post, Mapping)):
         return [(None, *_one_model(post, level))]
-    if not 1 <= len(post) <= _MOST_MODELS:
-        raise ValueError(
-            f"expected from 1 to {_MOST_MODELS} models to draw side by side; got {len(post):,}. "
-            "Pick some, as in post[:5]"
-        )
+    if not len(post):
+        raise ValueError("there must be at least one model to draw; got none")
     if not is_batch:
         return [(str(key), *_one_model(model, level)) for key, model in post.items()]
     table, keys = estimates(post.coef, level), post.stats.schema.batch.keys

@@ -1,0 +1,100 @@
+"""The search for a curve that a model has missed."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from blm._backend.blas import dot
+from blm._common.typing import Array
+from blm.checks.residuals import LEAST_DF, Residuals, sizes, whitener
+
+#: The most knots in a broken line, the rows that each needs, and the columns tested in full.
+_MOST_KNOTS, _ROWS_A_KNOT, _FINALISTS = 9, 8, 3
+#: A curve matters if it explains this share of the residual squares.
+_LEAST_SHARE = 0.01
+
+
+class Curve(NamedTuple):
+    """The residuals' best fit by a parabola or a broken line along one column.
+
+    ``basis`` is orthonormal, and orthogonal to the model's own columns. ``errors`` and
+    ``leverage`` are what the model would have with the curve in it.
+    """
+
+    name: str | None
+    basis: Array
+    coef: Array
+    errors: Array
+    leverage: Array
+
+    @property
+    def share(self) -> float:
+        """How much of the residual squares it explains."""
+        explained = dot(self.coef, self.coef)
+        return explained / (explained + dot(self.errors, self.errors))
+
+    def tail(self, inflation: float = 1) -> float:
+        """Return the F test's p, if dependent rows inflate the variance of sums so many times."""
+        k, df = len(self.coef), (1 - self.leverage).sum()
+        ratio = self.share / max(1 - self.share, 1e-30) * df / k
+        return special.fdtrc(k, df, ratio / inflation)
+
+    def robust_tail(self) -> float:
+        """Return a p that allows for unequal noise, which can look like a curve."""
+        scores = self.basis * (self.errors / np.maximum(1 - self.leverage, 1e-6))[:, None]
+        # The scores' variance along the fitted curve stands for that in every direction.
+        along = dot(scores, self.coef)
+        ratio = dot(self.coef, self.coef) ** 2 / max(dot(along, along), 1e-60) / len(self.coef)
+        return special.fdtrc(len(self.coef), (1 - self.leverage).sum(), ratio)
+
+    def is_clear(self, chance: float, inflation: float) -> bool:
+        """Return whether it is large enough to matter, and beyond chance."""
+        is_rare = self.tail(inflation) < chance and self.robust_tail() < 10 * chance
+        return self.share > _LEAST_SHARE and is_rare
+
+
+def best_curves(residuals: Residuals, columns: Mapping[str | None, Array]) -> Iterator[Curve]:
+    """Yield the curves along the columns that look most bent, as judged on each alone."""
+
+    def tail(name: str | None) -> float:
+        return min((c.tail() for c in curves(residuals, name, columns[name], True)), default=1)
+
+    names = list(columns) if len(columns) <= _FINALISTS else sorted(columns, key=tail)[:_FINALISTS]
+    for name in names:
+        yield from curves(residuals, name, columns[name])
+
+
+def curves(residuals: Residuals, name: str | None, x: Array, alone: bool = False) -> list[Curve]:
+    """Return the parabola and the broken line along x, as far as its values allow them."""
+    roots, values = np.sqrt(residuals.weights)[:, None], np.unique(x)
+    if len(values) < 3:
+        return []
+    x, values = ((part - values[len(values) // 2]) / np.ptp(values) for part in (x, values))
+    line = _orthonormal(np.column_stack([np.ones(len(x)), x]) * roots)
+    count = min(_MOST_KNOTS, int(residuals.df) // _ROWS_A_KNOT, len(values) - 2)
+    knots = values[np.arange(1, count + 1) * (len(values) - 1) // (count + 1)]
+    found = []
+    for shape in [x[:, None] ** 2] + [np.abs(x[:, None] - knots)] * (count > 1):
+        shape = _unit(shape * roots)
+        if alone or residuals.span is None:
+            shape = shape - dot(line, dot(line.T, shape))
+        else:
+            shape = residuals.span.remove(shape)
+        basis = dot(shape, whitener(dot(shape.T, shape)))
+        if 0 < basis.shape[1] <= residuals.df - LEAST_DF + 1:
+            coef = dot(residuals.errors, basis)
+            leverage = np.minimum(residuals.leverage + (basis**2).sum(axis=1), 1)
+            found.append(Curve(name, basis, coef, residuals.errors - dot(basis, coef), leverage))
+    return found
+
+
+def _unit(Z: Array) -> Array:
+    Z = Z / sizes(Z)
+    return Z / np.sqrt(np.maximum((Z**2).sum(axis=0), 1))
+
+
+def _orthonormal(Z: Array) -> Array:
+    Z = _unit(Z)
+    return dot(Z, whitener(dot(Z.T, Z)))
