@@ -11,7 +11,10 @@ from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._common.typing import Seed, Size, Values
 from blm._core import generator_for
+from blm._data.effects import Effects
+from blm._data.margins import effect_query, means_query
 from blm._data.query import coefficients
+from blm._data.schema import Schema
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
@@ -160,6 +163,41 @@ class BasePosterior:
         A frame, a pandas Series or a mapping is matched to `names`, with zero for those it lacks.
         """
         return self._solved.ask(self.stats.schema.read_contrast(L, self.intercept))
+
+    def means(self, frame: Any, by: Any, *, at: Any = None, counts: Any = None) -> Distribution:
+        """Return the mean prediction over a frame's rows, with all of them set to each level.
+
+        Parameters
+        ----------
+        frame : frame or mapping
+            The rows to average over. Those that lack another of the model's columns are left out.
+        by : str, or list of str
+            The column to set. A list gives every combination, labelled by tuples.
+        at : array-like, or mapping from column to array-like, optional
+            The values to set, in order. By default they are the sorted levels of the fit, or else
+            the distinct values in the frame.
+        counts : array-like or str, optional
+            The weight of each row in the average. If the fit's came from a column, the default is
+            that column.
+
+        Returns
+        -------
+        Distribution
+            Joint, without noise, and of shape (levels,). In a batch it is (B, levels), and each
+            model is averaged over all the rows.
+        """
+        return self._solved.ask(means_query(*self._margins(), frame, by, at, counts))
+
+    def effect(self, frame: Any, column: str, *, counts: Any = None) -> Distribution:
+        """Return the change in the prediction that a column makes, averaged over a frame's rows.
+
+        For a number it is the slope, a scalar. For labels or booleans it is each sorted level but
+        the baseline, less the baseline. The other arguments are those of `means`.
+        """
+        return self._solved.ask(effect_query(*self._margins(), frame, column, counts))
+
+    def _margins(self) -> tuple[Schema, bool, tuple[Effects, ...]]:
+        return self.stats.schema, self.intercept, getattr(self.stats.form, "effects", ())
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Draws:
         """Return joint draws ``(coef, noise_var)``, with the axes of ``size`` first."""

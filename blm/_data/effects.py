@@ -1,7 +1,7 @@
 """The columns of a multilevel model whose coefficients share variances that the data tell."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,21 @@ class Effects(NamedTuple):
             places = match_labels(known, labels)
         check_unseen(known, labels[places < 0], name)
         return labels, places
+
+
+class LevelSums(NamedTuple):
+    """Functions that each take a weighted sum of one factor's effects, over many levels.
+
+    ``weights`` is a sparse array, (functions, labels × terms), with a label's terms side by side.
+    """
+
+    name: str
+    labels: np.ndarray
+    weights: Any
+
+    def positions_in(self, fitted: Effects) -> Indices:
+        """Return each label's level, as `Effects.positions_of` numbers them."""
+        return fitted.positions_of(Groups(self.labels, np.arange(len(self.labels))))
 
 
 def _respelt(known: tuple[object, ...], asked: tuple[object, ...], name: str) -> list[object]:

@@ -16,7 +16,7 @@ from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._data.arrays import as_columns
 from blm._data.axes import Axes, Axis
 from blm._data.data import check_values
-from blm._data.effects import Effects
+from blm._data.effects import Effects, LevelSums
 from blm._data.groups import Groups
 from blm._data.names import Names
 from blm._data.products import product
@@ -67,6 +67,8 @@ class Query:
         Labels that have no model. A function with the j-th of them has the ``index`` -1 - j.
     effects : tuple of Effects
         What the functions take from the varying effects and smooths of a multilevel model.
+    level_sums : tuple of LevelSums
+        What they take from varying or absorbed effects, if they are averages over many levels.
     lacks_weights : bool
         Whether noise was asked for but left out, since the rows' weights are unknown.
     """
@@ -74,6 +76,7 @@ class Query:
     unseen: Any = ()
     lacks_weights = False
     effects: tuple[Effects, ...] = ()
+    level_sums: tuple[LevelSums, ...] = ()
 
     def __init__(
         self,
@@ -250,6 +253,7 @@ class Query:
         """Return a query that can only lay out results."""
         layout = copy.copy(self)
         layout.arrays, layout.names, layout.effects = None, None, ()
+        layout.level_sums = ()
         return layout
 
     def rows(self) -> Rows:

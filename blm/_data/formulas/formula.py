@@ -192,6 +192,24 @@ class Formula:
         pairs = zip(self.terms.items(), ends, strict=True)
         return {term: range(end - len(names), end) for (term, names), end in pairs}
 
+    def partners(self, columns: Iterable[str]) -> list[str]:
+        """Return the other columns that share a term or a bar with any of these."""
+        side, columns = self._sides[1], set(columns)
+        names = {expression.text: expression.names for expression in side.expressions}
+        sets = [
+            {n for text in texts for n in names[text]} for texts in self.term_factors().values()
+        ]
+        for bar in side.bars:
+            sets.append({*bar.by, *(n for part in bar.terms.expressions for n in part.names)})
+        shared = {name for names in sets if names & columns for name in names} - columns
+        return [name for name in self.regressors if name in shared]
+
+    @property
+    def reads_other_rows(self) -> bool:
+        """Whether a row's columns may depend on the rest of its frame, as under ``lag``."""
+        expressions = self._sides[1].expressions
+        return bool(self.unrepeatable) or any("lag()" in part.names for part in expressions)
+
     def _reads(self, sides: Iterable[Side]) -> tuple[str, ...]:
         used = {name for side in sides for part in side.lookups for name in part.names}
         return tuple(name for name in self.variables if name in used)

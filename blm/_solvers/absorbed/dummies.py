@@ -46,7 +46,8 @@ class Absorbed(NamedTuple):
 class Dummies:
     """The dummies of some factors, without the levels that the others make redundant.
 
-    Methods take *codes*: an array of levels for each factor, in the order first given.
+    Methods take *codes*: an array of levels for each factor, in the order first given. Those that
+    read results also take averages over levels: for each factor a sparse array, (m, levels).
 
     Attributes
     ----------
@@ -122,6 +123,10 @@ class Dummies:
             indptr = indptr.astype(np.intc)
         return scipy.sparse.csr_array((data, indices, indptr), shape=(height, len(self._kept)))
 
+    def _side_by_side(self, shares: Sequence[Matrix]) -> Matrix:
+        """Return the weights that some averages give to the table of all levels."""
+        return scipy.sparse.hstack([shares[j] for j in self._order], format="csr")
+
     def absorb(self, columns: Sequence[Array] | Array, centres: Array | None = None) -> Absorbed:
         """Return the fit of k columns, each of n values, less any ``centres``."""
         levels = self._places, self._bounds[-1], self._unequal
@@ -147,14 +152,16 @@ class Dummies:
 
     def at(self, codes: Sequence[Indices], effects: Array) -> Array:
         """Return the sums of ``effects`` at some rows' levels, (m, k)."""
+        if codes[0].ndim == 2:
+            return dot(self._side_by_side(codes), effects.T)
         return np.transpose(sum(effects.take(line, axis=1) for line in self._in_table(codes)))
 
     def is_determined(self, codes: Sequence[Indices]) -> Array:
         """Return whether the fitted rows tell the sum of the effects at each row's levels."""
         if self.rank == sum(self.sizes) - len(self._rest):
-            return np.ones(len(codes[0]), bool)
+            return np.ones(codes[0].shape[0], bool)
         made_up, recovered = self._probe
-        gaps = sum(map(np.ndarray.__getitem__, made_up, codes)) - self.at(codes, recovered)
+        gaps = self.at(codes, np.vstack([made_up[j] for j in self._order]).T - recovered)
         return np.abs(gaps).max(axis=1) < 1e-4
 
     @lazy
@@ -168,13 +175,17 @@ class Dummies:
     def _contrasts(self, codes: Sequence[Indices]) -> Matrix:
         """Return the rows' other dummies, less their means in the largest factor's level."""
         assert self._schur is not None
+        if codes[0].ndim == 2:
+            within = dot(codes[self._first], self._schur.shares)
+            return self._side_by_side(codes)[:, self._kept] - within
         places, m = self._in_table(codes), len(codes[0])
         dummies = self._table(np.arange(m, dtype=np.intc), m, places[1:], None)
         return dummies - self._schur.shares[places[0]]
 
     def variances(self, codes: Sequence[Indices]) -> Array:
         """Return the variance of the sum of effects at each row, over σ², given the slopes."""
-        variances = 1 / self._totals[codes[self._first]]
+        first: Matrix = codes[self._first]
+        variances = dot(first**2, 1 / self._totals) if first.ndim == 2 else 1 / self._totals[first]
         if self._schur is not None:
             step = _BLOCK // self._schur.size + 1
             for start in range(0, len(variances), step):
@@ -184,17 +195,20 @@ class Dummies:
 
     def covariance(self, codes: Sequence[Indices]) -> Array:
         """Return the matrix whose diagonal is `variances`."""
-        first = codes[self._first]
-        cov = (first == first[:, None]) / self._totals[first]
-        if self._schur is not None and len(first):
+        first: Matrix = codes[self._first]
+        if first.ndim == 2:
+            cov = dot(first.multiply(1 / self._totals), first.T).toarray()
+        else:
+            cov = (first == first[:, None]) / self._totals[first]
+        if self._schur is not None and len(cov):
             rows = self._contrasts(codes)
-            shared = dot(rows, self._schur.times_inverse(rows, len(first)).T)
+            shared = dot(rows, self._schur.times_inverse(rows, len(cov)).T)
             cov += (shared + shared.T) / 2
         return cov
 
     def draw(self, codes: Sequence[Indices], count: int, rng: np.random.Generator) -> Array:
         """Return draws, (count, m), with that `covariance`."""
-        m, n = len(codes[0]), len(self._weights)
+        m, n = codes[0].shape[0], len(self._weights)
         if m * m < n:  # then a root of the covariance is cheaper than the rows
             values, vectors = call_blas(np.linalg.eigh, self.covariance(codes))
             values[values < 1e-14 * values.max(initial=0)] = 0

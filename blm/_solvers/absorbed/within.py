@@ -1,13 +1,14 @@
 """What is left of the rows once their factors are absorbed, and the way back to predictions."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.sparse, a slow import, on first use
 from numpy.typing import NDArray
 
 from blm._common.typing import Array, Indices
-from blm._data.effects import Effects
+from blm._data.effects import Effects, LevelSums
 from blm._data.groups import Groups
 from blm._data.query import Query
 from blm._data.schema import Schema
@@ -119,13 +120,18 @@ class Within:
         """Return a query's functions in terms of the within model."""
         query.reject_infinite()
         rows, offset = query.matrix()[0], np.zeros(query.m)
-        codes: list[Indices] = []
+        codes: list[Any] = []
         if query.ones:
             codes, is_whole = self._levels(query.effects)
             fitted = self.dummies.at(codes, self._effects)
             rows = rows - self._means[:-1] - fitted[:, :-1]
             offset = np.where(is_whole, self._means[-1] + fitted[:, -1], np.nan)
             rows[~is_whole] = np.nan
+        elif any(part.weights.size for part in query.level_sums):
+            codes = self._shares(query.level_sums)
+            fitted = self.dummies.at(codes, self._effects)
+            fitted += np.outer(np.round(codes[0].sum(axis=1)), self._means)  # 1, or 0 for a change
+            rows, offset = rows - fitted[:, :-1], fitted[:, -1]
         rows = np.column_stack([np.zeros(query.m), rows])
         return Asked(Query((rows,), query.q + 1, True), offset, codes)
 
@@ -138,10 +144,7 @@ class Within:
             codes.append(places := ours.positions_of(theirs))
             if (unseen := places >= len(_groups(ours).labels)).any():
                 label = theirs.labels[theirs.codes[[unseen.argmax()]]].tolist()[0]
-                raise ValueError(
-                    f"the level {label!r} of {ours.name!r} was not in the fit, so its absorbed "
-                    f"effect is unknown; to predict new levels, fit (1 | {ours.name}) instead"
-                )
+                raise _unseen(label, ours)
         is_whole = np.min(codes, axis=0) >= 0
         pairs = zip(codes, self.factors, strict=True)
         codes = [np.where(is_whole, part, _groups(ours).codes[0]) for part, ours in pairs]
@@ -152,9 +155,33 @@ class Within:
             )
         return codes, is_whole
 
+    def _shares(self, asked: tuple[LevelSums, ...]) -> list[Any]:
+        """Return the weight of each fitted level in some averages, as `Dummies` takes them."""
+        shares = []
+        for ours, theirs, size in zip(self.factors, asked, self.dummies.sizes, strict=True):
+            table = theirs.weights.tocoo()
+            places = theirs.positions_in(ours)[table.col]
+            if (unseen := places >= size).any():
+                raise _unseen(theirs.labels[table.col[unseen]].tolist()[0], ours)
+            entries = table.data, (table.row, places)
+            shares.append(scipy.sparse.csr_array(entries, shape=(table.shape[0], size)))
+        if not self.dummies.is_determined(shares).all():
+            raise ValueError(
+                f"the fitted rows do not link all the levels of {_listed(self.factors)} that are "
+                "averaged over, so the sum of their effects is unknown"
+            )
+        return shares
+
     def variances(self, asked: Asked) -> Array:
         """Return the variances that the effects add to the functions, over σ²."""
         return self.dummies.variances(asked.codes) if asked.codes else np.zeros(len(asked.offset))
+
+
+def _unseen(label: Any, factor: Effects) -> ValueError:
+    return ValueError(
+        f"the level {label!r} of {factor.name!r} was not in the fit, so its absorbed "
+        f"effect is unknown; to predict new levels, fit (1 | {factor.name}) instead"
+    )
 
 
 def _groups(part: Effects) -> Groups:

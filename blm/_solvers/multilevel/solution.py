@@ -75,11 +75,15 @@ class MultilevelSolution(MixtureSolution):
                 squares = np.column_stack(
                     [part.sum(axis=-1).T for part in self._squared_roots(asked.plain)]
                 )
+            elif asked.sums is not None:
+                nodes = [(node.mean, node.variances()) for node in self._loadings(asked)]
+                means, squares = np.stack(nodes, axis=-1)
+                means *= self.model.unit
             else:
                 runs = [given.read(asked.whole) for given in self._posteriors()]
                 means, squares = np.concatenate(runs, axis=-1)
                 means *= self.model.unit
-            for i, (_, z) in asked.unseen.items():
+            for i, (_, z) in asked.unseen.items() if asked.sums is None else ():
                 squares += (dot(z, components[i].root(self._theta)) ** 2).sum(axis=-1).T
             means += asked.offset[:, None]
             squares = np.ascontiguousarray(np.maximum(squares, 0) * self._noise)
