@@ -115,15 +115,14 @@ class ModelChecks:
         if self.solution.df is None or self.solved.noise.is_proper:
             return
         df, squares = self.solution.df[0], self.stats.form.moments().squares[0, -1]
+        left = 0 if self.solution.is_exact()[0] else self.solution.variance[0] * df
         if df <= _FEW_NOISE_ROWS:
             cause = (
                 f"Only {df:g} degree{'s' * int(df != 1)} of freedom {'is' if df == 1 else 'are'} "
                 "left to measure the noise, so intervals are erratic and rest wholly on its being "
                 "Normal. Add rows, drop columns, use blm.Ridge(),"
             )
-        elif (
-            self.solution.is_exact()[0] or self.solution.variance[0] * df < _NEARLY_EXACT * squares
-        ):
+        elif left <= _NEARLY_EXACT * squares and self.stats.n > self.query.q:
             cause = (
                 "The fit is exact or nearly so, which leaves the intervals almost no width. Check "
                 "whether a column was computed from y,"

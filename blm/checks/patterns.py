@@ -109,7 +109,7 @@ class _Patterns:
         for name in list(dict.fromkeys([curve.name for curve in suspects[:1]] + order[:1])):
             for curve in curves(straight, name, bendable[name])[-1:]:
                 straight = _without(straight, curve)
-        serial = self._correlation(straight)
+        serial = self._correlation(straight, [x for x in self.columns.values() if _is_sorted(x)])
         inflation = (1 + serial) / (1 - serial)
         clear = [curve for curve in suspects if curve.is_clear(chance, inflation)]
 
@@ -183,10 +183,10 @@ class _Patterns:
         found = [Finding("spread", " ".join([*words, remedy]))] if words else []
         return found or list(_unequal_groups(residuals, sizes, self.chance / 2, other))
 
-    def _correlation(self, residuals: Residuals) -> float:
+    def _correlation(self, residuals: Residuals, order: list[Array]) -> float:
         """Return the correlation of neighbouring rows if it is clear, and otherwise zero."""
-        if np.ptp(residuals.counts):
-            self.unchecked.append("serial correlation, since rows with counts have no order")
+        if np.ptp(residuals.counts) or any(_breaks_ties(residuals.y, x) for x in order):
+            self.unchecked.append("serial correlation, since the rows have counts or sorted ties")
             return 0
         value = beyond = _lag_one(residuals.errors)
         if _is_sorted(y := residuals.y):  # which alone gives a correlation of about 1 - R²
@@ -227,6 +227,12 @@ def _without(residuals: Residuals, curve: Curve) -> Residuals:
 
 def _lag_one(errors: Array) -> float:
     return dot(errors[1:], errors[:-1]) / max(dot(errors, errors), 1e-20)
+
+
+def _breaks_ties(y: Array, x: Array) -> bool:
+    """Return whether y rises wherever x repeats, more often than chance would have it."""
+    steps = np.diff(y)[np.diff(x) == 0]
+    return len(steps) >= 8 and bool((steps >= 0).all())
 
 
 def _is_sorted(x: Array) -> bool:

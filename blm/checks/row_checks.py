@@ -1,6 +1,7 @@
 """The findings that need the rows: outliers, leverage and calibration."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -8,12 +9,18 @@ from scipy import special
 from blm._backend.blas import dot
 from blm._common.typing import Array, Indices
 from blm._data.data import Data
+from blm._data.parts import take_rows
+from blm._data.sparse import dense
 from blm._solvers.solved import Solved
 from blm.checks.findings import Finding, listed
 from blm.checks.leave_one_out import leave_out, weights_and_counts
 
 #: Above this, a row's own response decides most of its fitted value.
 _MOST_LEVERAGE = 0.5
+#: Above this, leverage is reported even in the tail of a skewed column.
+_ALL_ITS_OWN = 0.99
+#: The most values of sparse rows that are made dense to look for such a tail.
+_MOST_DENSE = 2**24
 #: Ranges of the predictives' probability, how far their share of rows may be off, and their names.
 _RANGES = [
     (0.025, 0.975, 0.03, "inside their 95% intervals"),
@@ -31,7 +38,7 @@ def row_findings(
     used = ~np.isnan(left.leverage) & (weights > 0) & (counts > 0)
     if not used.any():
         return
-    yield from _leverage(left.leverage[used], counts[used], positions[used], chance)
+    yield from _leverage(data, used, left.leverage[used], counts[used], positions[used], chance)
 
     below = left.distribution(solved).cdf(data.y)
     used &= ~np.isnan(below) & (left.variance > 0)
@@ -46,12 +53,15 @@ def _rows(positions: Indices, severity: Array) -> str:
 
 
 def _leverage(
-    leverage: Array, counts: Array, positions: Indices, chance: float
+    data: Data, used: Any, leverage: Array, counts: Array, positions: Indices, chance: float
 ) -> Iterator[Finding]:
     n, total = np.maximum(counts, 1).sum(), dot(np.maximum(counts, 1), leverage)
     # The leverages of Normal columns are about beta, and all are high when rows are few.
     by_chance = 1 - special.betaincinv((n - total) / 2, total / 2, chance / n)
     high = leverage > max(_MOST_LEVERAGE, 2 * total / n, min(by_chance, 1 - 1e-9))
+    if high.any() and (data.sparse is None or data.n * data.p < _MOST_DENSE):
+        X = dense(take_rows(data, np.flatnonzero(used)))
+        high[high] = ~_in_skewed_tail(X[high], X[~high], chance) | (leverage[high] > _ALL_ITS_OWN)
     if high.any():
         yield Finding(
             "leverage",
@@ -60,6 +70,21 @@ def _leverage(
             "there whatever it is. Check X and the weights there for errors, transform skewed "
             "columns, or see whether the conclusions hold without such rows.",
         )
+
+
+@np.errstate(all="ignore")
+def _in_skewed_tail(rows: Array, others: Array, chance: float) -> Any:
+    """Return whether each row's most extreme value is an ordinary one for a lognormal column."""
+    n, p = others.shape
+    if n < 3 or not p:
+        return np.zeros(len(rows), bool)
+    column = np.nan_to_num(np.abs(rows - others.mean(axis=0)) / others.std(axis=0)).argmax(axis=1)
+    values, others = rows[np.arange(len(rows)), column], others[:, column]
+    logs = np.log(others)
+    # The log likelihood of a lognormal for the other rows, less that of a Normal.
+    support = n * (np.log(others.std(axis=0) / logs.std(axis=0)) - logs.mean(axis=0))
+    distance = np.abs(np.log(values) - logs.mean(axis=0)) / logs.std(axis=0, ddof=1)
+    return (support > -2) & (special.stdtr(n - 1, -distance) > chance / n)
 
 
 def _outliers(below: Array, counts: Array, positions: Indices, chance: float) -> Iterator[Finding]:

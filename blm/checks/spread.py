@@ -13,6 +13,8 @@ from blm.checks.residuals import Residuals
 _LEAST_SHARE = 0.015
 #: Two standard errors disagree if one is this many times the other.
 _MOST_ERROR_RATIO = 1.2
+#: Squared residuals are capped at this many times their mean, lest one make its group seem noisy.
+_MOST_SQUARE = 9
 
 
 def ranks(values: Array, weights: Array) -> Array:
@@ -34,16 +36,15 @@ class Sizes:
         free = (1 - residuals.leverage) * ~np.isnan(residuals.standardized)
         self._weights = weights = np.maximum(free, 1e-12) * residuals.counts
         # The cube root of a chi-squared is close to Normal.
-        scores = np.cbrt(
-            special.ndtri((1 - ranks(self._squares.round(12), weights)) / 2 + 1e-16) ** 2
-        )
+        above = 1 - ranks(self._squares.round(12), weights)
+        scores = np.cbrt(special.ndtri(above / 2 + 1e-16) ** 2)
         scores -= np.average(scores, weights=weights)
         self._terms = weights * scores / np.sqrt(max(np.average(scores**2, weights=weights), 1e-9))
         # A row's squared correlations with all the rows sum to 1 / (1 - leverage) at most.
         self._variances = inflation * weights * residuals.counts
 
     def along(self, x: Array) -> float:
-        """Return the p of a rise, a fall or a bulge along x; or 1 if that is too small to matter."""
+        """Return the p of a rise, a fall or a bulge along x, or 1 for one too small to matter."""
         place, tail = ranks(x, self._weights) - 0.5, 1.0
         for shape in (place, place**2):
             shape = shape - np.average(shape, weights=self._weights)
@@ -54,6 +55,23 @@ class Sizes:
 
     def among(self, codes: Indices) -> float:
         """Return the p of differences among groups; or 1 if they are too small to matter."""
+        return 2 * min(self._ranks_among(codes), self._bartlett(codes))
+
+    def _bartlett(self, codes: Indices) -> float:
+        """The likelihood ratio, which sees a few noisy groups that ranks would miss."""
+        mass = np.bincount(codes, self._weights)
+        df = mass**2 / np.maximum(np.bincount(codes, self._variances), 1e-30)
+        if np.count_nonzero(seen := df >= 2) < 2:
+            return 1.0
+        squares = self._squares / np.average(self._squares, weights=self._weights)
+        sums = np.bincount(codes, self._weights * np.clip(squares, 1e-4, _MOST_SQUARE))
+        df, variances = df[seen], sums[seen] / mass[seen]
+        ratios = variances / np.average(variances, weights=df)
+        total = (df * (ratios - 1 - np.log(ratios)) / (1 + 1 / (3 * df))).sum()
+        matters = total - len(df) > 2 * _LEAST_SHARE * df.sum()
+        return special.chdtrc(len(df) - 1, total) if matters else 1.0
+
+    def _ranks_among(self, codes: Indices) -> float:
         sums, variances = np.bincount(codes, self._terms), np.bincount(codes, self._variances)
         seen = variances > 1e-6
         total, df = (sums[seen] ** 2 / variances[seen]).sum(), np.count_nonzero(seen) - 1
@@ -98,8 +116,13 @@ def disagreement(residuals: Residuals, column: int, inflation: float) -> Disagre
     ratio = np.sqrt(dot(shares, squares) * max(counts.sum() - fitted, 0) / dot(errors, errors))
 
     # With equal noise, a weighted mean of the squares is close to a chi-squared that has its first
-    # three moments. They are capped, so that one outlier does not decide.
-    own = np.minimum(own / np.average(own, weights=counts), 2 * np.log(n) + 2)
+    # three moments. Outliers are left out, since they are a finding of their own.
+    for _ in range(2):
+        kept = own < (2 * np.log(n) + 12) * np.average(own, weights=counts)
+        own, shares, counts = own[kept], shares[kept], counts[kept]
+        if not (own.any() and shares.any()):
+            return Disagreement(1, ratio, column)
+    shares /= shares.sum()
     gap = dot(shares, own) / np.average(own, weights=counts) - 1
     second, third = dot(shares, shares), (shares**3).sum()
     df = second**3 / third**2

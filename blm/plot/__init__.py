@@ -9,11 +9,12 @@ require("matplotlib", "plot")
 
 from blm.plot.curves import path, rolling, sensitivity  # noqa: E402
 from blm.plot.model import shrinkage  # noqa: E402
-from blm.plot.rows import predictive, residuals  # noqa: E402
+from blm.plot.rows import effect, predictive, residuals  # noqa: E402
 from blm.plot.terms import coefficients, inclusion, varying  # noqa: E402
 
 __all__ = [
     "coefficients",
+    "effect",
     "inclusion",
     "path",
     "predictive",

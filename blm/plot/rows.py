@@ -1,5 +1,6 @@
 """Pictures of one posterior along some rows: its predictions, its residuals, a column's effect."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,18 @@ from scipy import special
 from blm._common.typing import Array
 from blm._data.binding import bind, formula_frame
 from blm._data.data import per_row
-from blm._data.frames import numbers
+from blm._data.frames import Frame, numbers
 from blm.checks.residuals import Residuals
 from blm.checks.spread import ranks
 from blm.plot.canvas import GUIDE, LITERAL, add_legend, axes, estimates, label, require_kind
 from blm.posterior import BasePosterior
 
-#: The values at which a number's effect is drawn.
-_GRID = 60
+#: The values at which a number's effect is drawn, and the most ticks that mark its rows.
+_GRID, _MOST_MARKS = 100, 500
 #: The most bins in which residuals are averaged, and the rows that each needs.
 _MOST_BINS, _ROWS_A_BIN = 20, 12
-#: Factors with more levels than this have their labels turned.
-_MOST_LEVEL_LABELS = 6
+#: The most levels that are named, and the characters of their names that fit unturned.
+_MOST_LABELS, _LEVEL_CHARACTERS = 40, 60
 
 
 def predictive(
@@ -151,6 +152,61 @@ def residuals(
     return ax
 
 
+def effect(
+    post: BasePosterior,
+    frame: Any,
+    column: str,
+    *,
+    at: Any = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the mean response against one number or factor, averaged over the other columns.
+
+    Parameters
+    ----------
+    post : Posterior
+        Of one model.
+    frame, column, at
+        As `Posterior.means` takes them. By default a number runs over its range in the frame,
+        where ticks mark its values, and a factor has a point for each level.
+    level, ax
+        As in `coefficients`.
+    """
+    _require_one(post, "an effect")
+    is_number = np.ndim(post.effect(frame, column).mean) == 0
+    if is_number:
+        x = _column(post, frame, column)[0]
+        x = x[np.isfinite(x)]
+        at = np.linspace(x.min(), x.max(), _GRID) if at is None else np.sort(np.atleast_1d(at))
+    means = post.means(frame, column, at=at)
+    (centre, lower, upper), levels = estimates(means, level), means.axes[-1].labels
+
+    ax = axes(ax)
+    if is_number and len(at) > 1:
+        (line,) = ax.plot(at, centre)
+        ax.fill_between(at, lower, upper, color=line.get_color(), alpha=0.25, lw=0)
+        marks = np.unique(np.quantile(x, np.linspace(0, 1, _MOST_MARKS), method="nearest"))
+        marks = marks[(at[0] <= marks) & (marks <= at[-1])]
+        ax.vlines(marks, 0, 0.025, "0.25", lw=0.5, transform=ax.get_xaxis_transform())
+    else:
+        places = np.arange(len(centre))
+        (line,) = ax.plot(places, centre, "o", markersize=4)
+        ax.vlines(places, lower, upper, colors=line.get_color())
+        step = len(places) // _MOST_LABELS + 1
+        names = [label(one) for one in levels[::step]]
+        turn = 90 * (len(names) * max(map(len, names)) > _LEVEL_CHARACTERS)
+        ax.set_xticks(places[::step], names, rotation=turn, **LITERAL)
+        ax.set_xlim(-0.5, len(places) - 0.5)
+    schema = post.stats.schema
+    response = schema.formula.response_name if schema.formula else schema.sources.get("y")
+    ax.set_xlabel(label(column), **LITERAL)
+    ax.set_ylabel(
+        f"Mean {label(response or 'response')}, with {100 * level:g}% interval", **LITERAL
+    )
+    return ax
+
+
 def _binned(x: Array, values: Array, counts: Array) -> Array:
     """Return the mean of x, and the values' mean and sd, in bins of about equal count."""
     x, values, counts = (part[np.isfinite(x)] for part in (x, values, counts))
@@ -175,17 +231,22 @@ def _points(ax: Axes, x: Array, y: Array) -> Artist:
     return ax.scatter(x, y, np.clip(4000 / max(len(y), 1), 2, 12), "0.25", alpha=0.7, linewidths=0)
 
 
-def _column(post: BasePosterior, X: Any, against: Any, n: int) -> tuple[Array, Any]:
+def _column(post: BasePosterior, X: Any, against: Any, n: int | None = None) -> tuple[Array, Any]:
     """Return the values on the horizontal axis, and what they are called."""
     stats = post.stats
     name = against if isinstance(against, str) else getattr(against, "name", None)
-    if isinstance(against, str) and against in stats.columns:
+    if isinstance(against, str) and against in stats.columns and not _has_column(X, against):
         unit = np.eye(1, stats.p, stats.columns.index(against))
         return stats.schema.read_new(X, noise=False).apply(unit)[0], name
     values = bind(X, against=against).values["against"]
     if isinstance(values, str):
         raise ValueError(f"against names {values!r}, which is not among {list(stats.columns[:20])}")
-    return per_row(numbers(values, "against"), "against", (n,)), name or ""
+    values = numbers(values, "against")
+    return values if n is None else per_row(values, "against", (n,)), name or ""
+
+
+def _has_column(X: Any, name: str) -> bool:
+    return isinstance(X := bind(X).X, (Frame, Mapping)) and name in X
 
 
 def _is_curve(x: Array, centre: Array) -> bool:

@@ -23,7 +23,7 @@ def sound_model(seed, layout):
     shapes = [
         lambda: rng.normal(size=n),
         lambda: rng.uniform(size=n),
-        lambda: rng.gamma(3, size=n) / 2,
+        lambda: rng.lognormal(size=n),
         lambda: rng.permutation(np.arange(n) < max(6, n * rng.uniform(0.05, 0.5))),
     ]
     X = np.column_stack([shapes[rng.integers(3 if has_levels else 4)]() for _ in range(p)]) * 1.0

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import blm
 
@@ -20,6 +21,7 @@ PICTURES = {
     "inclusion": lambda X, y: [blm.average_models(X, y, rng=0)],
     "path": lambda X, y: [blm.lasso_cv(X, y, rng=0)],
     "predictive": lambda X, y: [blm.fit(X, y), X, y],
+    "residuals": lambda X, y: [blm.fit(X, y), X, y],
     "rolling": lambda X, y: [blm.rolling(X, y, window=20)],
     "sensitivity": lambda X, y: [blm.sensitivity(X, y, blm.Ridge())],
     "shrinkage": lambda X, y: [blm.fit(X, y, blm.Ridge())],
@@ -52,7 +54,7 @@ def test_draws_on_the_axes_given(name):
     assert draw(*arguments, ax=ax) is ax
     assert ax.has_data()
     texts = rendered_text(ax)
-    assert name in ("predictive", "shrinkage") or texts >= set(NAMES)
+    assert name in ("predictive", "residuals", "shrinkage") or texts >= set(NAMES)
     assert "Intercept" not in texts
     with pytest.raises(TypeError, match="expected the result of"):
         draw("text", *arguments[1:])
@@ -91,14 +93,15 @@ def test_groups_stand_side_by_side():
     assert_allclose([line.get_xdata() for line in ax.lines[1:]], post.coef.mean[:, 1:])
 
 
-def test_predictive_has_both_bands_along_a_column():
+def test_predictive_has_bars_and_no_zigzag_when_other_columns_vary():
     X, y = problem()
     post = blm.fit(X, y)
     ax = blm.plot.predictive(post, X, y, against=NAMES[1])
     assert_allclose(ax.lines[0].get_xdata(), np.sort(X[NAMES[1]]))
     for band, noise in zip(ax.collections[:2], [False, True], strict=True):
-        bounds = post.predict(X, noise=noise).interval()
-        assert_allclose(np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(bounds))
+        bounds = post.predict(X.sort_values(NAMES[1]), noise=noise).interval()
+        assert_allclose(np.array(band.get_segments())[..., 1].T, bounds)
+    assert ax.lines[0].get_linestyle() == "None"
     assert NAMES[1] in rendered_text(ax)
 
 
@@ -146,6 +149,7 @@ def test_predictive_of_a_formula(formula, against):
     post = blm.fit(formula, frame)
     line = blm.plot.predictive(post, frame, "y", against=against).lines[0]
     frame = frame.sort_values("a")
+    assert line.get_linestyle() == "-"
     assert_allclose(line.get_data(), [frame["a"], post.predict(frame).mean])
 
 
@@ -188,3 +192,39 @@ def test_a_multilevel_posterior_is_drawn_or_refused():
         blm.plot.varying(post, "g", term="z")
     with pytest.raises(TypeError, match="expected the result of"):
         blm.plot.varying(blm.fit("y ~ x", frame), "g")
+
+
+def test_many_groups_get_a_labelled_row_each():
+    post = blm.fit(*problem(180), groups=np.arange(180) % 18)
+    ax = blm.plot.coefficients(post)
+    assert_allclose(ax.lines[-1].get_xdata(), post.coef.mean[:, 1:].T.ravel())
+    assert ax.get_yticklabels()[19].get_text() == f"{NAMES[1]}, 1"
+    many = blm.fit(*problem(300), groups=np.arange(300) % 30)
+    assert blm.plot.coefficients(many).get_title().endswith("60 furthest from zero, of 90")
+
+
+def test_residuals_are_weighted_and_skip_missing_rows():
+    X, y = problem()
+    y.iloc[3], w = np.nan, np.linspace(1, 4, 50)
+    post = blm.fit(X, y, weights=w, missing="drop")
+    fitted = post.predict(X, noise=False).mean
+    expected = np.delete(np.c_[fitted, (y - fitted) * np.sqrt(w), X[NAMES[1]]], 3, axis=0)
+    ax = blm.plot.residuals(post, X, y, weights=w)
+    assert_allclose(ax.collections[0].get_offsets(), expected[:, :2])
+    ax = blm.plot.residuals(post, X, y, weights=w, against=NAMES[1])
+    assert_allclose(ax.collections[0].get_offsets(), expected[:, [2, 1]])
+    assert NAMES[1] in rendered_text(ax)
+    points = blm.plot.residuals(post, X, y, weights=w, normal=True).collections[0].get_offsets()
+    assert_allclose(np.sort(points[:, 0]), stats.norm.ppf((np.arange(49) + 0.5) / 49), atol=1e-12)
+
+
+def test_effects_are_predictions_averaged_over_the_other_columns():
+    frame = multilevel()[1]
+    post = blm.fit("y ~ g * x + I(x**2)", frame)
+    x, centre = blm.plot.effect(post, frame, "x").lines[0].get_data()
+    assert_allclose(x[[0, -1]], [frame.x.min(), frame.x.max()])
+    assert_allclose(centre[::33], [post.predict(frame.assign(x=v)).mean.mean() for v in x[::33]])
+    ax = blm.plot.effect(post, frame, "g")
+    expected = [post.predict(frame.assign(g=name)).mean.mean() for name in sorted(NAMES)]
+    assert_allclose(ax.lines[0].get_ydata(), expected)
+    assert rendered_text(ax) >= set(NAMES)
