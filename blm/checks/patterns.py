@@ -30,7 +30,7 @@ _ALL_KINDS = "curvature, spread and serial correlation"
 
 
 def pattern_findings(solved: Solved, data: Data, noise: Noise | None, chance: float) -> Findings:
-    """Return the findings of one model. Each of four tests fails a sound one with ``chance``."""
+    """Return the findings of one model. Each test fails a sound one with ``chance``."""
     formula, residuals = solved.stats.schema.formula, Residuals.of(solved, data)
     absorbs = bool(formula and formula.absorbed)
     if absorbs or not data.effects:
@@ -181,7 +181,7 @@ class _Patterns:
             )
             other = "or fit with noise=blm.Sandwich()"
         found = [Finding("spread", " ".join([*words, remedy]))] if words else []
-        return found or list(_unequal_groups(residuals, sizes, self.chance / 2, other))
+        return found or list(_unequal_groups(residuals, sizes, self.chance, other))
 
     def _correlation(self, residuals: Residuals, order: list[Array]) -> float:
         """Return the correlation of neighbouring rows if it is clear, and otherwise zero."""

@@ -22,7 +22,7 @@ _GRID, _MOST_MARKS = 100, 500
 #: The most bins in which residuals are averaged, and the rows that each needs.
 _MOST_BINS, _ROWS_A_BIN = 20, 12
 #: The most levels that are named, and the characters of their names that fit unturned.
-_MOST_LABELS, _LEVEL_CHARACTERS = 40, 60
+_MOST_LABELS, _LEVEL_CHARACTERS = 40, 36
 
 
 def predictive(

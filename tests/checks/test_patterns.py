@@ -161,3 +161,20 @@ def test_without_rows_it_says_what_it_could_not_check(formula):
     assert not found
     assert "Not checked: curvature" in repr(found)
     assert repr(post.diagnose(frame)) == "[]"
+
+
+@pytest.mark.parametrize("formula", ["y ~ z + x", "y ~ z + x | g"])
+@pytest.mark.parametrize(
+    ("fault", "noise", "kinds"),
+    [
+        ("spread", blm.Sandwich(), []),
+        ("serial", blm.Sandwich(), ["serial"]),
+        ("serial", blm.Sandwich(lags=8), []),
+        ("curvature", blm.Sandwich(lags=8), ["curvature"]),
+    ],
+)
+def test_what_a_sandwich_allows_for_is_not_reported(formula, fault, noise, kinds):
+    frame = panel(fault)
+    post = blm.fit(formula, frame)
+    post.solved.noise_model = noise
+    assert list(findings(post, frame)) == kinds
