@@ -82,6 +82,7 @@ class _Patterns:
         formula = solved.stats.schema.formula
         self.has_formula = formula is not None
         self.is_multilevel = bool(data.effects) and not (formula and formula.absorbed)
+        self.has_counts = data.counts is not None
         self.smooths = {part.name for part in data.effects if part.groups is None}
         self.columns: dict[str | None, Array] = {
             self.names[j]: residuals.column(j) for j in self.searched
@@ -109,7 +110,9 @@ class _Patterns:
         for name in list(dict.fromkeys([curve.name for curve in suspects[:1]] + order[:1])):
             for curve in curves(straight, name, bendable[name])[-1:]:
                 straight = _without(straight, curve)
-        serial = self._correlation(straight, [x for x in self.columns.values() if _is_sorted(x)])
+        serial = self._correlation(
+            straight, [x for name, x in self.columns.items() if name is None or _is_sorted(x)]
+        )
         inflation = (1 + serial) / (1 - serial)
         clear = [curve for curve in suspects if curve.is_clear(chance, inflation)]
 
@@ -185,7 +188,7 @@ class _Patterns:
 
     def _correlation(self, residuals: Residuals, order: list[Array]) -> float:
         """Return the correlation of neighbouring rows if it is clear, and otherwise zero."""
-        if np.ptp(residuals.counts) or any(_breaks_ties(residuals.y, x) for x in order):
+        if self.has_counts or any(_breaks_ties(residuals.y, x) for x in order):
             self.unchecked.append("serial correlation, since the rows have counts or sorted ties")
             return 0
         value = beyond = _lag_one(residuals.errors)

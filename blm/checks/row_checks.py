@@ -18,7 +18,7 @@ from blm.checks.leave_one_out import leave_out, weights_and_counts
 #: Above this, a row's own response decides most of its fitted value.
 _MOST_LEVERAGE = 0.5
 #: Above this, leverage is reported even in the tail of a skewed column.
-_ALL_ITS_OWN = 0.99
+_ALL_ITS_OWN = 0.999
 #: The most values of sparse rows that are made dense to look for such a tail.
 _MOST_DENSE = 2**24
 #: Ranges of the predictives' probability, how far their share of rows may be off, and their names.
@@ -80,11 +80,15 @@ def _in_skewed_tail(rows: Array, others: Array, chance: float) -> Any:
         return np.zeros(len(rows), bool)
     column = np.nan_to_num(np.abs(rows - others.mean(axis=0)) / others.std(axis=0)).argmax(axis=1)
     values, others = rows[np.arange(len(rows)), column], others[:, column]
-    logs = np.log(others)
+    # Rounding makes zeros of a lognormal's smallest values.
+    shift = np.where(others > 0, others, np.inf).min(axis=0) / 2 * (others == 0).any(axis=0)
+    values, logs = values + shift, np.log(others + shift)
     # The log likelihood of a lognormal for the other rows, less that of a Normal.
     support = n * (np.log(others.std(axis=0) / logs.std(axis=0)) - logs.mean(axis=0))
     distance = np.abs(np.log(values) - logs.mean(axis=0)) / logs.std(axis=0, ddof=1)
-    return (support > -2) & (special.stdtr(n - 1, -distance) > chance / n)
+    return (
+        (support > -2) & (others >= 0).all(axis=0) & (special.stdtr(n - 1, -distance) > chance / n)
+    )
 
 
 def _outliers(below: Array, counts: Array, positions: Indices, chance: float) -> Iterator[Finding]:

@@ -253,5 +253,5 @@ def _is_curve(x: Array, centre: Array) -> bool:
     """Return whether predictions, in order of x, follow x alone and so can be joined."""
     steps, is_tie = np.diff(centre), np.diff(x) == 0
     moves = np.abs(steps) > 1e-9 * np.abs(steps).max(initial=0)
-    turns = np.count_nonzero(np.diff(np.sign(steps[moves])))
+    turns = int(np.count_nonzero(np.diff(np.sign(steps[moves]))))
     return not (is_tie.all() or (moves & is_tie).any()) and turns <= max(len(x) // 6, 1)
