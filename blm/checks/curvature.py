@@ -8,7 +8,8 @@ from scipy import special
 
 from blm._backend.blas import dot
 from blm._common.typing import Array
-from blm.checks.residuals import LEAST_DF, Residuals, sizes, whitener
+from blm._data.design import sizes
+from blm.checks.residuals import LEAST_DF, Residuals, whitener
 
 #: The most knots in a broken line, the rows that each needs, and the columns tested in full.
 _MOST_KNOTS, _ROWS_A_KNOT, _FINALISTS = 9, 8, 3

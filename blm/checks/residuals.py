@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-import scipy  # which loads scipy.sparse, a slow import, on first use
 
 from blm._backend.blas import dot
 from blm._backend.linalg import eigh
 from blm._common.typing import Array, Indices, Matrix
 from blm._data.data import Data
+from blm._data.design import weighted_design
 from blm._data.groups import Groups
 from blm._data.parts import labelled_y, take_rows
-from blm._data.sparse import dense, is_sparse
+from blm._data.sparse import dense
 from blm._solvers.absorbed.dummies import Dummies
 from blm._solvers.solved import Solved
 from blm.checks.leave_one_out import weights_and_counts
@@ -43,13 +43,7 @@ class Span:
     ) -> None:
         self.roots, self.dummies = np.sqrt(weights)[:, None], dummies
         self.first = int(constant and dummies is None)
-        if is_sparse(X):
-            X = scipy.sparse.hstack([np.ones((len(weights), self.first)), X], "csr") * self.roots
-            X = scipy.sparse.csr_array(X)
-        else:
-            X = X - constant * np.average(X, 0, weights)
-            X = np.hstack([np.ones((len(X), self.first)), X / sizes(X)]) * self.roots
-        self.X = self._absorbed(X)
+        self.X = self._absorbed(weighted_design(X, weights, centre=constant, ones=self.first))
         gram = dense(dot(self.X.T, self.X))
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         self.root = whitener(gram / lengths / lengths[:, None]) / lengths[:, None]
@@ -75,12 +69,6 @@ class Span:
     def influence(self, column: int) -> Array:
         """Return a multiple of each row's weight in the estimate of a slope."""
         return dot(self.X, dot(self.root, self.root[self.first + column]))
-
-
-def sizes(X: Array) -> Array:
-    """Return each column's largest magnitude, or 1 if it is all zero."""
-    largest = np.abs(X).max(axis=0, initial=0)
-    return np.where(largest > 0, largest, 1)
 
 
 @dataclasses.dataclass

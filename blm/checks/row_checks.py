@@ -19,7 +19,7 @@ from blm.checks.leave_one_out import leave_out, weights_and_counts
 _MOST_LEVERAGE = 0.5
 #: Above this, leverage is reported even in the tail of a skewed column.
 _ALL_ITS_OWN = 0.999
-#: The most values of sparse rows that are made dense to look for such a tail.
+#: The most values of X that are copied to look for such a tail.
 _MOST_DENSE = 2**24
 #: Ranges of the predictives' probability, how far their share of rows may be off, and their names.
 _RANGES = [
@@ -59,7 +59,7 @@ def _leverage(
     # The leverages of Normal columns are about beta, and all are high when rows are few.
     by_chance = 1 - special.betaincinv((n - total) / 2, total / 2, chance / n)
     high = leverage > max(_MOST_LEVERAGE, 2 * total / n, min(by_chance, 1 - 1e-9))
-    if high.any() and (data.sparse is None or data.n * data.p < _MOST_DENSE):
+    if high.any() and data.n * data.p < _MOST_DENSE:
         X = dense(take_rows(data, np.flatnonzero(used)))
         high[high] = ~_in_skewed_tail(X[high], X[~high], chance) | (leverage[high] > _ALL_ITS_OWN)
     if high.any():

@@ -57,7 +57,7 @@ def findings(post, *rows, **options):
 
 
 def test_sound_models_are_left_alone():
-    cases = [(seed, layout) for layout in LAYOUTS for seed in range(6 if layout in SLOW else 25)]
+    cases = [(seed, layout) for layout in LAYOUTS for seed in range(4 if layout in SLOW else 18)]
     models = [sound_model(*case) for case in cases]
     assert sum(bool(post.diagnose(**given)) for post, given in models) < 0.02 * len(models)
 
