@@ -17,12 +17,10 @@ from blm._solvers.averaging.terms import Candidates
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, collect
 from blm._stats.ranges import check_range_for_averages
-from blm._stats.sufficient import describe_rows
 from blm.errors import ImproperPosteriorError
 from blm.posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.priors import GPrior
 from blm.priors.base import check_prior, y_and_prior
-from blm.summary import Summary, coefficient_columns
 
 _DEFAULT_PRIOR = GPrior()
 #: The best models that enumeration keeps. Asking for more enumerates again.
@@ -188,18 +186,17 @@ class ModelAverage(PartialPosterior):
         columns = self.stats.columns
         return [Model([columns[j] for j in model], *rest) for model, *rest in best[:count]]
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """Return a table of the averaged coefficients, with their inclusion probabilities."""
+    def _columns(self) -> dict[str, Array]:
+        return {"inclusion": np.r_[np.ones(int(self.intercept)), self.inclusion]}
+
+    def _notes(self, level: float) -> list[str]:
         search, free = self._solution.search, len(self._solution.problem.terms.free)
-        columns = coefficient_columns(self.coef, level)
-        columns["inclusion"] = np.r_[np.ones(int(self.intercept)), search.inclusion]
         models = f"Models: all {2**free:,}, by enumeration"
         if any(self._solution.problem.terms.needs):
             models = "Models: all in which interactions have their main effects, by enumeration"
         if search.method == "mcmc":
             models = f"Models: sampled by MCMC; errors of inclusion up to {search.error.max():.2g}"
-        heading = [f"Prior: {self._solved.prior.describe()}", describe_rows(self.stats), models]
-        return Summary([*heading, f"Intervals: {100 * level:g}%"], {"term": self.names}, columns)
+        return [models]
 
     def __repr__(self) -> str:
         return f"{super().__repr__().removesuffix(')')}, {self.method})"

@@ -9,27 +9,29 @@ from numpy.typing import NDArray
 
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
-from blm._common.typing import Seed, Size, Values
+from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.effects import Effects
 from blm._data.margins import effect_query, means_query
 from blm._data.query import coefficients
 from blm._data.schema import Schema
+from blm._data.term_positions import term_positions
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
 from blm._stats.sufficient import describe_size
+from blm.checks.contours import outside_contour
 from blm.checks.diagnosis import diagnose
 from blm.checks.findings import Finding
 from blm.checks.leave_one_out import loo
 from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
-from blm.distributions.base import draw_shape
+from blm.distributions.base import draw_shape, interval_level
 from blm.errors import NotOfferedError
 from blm.noise import Noise
 from blm.priors import Prior
 from blm.priors.base import check_prior
-from blm.summary import Summary, summarize_posterior
+from blm.summary import Summary, coefficient_table, summarize_posterior
 
 if TYPE_CHECKING:
     from blm.online.stream import Stream
@@ -207,11 +209,32 @@ class BasePosterior:
         shape += solved.stats.schema.batch.shape
         return Draws(coef.reshape(shape + coef.shape[2:]), noise_var.reshape(shape)[()])
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """Return a table of the coefficients, with central intervals at ``level``."""
-        return summarize_posterior(
-            self.stats, self.prior, self.names, self.coef, self.noise_var, level, self._notes(level)
+    def test(self, terms: Any) -> Values:
+        """Return the probability outside the posterior's contour through zero, for each model.
+
+        ``terms`` is a coefficient, a term of the formula with all its columns, or a list of those.
+        Under `Flat` this is the p of the F test that all of them are zero.
+        """
+        positions = term_positions(self.stats.schema, self.intercept, terms)
+        return outside_contour(self._solved, positions)
+
+    def summary(self, level: float = 0.95, terms: Any = None) -> Summary:
+        """Return a table of the coefficients, with central intervals at ``level``.
+
+        ``terms`` picks some of them, as in `test`.
+        """
+        level = interval_level(level)
+        return summarize_posterior(self, level, terms, self._notes(level), self._columns())
+
+    def _repr_html_(self) -> str:
+        brief = summarize_posterior(
+            self, 0.95, None, self._notes(0.95), self._columns(), brief=True
         )
+        return brief.to_html()
+
+    def _columns(self) -> dict[str, Array]:
+        """Return further columns for the table of coefficients."""
+        return {}
 
     def _notes(self, level: float) -> list[str]:
         """Return further lines for the heading of the summary."""
@@ -222,7 +245,11 @@ class BasePosterior:
 
         In a batch the index has the model, response or group first.
         """
-        return self.summary(level).to_pandas()
+        return coefficient_table(self, level, None, self._columns()).bare().to_pandas()
+
+    def to_polars(self, level: float = 0.95) -> Any:
+        """Return the table of `to_pandas` as a Polars frame, with the labels as first columns."""
+        return coefficient_table(self, level, None, self._columns()).bare().to_polars()
 
     def _copy_of(self) -> tuple[Any, ...]:
         """Return a function and its arguments that make this result again."""

@@ -10,12 +10,13 @@ from blm._data.arrays import finite_array
 from blm._data.axes import Axis
 from blm._stats.sufficient import describe_rows
 from blm.distributions import Distribution
+from blm.distributions.base import table_columns
 from blm.distributions.stacked import stack
 from blm.fitting import fit
 from blm.posterior import Posterior
 from blm.priors import Prior
 from blm.priors.base import y_and_prior
-from blm.summary import Summary, coefficient_columns
+from blm.summary import Summary
 
 _SCALES = Axis("scale")
 
@@ -63,7 +64,7 @@ class Sensitivity:
         models = stats.schema.batch.index
         index: dict[str, Any] = {"scale": self.scales, **models, "term": self.names}
         heading = [f"Prior at scale 1: {self.prior.describe()}", describe_rows(stats)]
-        columns = coefficient_columns(self.coef, level)
+        columns = table_columns(self.coef, level)
         return Summary([*heading, f"Intervals: {100 * level:g}%"], index, columns, "scale")
 
     def to_pandas(self, level: float = 0.95) -> Any:

@@ -2,20 +2,29 @@
 
 import html
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.extras import require
 from blm._common.typing import Array
-from blm._stats import SufficientStats
+from blm._data.axes import table_index
+from blm._data.query import Query
+from blm._data.term_positions import term_positions
+from blm._solvers.solved import Solved
+from blm._stats.effects import EffectsForm
+from blm._stats.explained import r_squared, r_squared_of_rows
 from blm._stats.sufficient import describe_rows
-from blm.distributions import Distribution
+from blm.distributions.base import table_columns
 from blm.priors import ARD
 
 #: A longer table shows only its two ends; `Summary.to_pandas` has it all.
 _MOST_ROWS = 60
+#: A brief summary leaves R² out if that means predicting more rows than this.
+_BRIEF_ROWS = 50_000
+#: The column of the probabilities that the coefficients are positive.
+POSITIVE = "P(>0)"
 
 
 class Summary:
@@ -49,25 +58,35 @@ class Summary:
 
     def to_pandas(self) -> Any:
         """Return the table as a `pandas.DataFrame`."""
-        pd = require("pandas", "pandas")
-        index = pd.MultiIndex.from_product(list(self._index.values()), names=list(self._index))
-        columns: dict[str, NDArray[Any]] = self._columns
-        if self._pruned is not None:
-            unknown = {
-                name: np.where(self._pruned, np.nan, values)
-                for name, values in columns.items()
-                if name != "mean"
-            }
-            columns = columns | unknown | {"pruned": self._pruned}
-        return pd.DataFrame(columns, index if index.nlevels > 1 else index.get_level_values(0))
+        index = table_index(self._index.items())
+        return require("pandas", "pandas").DataFrame(self._table(), index)
+
+    def to_polars(self) -> Any:
+        """Return the table as a `polars.DataFrame`, whose first columns are the labels."""
+        pl, shape = require("polars", "polars"), [len(level) for level in self._index.values()]
+        levels = zip(self._index.items(), np.indices(shape), strict=True)
+        labels = {name: _series(pl, level).gather(at.ravel()) for (name, level), at in levels}
+        return pl.DataFrame(labels | self._table())
+
+    def _table(self) -> dict[str, NDArray[Any]]:
+        if self._pruned is None:
+            return self._columns
+        unknown = {
+            name: np.where(self._pruned, np.nan, values)
+            for name, values in self._columns.items()
+            if name != "mean"
+        }
+        table: dict[str, NDArray[Any]] = self._columns | unknown | {"pruned": self._pruned}
+        return table | ({POSITIVE: table.pop(POSITIVE)} if POSITIVE in table else {})
 
     def _values(self, i: int) -> list[str]:
         """Return the cells of a row, after its labels."""
         if self._pruned is not None and self._pruned[i]:
-            return ["0" if name == "mean" else "pruned" for name in self._columns]
+            return [{"mean": "0", POSITIVE: ""}.get(name, "pruned") for name in self._columns]
         row = {name: values[i] for name, values in self._columns.items()}
         digits = _digits(row["mean"], row["std"]) if "std" in row else 6
-        return [f"{v:#.{4 if name == 'std' else digits}g}".rstrip(".") for name, v in row.items()]
+        brief = {"std": 4, POSITIVE: 4}
+        return [f"{v:#.{brief.get(name, digits)}g}".rstrip(".") for name, v in row.items()]
 
     def _cells(self) -> list[list[str]]:
         """Return the header and the rows that are shown."""
@@ -104,7 +123,8 @@ class Summary:
 
     __repr__ = __str__
 
-    def _repr_html_(self) -> str:
+    def to_html(self) -> str:
+        """Return the heading and the table as a notebook shows them."""
         header, *rows = self._cells()
         labels = len(self._index)
 
@@ -123,49 +143,125 @@ class Summary:
             f"<tbody>{''.join(line(row, labels) for row in rows)}</tbody></table></div>"
         )
 
+    _repr_html_ = to_html
+
 
 def summarize_posterior(
-    stats: SufficientStats,
-    prior: Any,
-    names: Sequence[str],
-    coef: Distribution,
-    noise_var: Distribution,
+    post: Any,
     level: float,
+    terms: Any,
     notes: Sequence[str],
+    extras: dict[str, Array],
+    *,
+    brief: bool = False,
 ) -> Summary:
-    """Return the table of a posterior, of one model or of a batch."""
-    columns, index = coefficient_columns(coef, level), stats.schema.batch.index | {"term": names}
+    """Return the summary of a posterior, of one model or of a batch.
+
+    ``extras`` are further columns, in the shape of the coefficients. A ``brief`` summary has only
+    the rows that fit on a page, and reads nothing else that takes long.
+    """
+    table = coefficient_table(post, level, terms, extras, positive=True, brief=brief)
+    solved, prior = post.solved, post.prior
+    noise = "independent Gaussian, of " + "un" * (not solved.noise.is_known) + "known variance"
     heading = [
         f"Prior: {prior.describe()}",
-        *map(printable, prior.notes(stats.columns)),
-        describe_rows(stats),
+        *map(printable, prior.notes(post.stats.columns)),
+        printable(f"Noise: {solved.noise_model.describe() if solved.noise_model else noise}"),
+        describe_rows(post.stats),
     ]
-    if not noise_var.axes:
+    if not (noise_var := post.noise_var).axes:
         tail = (1 - level) / 2
         lower, middle, upper = np.sqrt(noise_var.quantile([tail, 0.5, 1 - tail]))
         heading += [
             f"Noise std: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
         ]
     else:
-        failed = np.count_nonzero(np.isnan(noise_var.mean))
+        failed = np.count_nonzero(~post.ok)
         heading += [
-            f"Models: {np.size(noise_var.mean):,}"
-            + f" ({failed:,} with no posterior)" * int(failed > 0)
+            f"Models: {len(post.ok):,}" + f" ({failed:,} with no posterior)" * int(failed > 0)
         ]
+    shown, rows = table.columns["mean"].size, np.size(post.coef.mean)
+    if not brief or (shown == rows and _kept_rows(solved) <= _BRIEF_ROWS):
+        heading += _describe_fit(solved)
+    heading += [f"Intervals: {100 * level:g}%", *notes]
+    if brief and shown < rows:
+        heading += [f"The first {shown} of {rows:,} coefficients; summary() has them all"]
+    return Summary(heading, table.levels, table.columns, pruned=table.pruned)
+
+
+class Table(NamedTuple):
+    """The arguments of a `Summary`, but for its heading."""
+
+    levels: dict[str, Sequence[Any]]
+    columns: dict[str, Array]
+    pruned: NDArray[np.bool_] | None
+
+    def bare(self) -> Summary:
+        """Return the table with no heading."""
+        return Summary([], self.levels, self.columns, pruned=self.pruned)
+
+
+def coefficient_table(
+    post: Any,
+    level: float,
+    terms: Any,
+    extras: dict[str, Array],
+    *,
+    positive: bool = False,
+    brief: bool = False,
+) -> Table:
+    """Return the rows of some terms, or of all for None. ``positive`` adds `POSITIVE`."""
+    schema, coef, names = post.stats.schema, post.coef, post.names
+    models, key = schema.batch.index, (...,)
+    if terms is not None or brief:
+        chosen = np.arange(len(names))[:_MOST_ROWS]
+        if terms is not None:
+            chosen = term_positions(schema, post.intercept, terms)
+        first = slice(_MOST_ROWS // max(len(chosen), 1) if brief else None)
+        models = {kind: labels[first] for kind, labels in models.items()}
+        key = (*[first] * len(models), chosen)  # type: ignore[assignment]
+        coef, names = coef[key], [names[j] for j in chosen]
+    columns = table_columns(coef, level) | {name: values[key] for name, values in extras.items()}
+    if positive:
+        columns[POSITIVE] = coef.sf(0.0)
     pruned = None
-    if isinstance(prior, ARD):
-        pruned = np.zeros(np.shape(coef.mean), bool)
-        pruned[..., len(names) - stats.p :] = prior.pruned
-        pruned &= ~np.isnan(coef.mean)
-    return Summary(
-        [*heading, f"Intervals: {100 * level:g}%", *notes], index, columns, pruned=pruned
-    )
+    if isinstance(prior := post.prior, ARD):
+        pruned = np.zeros(np.shape(post.coef.mean), bool)
+        pruned[..., int(post.intercept) :] = prior.pruned
+        pruned = pruned[key] & ~np.isnan(coef.mean)
+    return Table(models | {"term": names}, columns, pruned)
 
 
-def coefficient_columns(coef: Distribution, level: float) -> dict[str, Array]:
-    """Return the columns that every table of coefficients has."""
-    lower, upper = coef.interval(level)
-    return {"mean": coef.mean, "std": coef.std, "lower": lower, "upper": upper}
+def _kept_rows(solved: Solved) -> int:
+    """Return the number of rows whose effects R² must predict."""
+    form = solved.stats.form
+    return len(form.rows.Y) if isinstance(form, EffectsForm) else 0
+
+
+def _describe_fit(solved: Solved) -> list[str]:
+    """Return the line that gives R² at the posterior mean, or its range over a batch."""
+    form, solution = solved.stats.form, solved.solution
+    with np.errstate(all="ignore"):
+        if isinstance(form, EffectsForm):
+            query = Query((form.rows.X,), solution.coef.shape[1], solved.intercept, ones=True)
+            query.effects = form.effects
+            values = r_squared_of_rows(form.rows, solution.distribution(query).mean[:, None], True)
+        else:
+            values = r_squared(form, solution.coef, solved.intercept)
+    if not len(values := values[np.isfinite(values)]):
+        return []
+    ends = dict.fromkeys(f"{end:z.4f}" for end in (values.min(), values.max()))
+    return [f"R²: {' to '.join(ends)}"]
+
+
+def _series(pl: Any, labels: Sequence[Any]) -> Any:
+    """Return labels for Polars. A tuple, whose parts may differ in type, becomes a struct."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind in "Mm":
+        return pl.Series(labels.astype(f"{labels.dtype.kind}8[us]"))
+    items = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    if items and isinstance(items[0], tuple):
+        items = [{f"field_{i}": part for i, part in enumerate(label)} for label in items]
+    return pl.Series(items, strict=False)
 
 
 def _digits(mean: float, std: float) -> int:

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._common.extras import require
+from blm._common.typing import Indices
 from blm._data.binding import by_name, has_default_labels, read_mapping, shared_index
 from blm._data.columns import is_pandas
 from blm._data.frames import as_frame, check_distinct, is_frame, numbers
+from blm._data.names import coefficient_names
 
 
 class Axis(NamedTuple):
@@ -20,10 +23,28 @@ class Axis(NamedTuple):
         Such as "row", "term", "response" or "group".
     labels : sequence, or None if positions are all that there is
         For rows, a pandas index.
+    intercept : bool or None
+        For terms with no labels, whether the first is an intercept, which settles their names.
     """
 
     kind: str
     labels: Any = None
+    intercept: bool | None = None
+
+    def keys(self, size: int) -> Any:
+        """Return what each of the ``size`` elements is called, even if it has no label."""
+        if self.labels is not None:
+            return self.labels
+        if self.intercept is None:
+            return range(size)
+        return coefficient_names(size - self.intercept, None, self.intercept)
+
+    def take(self, positions: Indices, size: int) -> "Axis":
+        """Return the axis of some of the elements."""
+        if isinstance(keys := self.keys(size), range):
+            return self
+        is_array = hasattr(keys, "take")
+        return Axis(self.kind, keys[positions] if is_array else tuple(keys[i] for i in positions))
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -45,6 +66,20 @@ class ResponseAxes(tuple[Axis, ...]):
         self = super().__new__(cls, axes)
         self.column = column
         return self
+
+
+def table_index(levels: Iterable[tuple[str, Any]]) -> Any:
+    """Return the pandas index with a row for each combination of some named levels' labels."""
+    pd = require("pandas", "pandas")
+    indexes = [
+        labels
+        if isinstance(labels, pd.Index)
+        else pd.Index(list(labels), name=name, tupleize_cols=False)
+        for name, labels in levels
+    ]
+    if len(indexes) < 2:
+        return indexes[0] if indexes else pd.RangeIndex(1)
+    return pd.MultiIndex.from_product([index.to_flat_index() for index in indexes])
 
 
 def observations(value: Any, name: str, axes: Axes) -> Any:

@@ -78,7 +78,8 @@ class Description:
         """The queries for the coefficients themselves: without an intercept, and with one."""
 
         def query(intercept: bool) -> Query:
-            axes = (*self.model_axes, Axis("term", self.terms(intercept) if self.names else None))
+            terms = Axis("term", self.terms(intercept) if self.names else None, intercept)
+            axes = (*self.model_axes, terms)
             return Query(None, self.p + intercept, intercept, self.batch.shape, axes=axes)
 
         return query(False), query(True)

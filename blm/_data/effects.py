@@ -41,6 +41,11 @@ class Effects(NamedTuple):
             groups = Groups(labels, places[np.concatenate([first, len(ours) + second])])
         return self._replace(columns=np.vstack([self.columns, other.columns]), groups=groups)
 
+    def take(self, rows: Indices) -> "Effects":
+        """Return some of the rows."""
+        groups = self.groups and self.groups._replace(codes=self.groups.codes[rows])
+        return self._replace(columns=self.columns[rows], groups=groups)
+
     def positions_of(self, asked: Groups) -> Indices:
         """Return each asked row's level. Unseen ones are numbered on from the last; none is -1."""
         assert self.groups is not None

@@ -75,6 +75,14 @@ class LazyPredictive:
         """Return the probability of ``v`` or less."""
         return self._evaluate("cdf", "v", v)
 
+    def sf(self, v: Any) -> Any:
+        """Return the probability of more than ``v``."""
+        return self._evaluate("sf", "v", v)
+
+    def logsf(self, v: Any) -> Any:
+        """Return the logarithm of `sf`."""
+        return self._evaluate("logsf", "v", v)
+
     def logpdf(self, v: Any) -> Any:
         """Return the log density at ``v``."""
         return self._evaluate("logpdf", "v", v)

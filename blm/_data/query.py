@@ -139,6 +139,20 @@ class Query:
         query.index, query.models, query.unseen = index, (count,), ()
         return query
 
+    def take(self, rows: Indices) -> "Query | None":
+        """Return some of the functions, or None unless they are dense rows in the usual layout."""
+        if self.arrays is None or self.sparse is not None or type(self) is not Query:
+            return None
+        query = copy.copy(self)
+        query.arrays = tuple(a[:, rows] if self.stacked else a[rows] for a in self.arrays)
+        query.m, query.borrowed = len(rows), False
+        query.index = None if self.index is None else self.index[rows]
+        if np.shape(self.noise)[-1:] == (self.m,):
+            query.noise = self.noise[..., rows]
+        query.effects = tuple(part.take(rows) for part in self.effects)
+        query.level_sums = tuple(s._replace(weights=s.weights[rows]) for s in self.level_sums)
+        return query
+
     def by_blocks(self, read: Callable[["Query"], Array]) -> Array:
         """Return ``read(self)``, of shape (..., m), without making sparse rows dense all at once.
 

@@ -11,10 +11,16 @@ from blm._backend.memory import check_memory
 from blm._backend.range import beyond_range, in_range
 from blm._backend.threads import in_threads
 from blm._common.arguments import real_number, whole_numbers
-from blm._common.typing import Array, Seed, Size, Values
+from blm._common.extras import require
+from blm._common.typing import Array, Indices, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.arrays import real_array
-from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row
+from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row, table_index
+from blm._data.indexing import pick
+from blm.distributions.parts import PartJoint, take
+
+#: A smaller probability has lost digits, or soon will, so its logarithm is found directly.
+FAR_TAIL = 1e-280
 
 
 class Joint(Protocol):
@@ -63,10 +69,7 @@ class Distribution(ABC):
 
     def interval(self, level: float = 0.95) -> tuple[Values, Values]:
         """Return the bounds (lower, upper) that leave ``(1 - level) / 2`` in each tail."""
-        level = real_number(level, "level")
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {level}")
-        return self._interval((1 - level) / 2)
+        return self._interval((1 - interval_level(level)) / 2)
 
     def quantile(self, u: Any) -> Values:
         """Return the value below which lies probability ``u``."""
@@ -82,6 +85,23 @@ class Distribution(ABC):
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return self._cdf(self._argument(v, "v"))[()]
 
+    def sf(self, v: Any) -> Values:
+        """Return the probability of more than ``v``, with its digits even where it is tiny."""
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return self._sf(self._argument(v, "v"))[()]
+
+    def logsf(self, v: Any) -> Values:
+        """Return the logarithm of `sf`, even where that is too small to hold."""
+        v = self._argument(v, "v")
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            above = self._sf(v)
+            logs = np.log(above)
+            if (most := above > 0.5).any():
+                logs = np.where(most, np.log1p(-self._cdf(v)), logs)
+            if (far := (above < FAR_TAIL) & (v < np.inf)).any():
+                logs = np.where(far, self._far_logsf(v), logs)
+        return logs[()]
+
     def logpdf(self, v: Any) -> Values:
         """Return the log density at ``v``. Where all the mass is at one point, it is infinite."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -95,6 +115,27 @@ class Distribution(ABC):
         with in_range("the draws"):
             draws = draw(math.prod(shape), generator_for(rng))
         return draws.reshape(shape + each)[()]
+
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """Return the columns ``mean``, ``std``, ``lower`` and ``upper``, with a row an element."""
+        sizes = zip(self.axes, np.shape(self.mean), strict=True)
+        index = table_index((axis.kind, axis.keys(size)) for axis, size in sizes)
+        columns = {name: np.ravel(values) for name, values in table_columns(self, level).items()}
+        return require("pandas", "pandas").DataFrame(columns, index)
+
+    def __getitem__(self, key: Any) -> "Distribution":
+        """Return the joint distribution of some elements, by their labels or as NumPy would.
+
+        An integer is always a position. A label alone is looked for on each axis, from the last.
+        """
+        positions, axes = pick(key, self.axes, np.shape(self.mean))
+        return self._take(positions, PartJoint(self, positions, axes)).labelled(axes)
+
+    __iter__ = None  # or else Python would iterate by indexing
+
+    def _take(self, positions: Indices, joint: Joint) -> "Distribution":
+        """Return the elements at flat positions. A subclass may do so without reading the rest."""
+        return Part(self, positions, joint)
 
     def dependence(self) -> Joint | None:
         """Return how the elements depend on each other, or None if they do not."""
@@ -140,6 +181,13 @@ class Distribution(ABC):
     def _interval(self, tail: float) -> tuple[Values, Values]:
         return self.quantile(tail), self.quantile(1 - tail)
 
+    def _sf(self, v: Array) -> Values:
+        return 1 - self._cdf(v)
+
+    def _far_logsf(self, v: Array) -> Values:
+        """Return `logsf`, which need be right only where `sf` is under `FAR_TAIL`."""
+        return np.log(self._sf(v))
+
     @abstractmethod
     def _quantile(self, u: Array) -> Values: ...
     @abstractmethod
@@ -156,6 +204,86 @@ class Distribution(ABC):
             for values in (self.mean, self.std)
         )
         return f"{type(self).__name__}(mean={mean}, std={std})"
+
+
+class Part(Distribution):
+    """Some elements of any distribution. It has the members of the whole, and reads through it."""
+
+    __slots__ = ("_joint", "_positions", "_whole")
+
+    def __init__(self, whole: Distribution, positions: Indices, joint: Joint) -> None:
+        self._whole, self._positions, self._joint = whole, positions, joint
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        values = getattr(self._whole, name)
+        if callable(values):
+            raise AttributeError(f"{name} is offered by the whole distribution, not by its parts")
+        return self._own(values) if isinstance(values, np.ndarray) else values
+
+    def _own(self, values: Values) -> Values:
+        return take(values, np.shape(self._whole.mean), self._positions)
+
+    @property
+    def mean(self) -> Values:
+        """The mean."""
+        return self._own(self._whole.mean)
+
+    @property
+    def var(self) -> Values:
+        """The variance."""
+        return self._own(self._whole.var)
+
+    @property
+    def std(self) -> Values:
+        """The standard deviation."""
+        return self._own(self._whole.std)
+
+    def _read(self, read: Callable[[Array], Values], at: Array) -> Values:
+        """Give the whole a layer of arguments for each time that an element is asked about."""
+        shape = np.shape(self._whole.mean)
+        if not at.ndim:
+            return self._own(read(at))
+        positions, at = np.broadcast_arrays(self._positions, at)
+        flat, layers = positions.ravel(), np.empty(at.size, np.intp)
+        order = flat.argsort(kind="stable")
+        layers[order] = np.arange(at.size) - np.searchsorted(flat[order], flat[order])
+        arguments = np.full((layers.max(initial=0) + 1, math.prod(shape)), 0.5)
+        arguments[layers, flat] = at.ravel()
+        results = read(arguments.reshape(len(arguments), *shape)).reshape(arguments.shape)
+        return results[layers, flat].reshape(at.shape)
+
+    def _quantile(self, u: Array) -> Values:
+        return self._read(self._whole._quantile, u)
+
+    def _cdf(self, v: Array) -> Values:
+        return self._read(self._whole._cdf, v)
+
+    def _sf(self, v: Array) -> Values:
+        return self._read(self._whole._sf, v)
+
+    def _far_logsf(self, v: Array) -> Values:
+        return self._read(self._whole._far_logsf, v)
+
+    def _logpdf(self, v: Array) -> Values:
+        return self._read(self._whole._logpdf, v)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._whole._draw(count, rng).reshape(count, -1)[:, self._positions]
+
+
+def interval_level(level: Any) -> float:
+    """Return the probability that an interval is to hold, or raise if it is none."""
+    if not 0 < (checked := real_number(level, "level")) < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {checked}")
+    return checked
+
+
+def table_columns(distribution: Distribution, level: float) -> dict[str, Array]:
+    """Return the columns that every table of a distribution has."""
+    lower, upper = distribution.interval(level)
+    return {"mean": distribution.mean, "std": distribution.std, "lower": lower, "upper": upper}
 
 
 def draw_shape(size: Size, values_per_draw: int) -> tuple[int, ...]:
@@ -205,3 +333,8 @@ def by_distinct(ufunc: Any, df: Values, u: Values) -> Values:
 def point_logpdf(v: Array, point: Values) -> Array:
     """Return the log density of a point mass."""
     return np.where(v == point, np.inf, np.where(np.isnan(v), np.nan, -np.inf))
+
+
+def point_sf(v: Array, point: Values) -> Array:
+    """Return the probability that a point mass is above ``v``."""
+    return np.heaviside(point - v, 0)

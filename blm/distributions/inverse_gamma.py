@@ -11,6 +11,7 @@ from blm.distributions.base import (
     by_distinct,
     heavy_tail_error,
     point_logpdf,
+    point_sf,
     variance_in_range,
 )
 
@@ -66,6 +67,17 @@ class InverseGamma(Distribution):
     def _cdf(self, v: Array) -> Values:
         below = in_threads(special.gammaincc, self.shape, self.scale / np.maximum(v, 0))
         return np.where(self.scale == 0, np.heaviside(v, 1), below)
+
+    def _sf(self, v: Array) -> Values:
+        above = in_threads(special.gammainc, self.shape, self.scale / np.maximum(v, 0))
+        return np.where(self.scale == 0, point_sf(v, 0), above)
+
+    def _far_logsf(self, v: Array) -> Values:
+        shape, ratio = self.shape, self.scale / v
+        series = special.hyp1f1(1, shape + 1, np.clip(ratio, 0, shape))
+        power = shape * (np.log(self.scale) - np.log(v))
+        logs = power - ratio - special.gammaln(shape + 1) + np.log(series)
+        return np.where(self.scale == 0, -np.inf, logs)
 
     def _logpdf(self, v: Array) -> Values:
         ratio = self.scale / v

@@ -8,17 +8,19 @@ import numpy as np
 from scipy import special
 
 from blm._backend.threads import run_ranges
-from blm._common.typing import Array, Values
+from blm._common.typing import Array, Indices, Values
 from blm._core import draw_normal, noise_mean, scaled_root
 from blm.distributions.base import (
     Distribution,
     Joint,
     draw_t,
     point_logpdf,
+    point_sf,
     quantile_in_range,
     variance_in_range,
 )
-from blm.distributions.standard_t import t_cdf, t_logpdf, t_quantile
+from blm.distributions.parts import take
+from blm.distributions.standard_t import far_t_logsf, t_cdf, t_logpdf, t_quantile
 
 
 class LocationScale(Distribution):
@@ -101,6 +103,22 @@ class LocationScale(Distribution):
         scale, offset = self._root(self._variance), v - self._mean
         below = self._standard_cdf(offset / scale)
         return below if scale.all() else np.where(scale == 0, np.heaviside(offset, 1), below)
+
+    def _sf(self, v: Array) -> Values:
+        scale = self._root(self._variance)
+        above = self._standard_cdf((self._mean - v) / scale)
+        return above if scale.all() else np.where(scale == 0, point_sf(v, self._mean), above)
+
+    def _far_logsf(self, v: Array) -> Values:
+        scale, df = self._root(self._variance), np.inf if self._df is None else self._df
+        return np.where(scale == 0, -np.inf, far_t_logsf((v - self._mean) / scale, df))
+
+    def _take(self, positions: Indices, joint: Joint) -> Distribution:
+        fields = self._mean, self._known_spread(), self._noise, self._variance, self._df
+        mean, spread, noise, variance, df = (
+            take(values, np.shape(self._mean), positions) for values in fields
+        )
+        return type(self)(mean, spread, noise, variance, df, joint)
 
     def _logpdf(self, v: Array) -> Values:
         scale = self._root(self._variance)

@@ -28,7 +28,7 @@ class MeanOnly(Distribution):
         raise ValueError(f"the noise is unknown, since {self.reason}")
 
     var = noise_var = scale = df = property(_refuse)
-    _quantile = _cdf = _logpdf = _draw = dependence = _refuse
+    _quantile = _cdf = _sf = _logpdf = _draw = dependence = _refuse
 
     def __repr__(self) -> str:
         return f"MeanOnly({self.line!r})"

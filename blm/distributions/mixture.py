@@ -1,6 +1,7 @@
 """Mixtures of Student-t or Normal distributions: results averaged over hyperparameters or draws."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,10 +10,12 @@ from scipy import special
 from blm._backend.blas import vecdot
 from blm._common.typing import Array, Indices, Values
 from blm._core import bracket_quantiles, invert, t_mixture
-from blm.distributions.base import Distribution, Joint, draw_t, heavy_tail_error
+from blm.distributions.base import FAR_TAIL, Distribution, Joint, draw_t, heavy_tail_error, point_sf
+from blm.distributions.parts import take
 from blm.distributions.standard_t import (
     TABLE_TAIL,
     exact_t_cdf,
+    far_t_logsf,
     t_logpdf,
     t_quantile,
     t_table,
@@ -76,6 +79,19 @@ class Components(NamedTuple):
         if shared_df is not None and len(tail := np.flatnonzero(below < TABLE_TAIL)):
             below[tail] = self.take(tail).evaluate(v[tail], None)[0]
         return np.minimum(below, 1)
+
+    def reflected(self) -> "Components":
+        """Return the mixtures whose cdf at -v is these ones' probability of more than v."""
+        # A point mass at v itself must not count, so each moves by the least step there is.
+        means = np.where(self.scales == 0, np.nextafter(-self.means, np.inf), -self.means)
+        return self._replace(means=means)
+
+    def far_logsf(self, v: Array) -> Array:
+        """Return the log of each mixture's probability of more than its ``v``."""
+        z, df = (v[:, None] - self.means) / self.scales, self.df[:, None]
+        above = np.where(self.scales == 0, point_sf(v[:, None], self.means), exact_t_cdf(-z, df))
+        logs = np.where((above < FAR_TAIL) & (self.scales > 0), far_t_logsf(z, df), np.log(above))
+        return special.logsumexp(logs + np.log(self.weights), axis=1)
 
     def logpdf(self, v: Array) -> Array:
         """Return each mixture's log density, which is infinite at a point mass."""
@@ -142,6 +158,32 @@ class Source(Joint, Protocol):
         """Return the elements' numbers, how many to take at a time, and a function to take them."""
 
 
+class _PartSource:
+    """The `Source` of the elements of another, of some ``shape``, at flat ``positions``."""
+
+    def __init__(
+        self, whole: Source, shape: tuple[int, ...], positions: Indices, joint: Joint
+    ) -> None:
+        self._whole, self.own = whole, partial(take, shape=shape, positions=positions)
+        self._joint = joint
+
+    def cov(self) -> Array:
+        return self._joint.cov()
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._joint.draw(count, rng)
+
+    def mean_var(self) -> Values:
+        return self.own(self._whole.mean_var())
+
+    def noise_var(self) -> Values:
+        return self.own(self._whole.noise_var())
+
+    def components(self) -> tuple[Values, int, Callable[[Indices], Components]]:
+        numbers, step, read = self._whole.components()
+        return self.own(numbers), step, read
+
+
 class Mixture(Distribution):
     """A weighted sum of Student-t or Normal distributions, whose moments are exact."""
 
@@ -201,6 +243,16 @@ class Mixture(Distribution):
 
     def _cdf(self, v: Array) -> Values:
         return self._each(self._cdf_of, v)[0]
+
+    def _sf(self, v: Array) -> Values:
+        return self._each(lambda parts, v: self._cdf_of(parts.reflected(), -v), v)[0]
+
+    def _far_logsf(self, v: Array) -> Values:
+        return self._each(Components.far_logsf, v)[0]
+
+    def _take(self, positions: Indices, joint: Joint) -> Distribution:
+        source = _PartSource(self._source, np.shape(self._mean), positions, joint)
+        return type(self)(source.own(self._mean), source)
 
     def _logpdf(self, v: Array) -> Values:
         return self._each(self._logpdf_of, v)[0]

@@ -10,9 +10,12 @@ from blm._backend.blas import vecdot
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Values
 from blm._core import Profiles, Reading, invert
-from blm.distributions.base import Distribution, point_logpdf, variance_in_range
+from blm.distributions.base import Distribution, point_logpdf, point_sf, variance_in_range
 from blm.distributions.inverse_gamma import InverseGamma
 from blm.distributions.nodes import MODELS_IN_BLOCK, Nodes, draw_nodes, mean_of_scaled
+
+_LOG_STEP = 0.2
+_LOG_DISTANCES = np.arange(-36, 6.4, _LOG_STEP)
 
 
 class Hyper(Distribution):
@@ -80,6 +83,18 @@ class Hyper(Distribution):
             self._is_point(), v >= self._point(), below if self._power > 0 else 1 - below
         )
 
+    def _sf(self, v: Array) -> Values:
+        above = 1 - self._cdf(v)
+        is_small = (above < 1e-3) & ~self._is_point()
+        return np.where(is_small, np.exp(self._far_logsf(v)), above) if is_small.any() else above
+
+    def _far_logsf(self, v: Array) -> Values:
+        # The density of log v is summed over distances beyond it that are evenly spaced in logs.
+        beyond = _LOG_DISTANCES.reshape(-1, *[1] * max(v.ndim, np.ndim(self._models)))
+        logs = self._read(Reading.LOG_DENSITY, self._power * (np.log(v) + np.exp(beyond))) + beyond
+        logs = special.logsumexp(np.where(np.isnan(logs), -np.inf, logs), axis=0, b=_LOG_STEP)
+        return np.where(self._is_point(), -np.inf, logs)
+
     def _logpdf(self, v: Array) -> Values:
         density = self._read(Reading.LOG_DENSITY, self._power * np.log(v)) - np.log(v)
         density = np.where((v <= 0) | (v == np.inf), -np.inf, density)
@@ -133,6 +148,12 @@ class NoiseMixture(Distribution):
     def _cdf(self, v: Array) -> Values:
         return self._each(lambda parts, v: parts.cdf(v), v)
 
+    def _sf(self, v: Array) -> Values:
+        return self._each(lambda parts, v: parts.sf(v), v)
+
+    def _far_logsf(self, v: Array) -> Values:
+        return self._each(lambda parts, v: parts.logsf(v), v)
+
     def _logpdf(self, v: Array) -> Values:
         return self._each(lambda parts, v: parts.logpdf(v), v)
 
@@ -162,6 +183,13 @@ class _InverseGammas(NamedTuple):
     def cdf(self, v: Array) -> Array:
         return _average(self.weights, self._parts()._cdf(v[:, None]))
 
+    def sf(self, v: Array) -> Array:
+        return np.minimum(_average(self.weights, self._parts()._sf(v[:, None])), 1)
+
+    def logsf(self, v: Array) -> Array:
+        logs = self._parts().logsf(v[:, None] + np.zeros(self.noise.shape)) + np.log(self.weights)
+        return special.logsumexp(np.where(self.weights > 0, logs, -np.inf), axis=1)
+
     def logpdf(self, v: Array) -> Array:
         logs = self._parts()._logpdf(v[:, None]) + np.log(self.weights)
         return special.logsumexp(np.where(self.weights > 0, logs, -np.inf), axis=1)
@@ -190,6 +218,12 @@ class _Points(NamedTuple):
     def cdf(self, v: Array) -> Array:
         below = self.weights * np.heaviside(v[:, None] - self.noise, 1)
         return below.sum(axis=1) / self.weights.sum(axis=1)
+
+    def sf(self, v: Array) -> Array:
+        return vecdot(self.weights, point_sf(v[:, None], self.noise)) / self.weights.sum(axis=1)
+
+    def logsf(self, v: Array) -> Array:
+        return np.log(self.sf(v))
 
     def logpdf(self, v: Array) -> Array:
         logs = point_logpdf(v[:, None], self.noise)

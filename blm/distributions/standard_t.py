@@ -60,6 +60,17 @@ def exact_t_cdf(z: Values, df: Values) -> Values:
     return below
 
 
+def far_t_logsf(z: Values, df: Values) -> Values:
+    """Return the log of the upper tail, for z so large that the tail is under `FAR_TAIL`."""
+    # The tail over the density is a hypergeometric series, whose terms here fall a hundredfold.
+    series = term = np.ones(np.shape(z))
+    for k in range(10):
+        term = term * -(2 * k + 1) / (z * z * (1 + (2 * k + 2) / df))
+        series = series + term
+    logs = t_logpdf(z, df) + np.log((1 / z + z / df) * series)
+    return np.where(np.isinf(df) | (z == np.inf), special.log_ndtr(-z), logs)
+
+
 def t_logpdf(z: Values, df: Values) -> Values:
     """Return the log density."""
     if _is_normal(df):
