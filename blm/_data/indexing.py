@@ -19,7 +19,8 @@ def pick(key: Any, axes: Axes, shape: tuple[int, ...]) -> tuple[Indices, Axes]:
         raise IndexError("this distribution is of one value, so it has no parts")
     if not isinstance(key, tuple) or (len(key) > len(shape) == 1 and _is_label(key, axes, shape)):
         key = (*[slice(None)] * _axis_of(key, axes, shape), key)
-    entries, kept, at = [], [], 0
+    kept: list[Axis] = []
+    entries, at = [], 0
     for i, entry in enumerate(key):
         width = _width(entry)
         if entry is ...:
@@ -92,5 +93,5 @@ def _positions(entry: Any, axis: Axis, size: int) -> Any:
     if absent := [label for label in labels if label not in places]:
         known = list(map(str, axis.keys(size)[:20]))
         raise KeyError(f"no {axis.kind} is labelled {absent[0]!r}; the labels are {known}")
-    is_many = isinstance(entry, list) or is_series(entry) or getattr(entry, "ndim", 0)
+    is_many = isinstance(entry, list) or is_series(entry) or getattr(entry, "ndim", 0) > 0
     return np.array([places[label] for label in labels] if is_many else places[labels[0]])

@@ -194,7 +194,7 @@ class Dependence(_Deferred):
     def narrowed(self, rows: Indices, count: int) -> "Dependence | None":
         """Return the dependence of some of ``count`` functions, if those are the query's."""
         query = self.checked_query().take(rows) if count == self._query.m else None
-        return query and Dependence(self._solution, query, self._mean[..., rows])
+        return None if query is None else Dependence(self._solution, query, self._mean[..., rows])
 
     def checked_query(self) -> Query:
         """Large rows are not copied, so make sure that they still give the same means."""

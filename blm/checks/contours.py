@@ -60,7 +60,7 @@ def _whiten(solution: Solution, query: Query) -> tuple[Array, Array, Array, Arra
         mean = vecdot(functions, solution.coef[:, None])
         is_conjugate = isinstance(solution, ConjugateSolution)
         cov = getattr(solution, "unit_covariance" if is_conjugate else "covariance")(query)
-        is_known = np.isfinite(cov).all(axis=(1, 2))
+        is_known = np.asarray(np.isfinite(cov).all(axis=(1, 2)))
         cov[~is_known] = np.eye(query.m)
         scales = np.ones(mean.shape)
         if is_first:

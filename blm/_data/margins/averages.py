@@ -45,7 +45,7 @@ class PlainRows:
     def __init__(self, schema: Description, frame: Any, counts: Any) -> None:
         self._schema, self._counts = schema, counts
         self._frame = as_frame(frame, "frame") if is_frame(frame) else by_name(frame, schema.names)
-        self._arrays = read_columns(schema, self._frame)
+        self._arrays: tuple[Any, ...] = read_columns(schema, self._frame)
         if self._arrays[0].ndim == 3:
             raise ValueError(f"frame must have shape (m, p); got shape {self._arrays[0].shape}")
         self.names = schema.columns
@@ -194,7 +194,7 @@ class FormulaRows:
             labels, own = factorize(self._columns[name], self._n, allow_missing=True)
             pairs = codes * (len(labels) + 1) + own[rows] + 1
             _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
-        return rows[firsts], np.bincount(codes, shares[rows])
+        return rows[firsts], np.asarray(np.bincount(codes, shares[rows]), np.float64)
 
     def _blocks(self, count: int) -> Iterator[slice]:
         return (slice(start, start + self._step) for start in range(0, count, self._step))
