@@ -9,25 +9,30 @@ from numpy.typing import NDArray
 
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
-from blm._common.typing import Seed, Size, Values
+from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
+from blm._data.effects import Effects
+from blm._data.margins import effect_query, means_query
 from blm._data.query import coefficients
+from blm._data.schema import Schema
+from blm._data.term_positions import term_positions
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
 from blm._stats.sufficient import describe_size
+from blm.checks.contours import outside_contour
 from blm.checks.diagnosis import diagnose
-from blm.checks.findings import Finding
+from blm.checks.findings import Findings
 from blm.checks.leave_one_out import loo
 from blm.checks.sandwich import unknown_widths
 from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
-from blm.distributions.base import draw_shape
+from blm.distributions.base import draw_shape, interval_level
 from blm.errors import NotOfferedError
 from blm.noise import Noise
 from blm.priors import Prior
 from blm.priors.base import check_prior
-from blm.summary import Summary, summarize_posterior
+from blm.summary import Summary, coefficient_table, summarize_posterior
 
 if TYPE_CHECKING:
     from blm.online.stream import Stream
@@ -162,6 +167,41 @@ class BasePosterior:
         """
         return self._solved.ask(self.stats.schema.read_contrast(L, self.intercept))
 
+    def means(self, frame: Any, by: Any, *, at: Any = None, counts: Any = None) -> Distribution:
+        """Return the mean prediction over a frame's rows, with all of them set to each level.
+
+        Parameters
+        ----------
+        frame : frame or mapping
+            The rows to average over. Those that lack another of the model's columns are left out.
+        by : str, or list of str
+            The column to set. A list gives every combination, labelled by tuples.
+        at : array-like, or mapping from column to array-like, optional
+            The values to set, in order. By default they are the sorted levels of the fit, or else
+            the distinct values in the frame.
+        counts : array-like or str, optional
+            The weight of each row in the average. If the fit's came from a column, the default is
+            that column.
+
+        Returns
+        -------
+        Distribution
+            Joint, without noise, and of shape (levels,). In a batch it is (B, levels), and each
+            model is averaged over all the rows.
+        """
+        return self._solved.ask(means_query(*self._margins(), frame, by, at, counts))
+
+    def effect(self, frame: Any, column: str, *, counts: Any = None) -> Distribution:
+        """Return the change in the prediction that a column makes, averaged over a frame's rows.
+
+        For a number it is the slope, a scalar. For labels or booleans it is each sorted level but
+        the baseline, less the baseline. The other arguments are those of `means`.
+        """
+        return self._solved.ask(effect_query(*self._margins(), frame, column, counts))
+
+    def _margins(self) -> tuple[Schema, bool, tuple[Effects, ...]]:
+        return self.stats.schema, self.intercept, getattr(self.stats.form, "effects", ())
+
     def sample(self, size: Size = None, *, rng: Seed = None) -> Draws:
         """Return joint draws ``(coef, noise_var)``, with the axes of ``size`` first."""
         solved = self._solved
@@ -170,11 +210,32 @@ class BasePosterior:
         shape += solved.stats.schema.batch.shape
         return Draws(coef.reshape(shape + coef.shape[2:]), noise_var.reshape(shape)[()])
 
-    def summary(self, level: float = 0.95) -> Summary:
-        """Return a table of the coefficients, with central intervals at ``level``."""
-        return summarize_posterior(
-            self.stats, self.prior, self.names, self.coef, self.noise_var, level, self._notes(level)
+    def test(self, terms: Any) -> Values:
+        """Return the probability outside the posterior's contour through zero, for each model.
+
+        ``terms`` is a coefficient, a term of the formula with all its columns, or a list of those.
+        Under `Flat` this is the p of the F test that all of them are zero.
+        """
+        positions = term_positions(self.stats.schema, self.intercept, terms)
+        return outside_contour(self._solved, positions)
+
+    def summary(self, level: float = 0.95, terms: Any = None) -> Summary:
+        """Return a table of the coefficients, with central intervals at ``level``.
+
+        ``terms`` picks some of them, as in `test`.
+        """
+        level = interval_level(level)
+        return summarize_posterior(self, level, terms, self._notes(level), self._columns())
+
+    def _repr_html_(self) -> str:
+        brief = summarize_posterior(
+            self, 0.95, None, self._notes(0.95), self._columns(), brief=True
         )
+        return brief.to_html()
+
+    def _columns(self) -> dict[str, Array]:
+        """Return further columns for the table of coefficients."""
+        return {}
 
     def _notes(self, level: float) -> list[str]:
         """Return further lines for the heading of the summary."""
@@ -185,7 +246,11 @@ class BasePosterior:
 
         In a batch the index has the model, response or group first.
         """
-        return self.summary(level).to_pandas()
+        return coefficient_table(self, level, None, self._columns()).bare().to_pandas()
+
+    def to_polars(self, level: float = 0.95) -> Any:
+        """Return the table of `to_pandas` as a Polars frame, with the labels as first columns."""
+        return coefficient_table(self, level, None, self._columns()).bare().to_polars()
 
     def _copy_of(self) -> tuple[Any, ...]:
         """Return a function and its arguments that make this result again."""
@@ -334,11 +399,12 @@ class Posterior(BasePosterior):
         weights: Any = None,
         counts: Any = None,
         groups: Any = None,
-    ) -> list[Finding]:
+    ) -> Findings:
         """Return what is wrong with the model, in plain words with remedies: often nothing.
 
-        With the fitted rows, as `loo` takes them, it also checks outliers, leverage and
-        calibration. Each finding is a `str` with a ``kind``.
+        With the fitted rows, as `loo` takes them, it also checks curvature, spread, serial
+        correlation, outliers, leverage and calibration. The result is a list of `str`, each with a
+        ``kind``, and its ``unchecked`` says what could not be checked.
         """
         return diagnose(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 

@@ -16,7 +16,7 @@ from blm._core import MOST_COPIED, Rows, SparseRows, sort_by_code
 from blm._data.arrays import as_columns
 from blm._data.axes import Axes, Axis
 from blm._data.data import check_values
-from blm._data.effects import Effects
+from blm._data.effects import Effects, LevelSums
 from blm._data.groups import Groups
 from blm._data.names import Names
 from blm._data.products import product
@@ -67,6 +67,8 @@ class Query:
         Labels that have no model. A function with the j-th of them has the ``index`` -1 - j.
     effects : tuple of Effects
         What the functions take from the varying effects and smooths of a multilevel model.
+    level_sums : tuple of LevelSums
+        What they take from varying or absorbed effects, if they are averages over many levels.
     lacks_weights : bool
         Whether noise was asked for but left out, since the rows' weights are unknown.
     """
@@ -74,6 +76,7 @@ class Query:
     unseen: Any = ()
     lacks_weights = False
     effects: tuple[Effects, ...] = ()
+    level_sums: tuple[LevelSums, ...] = ()
 
     def __init__(
         self,
@@ -134,6 +137,20 @@ class Query:
         """Return the same functions, each of its own model among ``count`` others."""
         query = copy.copy(self)
         query.index, query.models, query.unseen = index, (count,), ()
+        return query
+
+    def take(self, rows: Indices) -> "Query | None":
+        """Return some of the functions, or None unless they are dense rows in the usual layout."""
+        if self.arrays is None or self.sparse is not None or type(self) is not Query:
+            return None
+        query = copy.copy(self)
+        query.arrays = tuple(a[:, rows] if self.stacked else a[rows] for a in self.arrays)
+        query.m, query.borrowed = len(rows), False
+        query.index = None if self.index is None else self.index[rows]
+        if np.shape(self.noise)[-1:] == (self.m,):
+            query.noise = self.noise[..., rows]
+        query.effects = tuple(part.take(rows) for part in self.effects)
+        query.level_sums = tuple(s._replace(weights=s.weights[rows]) for s in self.level_sums)
         return query
 
     def by_blocks(self, read: Callable[["Query"], Array]) -> Array:
@@ -250,6 +267,7 @@ class Query:
         """Return a query that can only lay out results."""
         layout = copy.copy(self)
         layout.arrays, layout.names, layout.effects = None, None, ()
+        layout.level_sums = ()
         return layout
 
     def rows(self) -> Rows:

@@ -7,13 +7,6 @@ from blm.checks.findings import Finding, listed
 from blm.noise import EstimatedSandwich
 
 
-def without_sandwich(solved: Solved) -> Solved | None:
-    """Return the same fit with independent noise of one variance, if it has a sandwich."""
-    if not isinstance(solved.noise_model, EstimatedSandwich):
-        return None
-    return Solved(solved.stats, solved.prior, solved.intercept, solved.workers)
-
-
 def unknown_widths(solved: Solved) -> list[Finding]:
     """Return the reason why some coefficients have no standard error, if any lacks one."""
     if not isinstance(noise := solved.noise_model, EstimatedSandwich):
