@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 
 import blm
@@ -128,6 +129,16 @@ def test_each_model_of_a_batch_is_averaged_over_all_the_rows(frame):
         assert_allclose(post.effect(frame, "x").std[1], post[1].effect(frame, "x").std)
     pooled = blm.fit("y ~ x", frame, blm.Pooled(), groups="unit")
     assert_allclose(pooled.effect(frame, "x").std, pooled.coef.std[:, 1])
+
+
+def test_wide_sparse_rows_go_by_position():
+    X = scipy.sparse.random_array((20, 300), density=0.1, format="csr", rng=0)
+    post, row = blm.fit(X, y := np.sin(np.arange(20)), blm.Ridge(30)), X.mean(axis=0)
+    row[1] = 2
+    expected = post.predict(row, noise=False).interval()
+    assert_allclose(post.means(X, "x1", at=2)[0].interval(), expected)
+    left = np.mean((y - post.predict(X).mean) ** 2)
+    assert f"R²: {1 - left / y.var():.4f}" in str(post.summary())
 
 
 def test_a_lag_moves_with_its_column(frame):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from blm._backend.blas import dot
 from blm._common.extras import require
 from blm._common.typing import Array, Indices, Matrix
+from blm._core import SparseRows
 from blm._data.arguments import through_formula
 from blm._data.binding import by_name, formula_frame
 from blm._data.columns import is_pandas, is_series
@@ -22,7 +23,6 @@ from blm._data.groups import Groups, factorize, label_array
 from blm._data.later_rows import read_columns
 from blm._data.margins.slopes import slopes
 from blm._data.products import product
-from blm._data.sparse import is_sparse, to_scipy
 
 #: The values of the model's columns that are made at a time.
 _BLOCK = 2**19
@@ -61,9 +61,9 @@ class PlainRows:
         places, n = [self.names.index(name) for name in settings], len(self._arrays[0])
         shares, sums = _read_counts(self._schema, self._frame, self._counts, n), 0.0
         for start in range(0, n, step := _BLOCK // len(self.names) + 1):
-            rows = slice(start, start + step)
-            parts = [to_scipy(a)[rows].toarray() if is_sparse(a) else a[rows] for a in self._arrays]
-            block = Columns((np.ones(len(parts[0])), *parts), None).matrix()
+            rows = np.arange(start, min(start + step, n))
+            parts = [a.dense(rows) if isinstance(a, SparseRows) else a[rows] for a in self._arrays]
+            block = Columns((np.ones(len(rows)), *parts), None).matrix()
             block[:, 1:][:, places] = 0
             whole = ~np.isnan(block).any(axis=1)
             sums += dot(shares[rows][whole], block[whole])
