@@ -382,6 +382,14 @@ class WideStep(GaussianStep): ...
 class Jumps:
     def __init__(self, columns: Array, y: Array) -> None: ...
 
+class HeavyStep(GaussianStep):
+    weighted: Array
+    def __init__(
+        self, columns: Array, counts: Array, flat: int, residual: float, df: float, learn: bool
+    ) -> None: ...
+
+def row_padding() -> int: ...
+
 class Chain:
     def __init__(
         self,
@@ -396,6 +404,8 @@ class Chain:
         warmup: int,
         thin: int,
         jumps: Jumps | None,
+        hyperprior: tuple[float, float, float] = ...,
+        own_units: bool = False,
     ) -> None: ...
     def run(self, sweeps: int) -> None: ...
 

@@ -65,6 +65,7 @@ include "multilevel/rotation.pxi"
 include "multilevel/levels.pxi"
 
 include "sampling/steps.pxi"
+include "sampling/heavy.pxi"
 include "sampling/jumps.pxi"
 include "sampling/chain.pxi"
 include "sampling/ranks.pxi"

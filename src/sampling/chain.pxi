@@ -1,15 +1,13 @@
 # One Markov chain for β[j] ~ N(0, σ² * overall * local[j]), with p(σ²) ∝ 1/σ² or σ² = 1.
 #
 # A sweep draws `overall` with β and σ² integrated out, σ² with β integrated out, then β,
-# `overall` again given β, the local variances, and last the horseshoe's own moves.
+# `overall` again given β, the local variances, and last the horseshoe's own moves. Under
+# Student-t noise it ends with the degrees of freedom and the rows' weights.
 
 cpdef enum Tails:
     EXPONENTIAL  # local[j] is exponential with mean 2, which makes β[j] Laplace
     CAUCHY  # sqrt(local[j]) is half-Cauchy: the horseshoe
-
-
-# The best share of proposals to accept, for a random walk in one dimension.
-cdef double BEST_ACCEPTANCE = 0.44
+    NORMAL  # local[j] is 1
 
 
 cdef inline double laplace_local(double z, bitgen_t* bits) noexcept nogil:
@@ -44,50 +42,67 @@ cdef inline double horseshoe_local(double z, bitgen_t* bits) noexcept nogil:
 
 @cython.final
 cdef class Chain:
-    """A chain that fills the columns of ``out``, (p + 2, draws): the slopes, σ² and `overall`.
+    """A chain that fills the columns of ``out``, with the coefficients, σ² and `overall`.
 
     ``df`` is the rows less the flat coefficients, or zero if σ² is known to be 1. With ``learn``,
     the root of ``overall`` is half-Cauchy, and the value given is a start. The chain must be the
     only user of ``step``, ``jumps`` and ``bit_generator``. Jumps are for Cauchy tails alone.
+
+    Under Normal tails, a ``hyperprior`` (a, b, c) gives t = ``overall`` the density
+    t^(a - 1) (1 + t)^-b exp(-c / t).
+
+    A `HeavyStep` adds a last row to ``out``, for its degrees of freedom. It alone allows
+    ``own_units``, where σ² does not scale the slopes' variances, and ``df`` is all the rows.
     """
 
     cdef GaussianStep step
+    cdef HeavyStep heavy  # the step, if it is one
     cdef Jumps jumps
     cdef object bit_generator
     cdef bitgen_t* bits
     cdef Buffer memory
-    cdef double* slopes
+    cdef double* coef
+    cdef double* slopes  # the coefficients that follow the flat ones
     cdef double* local
     cdef double[:, :] out
     cdef Tails tails
-    cdef bint learn
-    cdef double overall, df, stride
+    cdef bint learn, own_units
+    cdef double overall, df, stride, power, decay, barrier
     cdef Py_ssize_t warmup, thin, done
 
     def __cinit__(self, GaussianStep step not None, bit_generator, double[:, :] out not None, *,
                   Tails tails, double overall, bint learn, double df, Py_ssize_t warmup,
-                  Py_ssize_t thin, Jumps jumps):
-        require(step.p > 0 and out.shape[0] == step.p + 2, "a row of output for each parameter")
-        require(jumps is None or jumps.columns.shape[0] == step.p, "a jump for each slope")
+                  Py_ssize_t thin, Jumps jumps, hyperprior=(0.5, 1, 0), bint own_units=False):
+        cdef Py_ssize_t size = step.flat + step.p
+        self.heavy = step if isinstance(step, HeavyStep) else None
+        require(
+            size > 0 and out.shape[0] == size + 2 + (self.heavy is not None),
+            "a row of output for each parameter",
+        )
+        require(jumps is None or jumps.columns.shape[0] == size, "a jump for each slope")
+        require(self.heavy is not None or not own_units, "the rows, for a prior in its own units")
+        self.power, self.decay, self.barrier = hyperprior
+        self.own_units = own_units
         require(warmup >= 0 and thin >= 1 and df >= 0, "a valid schedule")
         require(warmup + <double>thin * out.shape[1] < 1e18, "a number of sweeps that can end")
         self.step, self.bit_generator, self.bits = step, bit_generator, bits_of(bit_generator)
         self.out, self.tails, self.learn, self.df = out, tails, learn, df
         self.jumps, self.warmup, self.thin, self.stride = jumps, warmup, thin, 1
-        self.memory = new_buffer(2 * padded(step.p))
-        self.slopes, self.local = self.memory.values, self.memory.values + padded(step.p)
-        clear(self.slopes, padded(step.p))
+        self.memory = new_buffer(2 * padded(size))
+        self.coef, self.local = self.memory.values, self.memory.values + padded(size)
+        self.slopes = self.coef + step.flat
+        clear(self.coef, padded(size))
         # Chains start apart, so that their agreement means something.
         if learn:
             overall *= exp(2 * random_standard_normal(self.bits))
         self.overall = within(overall, 1e200)
         cdef Py_ssize_t j
         for j in range(step.p):
-            self.local[j] = exp(2 * random_standard_normal(self.bits))
+            self.local[j] = 1 if tails == NORMAL else exp(2 * random_standard_normal(self.bits))
 
     def run(self, Py_ssize_t sweeps):
         """Carry on for some sweeps. The draws do not depend on how a run is cut up."""
-        cdef Py_ssize_t p = self.step.p, _sweep, kept, j
+        cdef Py_ssize_t p = self.step.flat + self.step.p, _sweep, kept, j
         cdef double noise_var
         require(sweeps <= self.warmup + self.thin * self.out.shape[1] - self.done, "room for draws")
         with nogil:
@@ -97,9 +112,11 @@ cdef class Chain:
                 if self.done > self.warmup and (self.done - self.warmup) % self.thin == 0:
                     kept = (self.done - self.warmup) // self.thin - 1
                     for j in range(p):
-                        self.out[j, kept] = self.slopes[j]
+                        self.out[j, kept] = self.coef[j]
                     self.out[p, kept] = noise_var
                     self.out[p + 1, kept] = self.overall
+                    if self.heavy is not None:
+                        self.out[p + 2, kept] = self.heavy.df
 
     cdef double sweep(self) noexcept nogil:
         """Update everything once, and return σ²."""
@@ -109,14 +126,16 @@ cdef class Chain:
         self.step.factor(&self.step.current, self.overall)
         if self.learn:
             self.walk_overall()
-        if self.df > 0:
+        if self.own_units:
+            noise_var = 1 / self.overall
+        elif self.df > 0:
             noise_var = self.step.current.squares / 2
             noise_var /= random_standard_gamma(self.bits, self.df / 2)
-        self.step.draw(sqrt(noise_var), self.bits, self.slopes)
+        self.step.draw(sqrt(noise_var), self.bits, self.coef)
         if self.learn:
             self.redraw_overall(sqrt(noise_var))
         unit = 1 / (sqrt(noise_var) * sqrt(self.overall))
-        for j in range(self.step.p):
+        for j in range(0 if self.tails == NORMAL else self.step.p):
             z = self.slopes[j] * unit
             if isnan(z):  # which would never be accepted. The caller finds it in the draws.
                 continue
@@ -125,15 +144,45 @@ cdef class Chain:
             else:
                 self.local[j] = within(laplace_local(z, self.bits), 1e80)
         if self.jumps is not None:
-            self.jumps.sweep(self.slopes, self.local, self.overall, sqrt(noise_var), self.bits)
+            if self.heavy is not None:
+                self.jumps.measure(&self.step.products)
+            self.jumps.sweep(
+                self.coef, self.step.flat, self.local, self.overall, sqrt(noise_var), self.bits
+            )
         if self.learn and self.tails == CAUCHY:
             self.trade_scales()
+        return noise_var if self.heavy is None else self.redraw_noise(noise_var)
+
+    cdef double redraw_noise(self, double noise_var) noexcept nogil:
+        """Update the parts of Student-t noise given the coefficients, and return σ²."""
+        cdef double misfit = self.heavy.misfit(self.coef)
+        cdef NoisePrior prior = NoisePrior(self.df, self.heavy.residual)
+        cdef Py_ssize_t j
+        if self.own_units:
+            noise_var = misfit / (2 * random_standard_gamma(self.bits, self.df / 2))
+        elif self.df > 0:
+            prior.power += self.step.flat + self.step.p
+            for j in range(self.step.p):
+                prior.squares += self.slopes[j] ** 2 / (self.overall * self.local[j])
+        if self.heavy.learn:
+            noise_var = self.heavy.walk_df(noise_var, prior, self.adaptation(), self.bits)
+        if self.own_units:
+            self.overall = 1 / noise_var
+        self.heavy.reweigh(noise_var, self.bits)
         return noise_var
+
+    cdef inline double adaptation(self) noexcept nogil:
+        """How far a random walk may change its stride, which is not at all after the warm-up."""
+        return 1 / sqrt(1 + self.done) if self.done < self.warmup else 0
+
+    cdef inline double log_prior(self, double overall) noexcept nogil:
+        """The log density of log(overall), up to a constant."""
+        return self.power * log(overall) - self.decay * log1p(overall) - self.barrier / overall
 
     cdef double log_marginal(self, const Factored* f) noexcept nogil:
         """The log density of log(overall) given the local variances, up to a constant."""
         cdef double misfit = self.df * log(f.squares) if self.df > 0 else f.squares
-        return log(half_cauchy_density(f.overall)) - (self.step.log_determinant(f) + misfit) / 2
+        return self.log_prior(f.overall) - (self.step.log_determinant(f) + misfit) / 2
 
     cdef void walk_overall(self) noexcept nogil:
         """A Metropolis step, which moves far where the data say little of the slopes."""
@@ -145,8 +194,7 @@ cdef class Chain:
         if accepted:
             self.step.current, self.step.proposed = self.step.proposed, self.step.current
             self.overall = self.step.current.overall
-        if self.done < self.warmup:
-            self.stride *= exp((accepted - BEST_ACCEPTANCE) / sqrt(1 + self.done))
+        self.stride *= exp((accepted - BEST_ACCEPTANCE) * self.adaptation())
 
     cdef void redraw_overall(self, double sigma) noexcept nogil:
         """An independence step given the slopes, which moves far where the data fix them.
@@ -156,7 +204,7 @@ cdef class Chain:
         """
         cdef Py_ssize_t p = self.step.p, j
         cdef double total = 0, proposal
-        if self.tails == CAUCHY:
+        if self.tails != EXPONENTIAL:
             for j in range(p):
                 total += (self.slopes[j] / sigma) ** 2 / self.local[j]
             proposal = total / (2 * random_standard_gamma(self.bits, p / 2.0))
@@ -165,7 +213,7 @@ cdef class Chain:
                 total += fabs(self.slopes[j])
             proposal = (total / sigma / random_standard_gamma(self.bits, p)) ** 2
         proposal = within(proposal, 1e200)
-        cdef double ratio = half_cauchy_density(proposal) / half_cauchy_density(self.overall)
+        cdef double ratio = exp(self.log_prior(proposal) - self.log_prior(self.overall))
         if random_standard_uniform(self.bits) < ratio:
             self.overall = proposal
 

@@ -40,22 +40,32 @@ cdef class Jumps:
         self.columns, self.y, self.misfit = columns, y, np.empty(y.shape[0])
         self.squares = np.einsum("ji,ji->j", columns, columns)
 
+    cdef void measure(self, const Triangle* products) noexcept nogil:
+        """Take the squares of columns that have been weighted afresh."""
+        cdef Py_ssize_t j
+        for j in range(self.columns.shape[0]):
+            self.squares[j] = products.upper[j * products.ld + j]
+
     cdef void shift(self, Py_ssize_t j, double change) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.y.shape[0]):
             self.misfit[i] -= change * self.columns[j, i]
 
     cdef void sweep(
-        self, double* slopes, double* local, double overall, double sigma, bitgen_t* bits
+        self, double* slopes, Py_ssize_t flat, double* local, double overall, double sigma,
+        bitgen_t* bits
     ) noexcept nogil:
-        """Propose from the prior, or from the prior moved to the scale that the data suggest."""
+        """Propose from the prior, or from the prior moved to the scale that the data suggest.
+
+        The first ``flat`` coefficients stay, and have no local variance.
+        """
         cdef Py_ssize_t i, j
         cdef double estimate, evidence, information, reach, proposal, loss, kept, slope
         for i in range(self.y.shape[0]):
             self.misfit[i] = self.y[i]
         for j in range(self.columns.shape[0]):
             self.shift(j, slopes[j])
-        for j in range(self.columns.shape[0]):
+        for j in range(flat, self.columns.shape[0]):
             information = overall * self.squares[j]
             if information == 0:
                 continue
@@ -69,11 +79,11 @@ cdef class Jumps:
             if random_standard_uniform(bits) < 0.5:
                 proposal *= reach
             proposal = within(proposal, 1e80)
-            loss = jump_weight(local[j], reach, information, evidence)
+            loss = jump_weight(local[j - flat], reach, information, evidence)
             loss -= jump_weight(proposal, reach, information, evidence)
             if random_standard_exponential(bits) > loss:
                 kept = 1 / (1 + 1 / (information * proposal))
                 slope = kept * estimate
                 slope += sigma * sqrt(kept / self.squares[j]) * random_standard_normal(bits)
                 self.shift(j, slope - slopes[j])
-                slopes[j], local[j] = slope, proposal
+                slopes[j], local[j - flat] = slope, proposal

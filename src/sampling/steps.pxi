@@ -5,9 +5,11 @@
 
 # Elimination is kept if each pivot has this share of the diagonal entry that it came from.
 cdef double LEAST_SHARE = 1e-5
+# The best share of proposals to accept, for a random walk in one dimension.
+cdef double BEST_ACCEPTANCE = 0.44
 
 cdef enum:
-    PANEL = 256  # columns of wide data that are scaled and multiplied at a time
+    PANEL = 256  # columns of wide data, or weighted rows, that are scaled and multiplied at a time
 
 
 cdef struct Factored:
@@ -18,9 +20,9 @@ cdef struct Factored:
 
 
 cdef class GaussianStep:
-    """What the tall and the wide step share. Each chain needs its own."""
+    """What the steps share. Each chain needs its own."""
 
-    cdef Py_ssize_t p
+    cdef Py_ssize_t flat, p  # the coefficients with a flat prior, which come first, and the slopes
     cdef Buffer memory
     cdef Triangle products
     cdef Factored current, proposed
@@ -59,9 +61,50 @@ cdef class GaussianStep:
         """Draw from the current factorisation. ``slopes`` is padded with zeros."""
 
 
+@cython.internal
+cdef class PrecisionStep(GaussianStep):
+    """Factors X'X + inv(V), in O(p³)."""
+
+    cdef void start_rotations(self, const Triangle* t) noexcept nogil:
+        """Set a triangle to that of the rows."""
+
+    cdef void factor(self, Factored* f, double overall) noexcept nogil:
+        cdef Py_ssize_t flat = self.flat, p = flat + self.p, j
+        cdef double* diagonal
+        cdef Queue queue
+        assign(&f.t, &self.products)
+        for j in range(p):
+            diagonal = f.t.upper + j * f.t.ld + j
+            if j >= flat:
+                diagonal[0] += 1 / (overall * self.local[j - flat])
+            self.floors[j] = LEAST_SHARE * diagonal[0]
+        f.rotated = not (
+            kernels.eliminate(&f.t, self.floors, self.scratch)
+            and f.t.pivots[p] >= LEAST_SHARE * self.products.pivots[p]
+        )
+        if f.rotated:
+            self.start_rotations(&f.t)
+            queue = new_queue(&f.t, self.scratch)
+            for j in range(self.p):
+                enqueue(&queue, 1 / (overall * self.local[j]))[flat + j] = 1
+            flush(&queue)
+        f.overall, f.squares = overall, f.t.pivots[p]
+
+    cdef double log_determinant(self, const Factored* f) noexcept nogil:
+        return GaussianStep.log_determinant(self, f) + self.p * log(f.overall)
+
+    cdef void draw(self, double sigma, bitgen_t* bits, double* slopes) noexcept nogil:
+        cdef const Triangle* t = &self.current.t
+        cdef Py_ssize_t j
+        read_response(t, 0, slopes)
+        for j in range(t.size):
+            slopes[j] += sigma / sqrt(t.pivots[j]) * random_standard_normal(bits)
+        kernels.backward(t, slopes)
+
+
 @cython.final
-cdef class TallStep(GaussianStep):
-    """Factors X'X + inv(V), in O(p³). The residual is the part of ‖y‖² outside these rows."""
+cdef class TallStep(PrecisionStep):
+    """For rows that stay as they are. The residual is the part of ‖y‖² outside these rows."""
 
     cdef Triangle data
 
@@ -87,37 +130,8 @@ cdef class TallStep(GaussianStep):
         for i in range(p):
             clear(self.products.upper + i * ld, i)
 
-    cdef void factor(self, Factored* f, double overall) noexcept nogil:
-        cdef Py_ssize_t p = self.p, j
-        cdef double* diagonal
-        cdef Queue queue
-        assign(&f.t, &self.products)
-        for j in range(p):
-            diagonal = f.t.upper + j * f.t.ld + j
-            diagonal[0] += 1 / (overall * self.local[j])
-            self.floors[j] = LEAST_SHARE * diagonal[0]
-        f.rotated = not (
-            kernels.eliminate(&f.t, self.floors, self.scratch)
-            and f.t.pivots[p] >= LEAST_SHARE * self.products.pivots[p]
-        )
-        if f.rotated:
-            assign(&f.t, &self.data)
-            queue = new_queue(&f.t, self.scratch)
-            for j in range(p):
-                enqueue(&queue, 1 / (overall * self.local[j]))[j] = 1
-            flush(&queue)
-        f.overall, f.squares = overall, f.t.pivots[p]
-
-    cdef double log_determinant(self, const Factored* f) noexcept nogil:
-        return GaussianStep.log_determinant(self, f) + self.p * log(f.overall)
-
-    cdef void draw(self, double sigma, bitgen_t* bits, double* slopes) noexcept nogil:
-        cdef const Triangle* t = &self.current.t
-        cdef Py_ssize_t j
-        read_response(t, 0, slopes)
-        for j in range(self.p):
-            slopes[j] += sigma / sqrt(t.pivots[j]) * random_standard_normal(bits)
-        kernels.backward(t, slopes)
+    cdef void start_rotations(self, const Triangle* t) noexcept nogil:
+        assign(t, &self.data)
 
 
 @cython.final

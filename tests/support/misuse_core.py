@@ -46,9 +46,9 @@ def solve_lasso(columns):
     return core.UnitLasso(columns, UNIT[P], abs).solve(np.full(P, 0.01), np.zeros(P), 1e-8, 20)
 
 
-def run_chain(step, jumps=None):
+def run_chain(step, jumps=None, rows=P + 2):
     options = {"tails": 1, "overall": 1.0, "learn": True, "df": 9.0, "warmup": 2, "thin": 1}
-    core.Chain(step, np.random.PCG64(0), np.empty((P + 2, 4)), jumps=jumps, **options).run(6)
+    core.Chain(step, np.random.PCG64(0), np.empty((rows, 4)), jumps=jumps, **options).run(6)
 
 
 def read_rows(rows):
@@ -309,6 +309,11 @@ CALLS = {
     "GaussianStep": lambda: ([], {}),
     "TallStep": lambda: ([X, Y, 1.0], {run_chain: []}),
     "WideStep": lambda: ([X, Y, 1.0], {run_chain: []}),
+    "HeavyStep": lambda: (
+        [RNG.normal(size=(P + 1, 16)), np.ones(16), 1, 0.0, 4.0, True],
+        {lambda step: run_chain(step, rows=P + 3): []},
+    ),
+    "row_padding": lambda: ([], {}),
     "Jumps": lambda: ([UNIT[:P], Y], {lambda jumps: run_chain(core.TallStep(X, Y, 1), jumps): []}),
     "Chain": lambda: (
         [
