@@ -372,6 +372,7 @@ def erase_quiet_columns(data: Triangles) -> None: ...
 class Tails(IntEnum):
     EXPONENTIAL = 0
     CAUCHY = 1
+    NORMAL = 2
 
 class GaussianStep:
     def __init__(self, X: Array, y: Array, residual: float) -> None: ...

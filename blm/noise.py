@@ -73,7 +73,15 @@ class Sandwich(Noise):
 
 @dataclasses.dataclass(frozen=True)
 class HeavyTailed(Noise):
-    """Student-t noise, under which an outlier pulls the fit far less."""
+    """Student-t noise, under which an outlier pulls the fit far less.
+
+    σ is then the scale of the t, whose variance is σ² df / (df - 2).
+
+    Parameters
+    ----------
+    df : float or None
+        The degrees of freedom; fewer give heavier tails. With None, `blm.sample` learns them.
+    """
 
     df: float | None = 4.0
 
@@ -81,10 +89,44 @@ class HeavyTailed(Noise):
         if self.df is not None:
             object.__setattr__(self, "df", positive_number(self.df, "df"))
 
+    def describe(self) -> str:
+        return (
+            f"Student-t, with {'learnt' if self.df is None else f'{self.df:g}'} degrees of freedom"
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Moderated(Noise):
-    """Each model of a batch has its own σ², from an inverse gamma that is learnt across them."""
+    """Each model of a batch has its own σ², from an inverse gamma that is learnt across them.
+
+    Parameters
+    ----------
+    df, noise_var : float, optional
+        Give both to fix that prior, as `Posterior.noise_prior` has them: σ² is ``noise_var`` times
+        df / χ²(df). With infinite ``df`` it is ``noise_var`` itself.
+    """
+
+    df: float | None = None
+    noise_var: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.df is None) != (self.noise_var is None):
+            raise ValueError("give both df and noise_var, or neither to learn them")
+        if self.df is not None:
+            object.__setattr__(self, "df", positive_number(self.df, "df", infinite=True))
+            object.__setattr__(self, "noise_var", positive_number(self.noise_var, "noise_var"))
+
+    @property
+    def belief(self) -> GaussianNoise:
+        """The prior of each σ², once it has been learnt."""
+        assert self.df is not None
+        assert self.noise_var is not None
+        if self.df == math.inf:
+            return GaussianNoise(self.noise_var)
+        return GaussianNoise(nu=self.df, s=self.df * self.noise_var)
+
+    def describe(self) -> str:
+        return "independent Gaussian, with a moderated variance for each model"
 
 
 _VERBS = {

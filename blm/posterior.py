@@ -23,7 +23,7 @@ from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape
 from blm.errors import NotOfferedError
-from blm.noise import Noise
+from blm.noise import Moderated, Noise
 from blm.priors import Prior
 from blm.priors.base import check_prior
 from blm.summary import Summary, summarize_posterior
@@ -247,6 +247,16 @@ class Posterior(BasePosterior):
             each.axes[-1:]
         )
 
+    @property
+    def noise_prior(self) -> Moderated | None:
+        """Under `Moderated`, that noise with its ``df`` and ``noise_var``; otherwise None."""
+        return self._solved.solution.noise_prior
+
+    def _notes(self, level: float) -> list[str]:
+        if (learnt := self.noise_prior) is None:
+            return []
+        return [f"Noise prior: variance {learnt.noise_var:.4g}, degrees of freedom {learnt.df:.4g}"]
+
     def update(
         self,
         X: Any,
@@ -304,6 +314,8 @@ class Posterior(BasePosterior):
         """Return a `Stream` that carries on from these rows, which all start at age 0."""
         from blm.online.stream import Stream  # which is built on this class
 
+        if self.noise_prior:
+            raise ValueError("a stream cannot keep Moderated noise; add rows with update")
         return Stream.after(self._solved, forget)
 
     def shrinkage(self) -> Shrinkage:

@@ -18,6 +18,7 @@ from blm._solvers.hat import hat_of_triangles
 from blm._stats.forms import Form
 from blm.distributions import Distribution, InverseGamma, Normal, StudentT
 from blm.distributions.inverse_gamma import draw_inverse_gamma
+from blm.noise import Moderated
 
 #: A pickle without rows keeps a covariance of up to this many values, if computing that takes
 #: dense functions of up to this many.
@@ -42,6 +43,8 @@ class Solution(ABC):
         The one prior that the models learnt together, if they did. Any part of them keeps it.
     population : Solution or None
         The posterior of the mean of the models' coefficients, if they are drawn about one.
+    noise_prior : Moderated or None
+        The prior of σ² that the models learnt together, if they did. Any part of them keeps it.
     are_independent : bool
         Whether the models' posteriors are independent of each other.
     holds_rows : bool
@@ -51,6 +54,7 @@ class Solution(ABC):
     coef: Array
     shared_prior: Any = None
     population: "Solution | None" = None
+    noise_prior: Moderated | None = None
     are_independent = True
     holds_rows = False
 

@@ -15,6 +15,7 @@ from blm._solvers.conjugate.basis import solve_by_root
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.improper import too_few_rows
 from blm._solvers.literal import literal_prior
+from blm._solvers.moderation import WithNoise, check_can_moderate, learn_noise
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.pooling.integrated import IntegratedSolution
@@ -50,7 +51,7 @@ def solve(
             raise NotImplementedError
 
         case Moderated():
-            raise NotImplementedError
+            return _solve_moderated(stats, prior, intercept, workers, noise)
     form, schema = stats.form, stats.schema
     if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
         with default_workers(workers):
@@ -69,6 +70,18 @@ def solve(
         solution = condition(rows, form.triangles, schema.names, workers)
     if not schema.batch.shape and (failure := solution.failure()):
         raise failure
+    return solution
+
+
+def _solve_moderated(
+    stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None, noise: Moderated
+) -> Solution:
+    """Solve each model alone to learn the prior of σ², unless that is given, and then under it."""
+    check_can_moderate(stats, prior, noise)
+    if noise.df is None:
+        noise = learn_noise(solve(stats, prior, intercept, workers))
+    solution = solve(stats, WithNoise(prior, noise.belief), intercept, workers)
+    solution.noise_prior = noise
     return solution
 
 

@@ -9,6 +9,7 @@ from blm._backend.range import beyond_range, in_range
 from blm._common.typing import Indices
 from blm._common.warn import warn
 from blm._data.query import Query
+from blm._solvers.moderation import WithNoise
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.solve import solve, solve_each
 from blm._stats import SufficientStats
@@ -54,14 +55,19 @@ class Solved:
     @property
     def noise(self) -> GaussianNoise:
         """What is believed about the noise. Models that learnt a prior together learnt this too."""
-        return (self.solution.shared_prior or self.prior).noise
+        return self._moderated(self.solution.shared_prior or self.prior).noise
+
+    def _moderated(self, prior: Prior) -> Prior:
+        learnt = self.solution.noise_prior
+        return WithNoise(prior, learnt.belief) if learnt else prior
 
     def select(self, models: int | Indices) -> "Solved":
         """Return one model alone, or a smaller batch. They keep a prior that all have learnt."""
         if (stats := self.stats.select(models)) is self.stats:
             return self
         prior = self.solution.shared_prior or self.prior
-        return Solved(stats, prior, self.intercept, self.workers, None, self.noise_model)
+        noise = self.solution.noise_prior or self.noise_model
+        return Solved(stats, prior, self.intercept, self.workers, None, noise)
 
     def warn_of_failures(self) -> None:
         """Count the models that have no proper posterior, if there are any."""
@@ -98,7 +104,7 @@ class Solved:
                 f"{check} needs one prior, but each model of this batch tunes its own; "
                 "pass one model's rows, such as post[i].stats"
             )
-        return prior
+        return self._moderated(prior)
 
     def _filled(self, values: dict[str, Any]) -> Prior:
         each = self.stats.schema.batch.each

@@ -209,7 +209,8 @@ class Mixture(Distribution):
         def draw(parts: Components, u: Array) -> Array:
             passed = (parts.weights.cumsum(axis=1)[:, :-1] < u[:, None]).sum(axis=1)
             chosen = np.arange(len(u)), passed
-            standard = draw_t(parts.df, u.shape, rng)
+            df = parts.df if parts.df.ndim == 1 else parts.df[0, passed]
+            standard = draw_t(df, u.shape, rng)
             return parts.means[chosen] + parts.scales[chosen] * standard
 
         return self._each(draw, rng.random((count, *np.shape(self._mean))))[0]

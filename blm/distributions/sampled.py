@@ -14,7 +14,7 @@ from blm.distributions.nodes import average, pick
 
 
 class Sampled(Mixture):
-    """A mixture with a component for each draw: a point mass, or a Normal if noise is added.
+    """A mixture with a component for each draw: a point mass, or the noise about one.
 
     Noise is integrated exactly, so no result but `sample` is random. Without noise, quantiles are
     interpolated between the draws, and `logpdf` is a kernel density estimate.
@@ -47,13 +47,13 @@ class Sampled(Mixture):
         return self._each(lambda parts, _: _std(parts), np.zeros(()))[0]
 
     def _quantile_of(self, parts: Components, u: Array) -> Array:
-        return _by_noise(parts, u, _interpolated_quantile, Components.quantile)
+        return _by_noise(parts, u, _interpolated_quantile, type(parts).quantile)
 
     def _cdf_of(self, parts: Components, v: Array) -> Array:
-        return _by_noise(parts, v, _share_below, Components.cdf)
+        return _by_noise(parts, v, _share_below, type(parts).cdf)
 
     def _logpdf_of(self, parts: Components, v: Array) -> Array:
-        return _by_noise(parts, v, _kernel_logpdf, Components.logpdf)
+        return _by_noise(parts, v, _kernel_logpdf, type(parts).logpdf)
 
 
 class GivenDraws:

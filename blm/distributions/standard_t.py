@@ -89,7 +89,7 @@ def table_df(df: Values, values: int) -> float | None:
     return first if (1 <= first < _FAR or first == np.inf) and np.equal(df, first).all() else None
 
 
-@lru_cache(16)
+@lru_cache(80)  # `VariedTails` may need 65 at once
 def t_table(df: float) -> Array:
     """Return the Taylor series of the upper tail about each knot."""
     z, terms = t_knots()

@@ -120,7 +120,7 @@ def _run(
     chains = [
         Chain(
             step(rows.X, rows.y, residual),
-            np.random.PCG64(seed),
+            bits,
             out[:, i],
             tails=mixing.tails,
             overall=overall,
@@ -130,9 +130,19 @@ def _run(
             thin=schedule.thin,
             jumps=Jumps(columns, rows.y) if mixing.tails == Tails.CAUCHY else None,
         )
-        for i, seed in enumerate(rng.integers(2**63, size=(schedule.chains, 2)))
+        for i, bits in enumerate(bit_generators(rng, schedule.chains))
     ]
-    total, cost = schedule.warmup + schedule.thin * schedule.draws, p * (size * size // 2 + 500)
+    run_chains(chains, p * (size * size // 2 + 500), schedule)
+
+
+def bit_generators(rng: np.random.Generator, chains: int) -> list[np.random.PCG64]:
+    """Return a source of bits for each chain."""
+    return [np.random.PCG64(seed) for seed in rng.integers(2**63, size=(chains, 2))]
+
+
+def run_chains(chains: list[Chain], cost: int, schedule: Schedule) -> None:
+    """Run the chains to their end. A sweep takes about ``cost`` multiply-adds."""
+    total = schedule.warmup + schedule.thin * schedule.draws
     stint = max(1, int(_STINT / cost))
     workers = schedule.workers if total * cost > GRAIN else 1
 

@@ -43,8 +43,8 @@ def draw_heavy_table(
     intercept: bool,
     schedule: Schedule,
     rng: np.random.Generator,
-) -> tuple[Array, bool]:
-    """Return the table that `HeavySolution` reads, and whether it has a hyperparameter."""
+) -> Array:
+    """Return the table that `HeavySolution` reads."""
     form, noise = canonical(rows.stats, prior, intercept), prior.noise
     if form.basis.shape[1] == form.flat and (form.hyperprior or not form.flat):
         # A chain needs a coefficient, and a learnt scale needs a slope: add one that does nothing.
@@ -65,7 +65,7 @@ def draw_heavy_table(
     if not (np.isfinite(coef).all() and np.isfinite(noise_var).all()):
         raise ValueError("the draws overflow float64; rescale X and y, or add rows")
     hyper = [hyper_of(prior, form, t)] if form.hyperprior else []
-    return np.array([*coef.reshape(-1, *t.shape), noise_var, dfs, *hyper]), bool(hyper)
+    return np.array([*coef.reshape(-1, *t.shape), noise_var, dfs, *hyper])
 
 
 def _problem(rows: CountedRows, form: Canonical, noise: GaussianNoise) -> _Problem:

@@ -22,7 +22,6 @@ class HeavySolution(SampledSolution):
     noise_rows = 2
 
     def noise_df(self) -> Distribution:
-        """Return the distribution of the degrees of freedom."""
         return self._parameter(self._q + 1, 0)
 
     def source(self, query: Query, mean: Array) -> QuerySource:

@@ -24,6 +24,9 @@ class SampledSolution(MixtureSolution):
         The q coefficients, σ², and the prior's hyperparameter if it has one.
     """
 
+    #: The rows of the table that describe the noise.
+    noise_rows = 1
+
     def __init__(self, table: Array, q: int, convergence: Convergence) -> None:
         table.flags.writeable = False
         self.table, self._q, self.convergence = table, q, convergence
@@ -41,7 +44,15 @@ class SampledSolution(MixtureSolution):
             mean = query.apply(self.coef)
         if not np.isfinite(mean).all():
             query.reject_infinite()
-        return Sampled(query.arrange(mean), QuerySource(self, query, mean, None))
+        return Sampled(query.arrange(mean), self.source(query, mean))
+
+    def source(self, query: Query, mean: Array) -> QuerySource:
+        """Return where a query's distribution gets all but its means."""
+        return QuerySource(self, query, mean, None)
+
+    def noise_df(self) -> Distribution | None:
+        """Return the distribution of the noise's degrees of freedom, if it is Student-t."""
+        return None
 
     def parts(self, query: Query) -> PartsReader:
         def read(elements: Indices) -> Parts:
@@ -67,7 +78,8 @@ class SampledSolution(MixtureSolution):
         return self._parameter(self._q, models)
 
     def hyper(self, models: Any) -> Distribution | None:
-        return self._parameter(-1, models) if len(self.table) > self._q + 1 else None
+        has_hyper = len(self.table) > self._q + self.noise_rows
+        return self._parameter(-1, models) if has_hyper else None
 
     def covariance(self, query: Query) -> Array:
         return GivenDraws(self._read(query, np.arange(query.m)).T, self._weights).cov()[None]
