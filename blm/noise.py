@@ -90,9 +90,8 @@ class HeavyTailed(Noise):
             object.__setattr__(self, "df", positive_number(self.df, "df"))
 
     def describe(self) -> str:
-        return (
-            f"Student-t, with {'learnt' if self.df is None else f'{self.df:g}'} degrees of freedom"
-        )
+        df = "learnt" if self.df is None else f"{self.df:g}"
+        return f"Student-t, with {df} degrees of freedom"
 
 
 @dataclasses.dataclass(frozen=True)

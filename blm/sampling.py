@@ -205,7 +205,7 @@ class SampledPosterior(PartialPosterior):
         """Return the draws as an ``InferenceData`` under ArviZ 0, or a ``DataTree`` under 1.
 
         Its posterior group holds ``coef``, along the dimension ``term``; ``noise_var``, unless
-        that is known; ``noise_df``, if that is learnt; and ``hyper``, if the prior has a hyperprior.
+        that is known; ``noise_df``, if that is learnt; and ``hyper``, if there is one.
         """
         arviz, draws = require("arviz", "arviz"), self.draws
         posterior = {"coef": draws.coef.copy()}

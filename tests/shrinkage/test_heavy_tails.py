@@ -13,16 +13,16 @@ import blm
 
 T4, LEARNT = blm.HeavyTailed(), blm.HeavyTailed(None)
 RNG = np.random.default_rng(1)
-x = RNG.normal(1, 2, 12)
-y = 1 + 0.4 * x + RNG.normal(size=12) + 7 * (np.arange(12) == 3)
+x = np.linspace(-3, 5, 12)
+y = 1 + 0.4 * x + RNG.normal(size=12) + 7 * (np.arange(12) == 6)
 WEIGHTS, COUNTS = RNG.uniform(0.5, 2, 12), RNG.choice([0.5, 1, 2], 12)
 SD, SQUARES = x.std(), 12 * x.var()
 
 # The grid: the intercept, the slope, σ and df. The slopes crowd about zero, where priors peak.
 NODES = np.linspace(-1, 1, 60)
-A = np.linspace(-2.5, 4.5, 36)[:, None, None]
+A = np.linspace(-2.5, 5.5, 50)[:, None, None]
 B = (0.01 * np.sinh(6 * NODES))[:, None]
-SIGMA = np.geomspace(0.2, 8, 24)
+SIGMA = np.geomspace(0.1, 8, 24)
 DFS = np.exp((np.arange(12) + 0.5) * 0.42)
 
 
