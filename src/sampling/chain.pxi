@@ -83,6 +83,8 @@ cdef class Chain:
         require(self.heavy is not None or not own_units, "the rows, for a prior in its own units")
         self.power, self.decay, self.barrier = hyperprior
         self.own_units = own_units
+        if self.heavy is not None:
+            self.heavy.whole = jumps is not None
         require(warmup >= 0 and thin >= 1 and df >= 0, "a valid schedule")
         require(warmup + <double>thin * out.shape[1] < 1e18, "a number of sweeps that can end")
         self.step, self.bit_generator, self.bits = step, bit_generator, bits_of(bit_generator)
@@ -155,11 +157,11 @@ cdef class Chain:
 
     cdef double redraw_noise(self, double noise_var) noexcept nogil:
         """Update the parts of Student-t noise given the coefficients, and return σ²."""
-        cdef double misfit = self.heavy.misfit(self.coef)
         cdef NoisePrior prior = NoisePrior(self.df, self.heavy.residual)
         cdef Py_ssize_t j
+        self.heavy.square_residuals(self.coef)
         if self.own_units:
-            noise_var = misfit / (2 * random_standard_gamma(self.bits, self.df / 2))
+            noise_var = self.heavy.misfit() / (2 * random_standard_gamma(self.bits, self.df / 2))
         elif self.df > 0:
             prior.power += self.step.flat + self.step.p
             for j in range(self.step.p):

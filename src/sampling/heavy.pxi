@@ -27,16 +27,21 @@ cdef void fill_gamma(
     cdef double* log_root = scratch + count
     cdef double* log_uniform = scratch + 2 * count
     cdef double centre = shape - 1.0 / 3, step = 1 / sqrt(9 * centre), root
+    cdef uint64_t word
     cdef Py_ssize_t i
     fill_normal(bits, normal, count)
+    for i in range(count // 2):  # 32 bits are plenty to accept or reject by
+        word = bits.next_uint64(bits.state)
+        log_uniform[2 * i] = ((word >> 32) + 0.5) / 4294967296.0
+        log_uniform[2 * i + 1] = (<unsigned int>word + 0.5) / 4294967296.0
     for i in range(count):
-        log_uniform[i] = 1 - bits.next_double(bits.state)
-    for i in range(count):
-        root = max(1 + step * normal[i], 1e-90)  # which is always rejected
-        log_root[i], out[i] = root, centre * root * root * root
+        root = 1 + step * normal[i]
+        log_root[i], out[i] = fabs(root), centre * root * root * root
     kernels.logs(log_root, 2 * count)
     for i in range(count):
-        if log_uniform[i] >= normal[i] * normal[i] / 2 + centre * (1 + 3 * log_root[i]) - out[i]:
+        log_uniform[i] -= normal[i] * normal[i] / 2 + centre * (1 + 3 * log_root[i]) - out[i]
+    for i in range(count):
+        if log_uniform[i] >= 0 or out[i] <= 0:  # rejected
             out[i] = random_standard_gamma(bits, shape)
 
 
@@ -54,7 +59,9 @@ cdef class HeavyStep(PrecisionStep):
     cdef readonly cnp.ndarray weighted  # the columns times the roots of the weights
     cdef Py_ssize_t length
     cdef double residual, df, rows, stride
-    cdef bint learn, single  # whether each row counts once
+    cdef bint learn
+    cdef bint single  # whether each row counts once
+    cdef bint whole  # whether `weighted` is read; if not, each panel reuses the cached start of it
     cdef double* weights
     cdef double* squares  # of the residuals
     cdef double* work  # three times the length
@@ -72,10 +79,10 @@ cdef class HeavyStep(PrecisionStep):
             self.single &= counts[i] == 1 or counts[i] == 0
         self.columns, self.counts, self.length = columns, counts, length
         self.flat, self.p, self.residual = flat, size - flat, residual
-        self.df, self.learn, self.stride = df, learn, 1
+        self.df, self.learn, self.stride, self.whole = df, learn, 1, True
         cdef Buffer block = new_buffer((size + 1) * length)
         cdef cnp.npy_intp[2] shape = [size + 1, length]
-        self.weighted = frozen(view_of(block.owner, block.values - values_of(block.owner), 2, shape))
+        self.weighted = view_of(block.owner, block.values - values_of(block.owner), 2, shape)
         self.weights = self.allocate(size, size + 1, 5 * length)
         self.squares, self.work = self.weights + length, self.weights + 2 * length
         copy(self.weights, &counts[0], length)
@@ -83,19 +90,20 @@ cdef class HeavyStep(PrecisionStep):
 
     cdef void sum_products(self) noexcept nogil:
         cdef Py_ssize_t size = self.products.size, length = self.length, start = 0, count, i, j
-        cdef const double* roots = self.work
+        cdef const double* roots
         cdef const double* column
-        cdef double* block = <double*>self.weighted.data
+        cdef double* block
         cdef double* scaled
         kernels.scaled_roots(self.weights, length, 0, 1, self.work)
         reset(&self.products)
         while start < length:
             count = min(<Py_ssize_t>PANEL, length - start)
+            block, roots = <double*>self.weighted.data + start * self.whole, self.work + start
             for j in range(size + 1):
-                column, scaled = &self.columns[j, 0], block + j * length
-                for i in range(start, start + count):
+                column, scaled = &self.columns[j, start], block + j * length
+                for i in range(count):
                     scaled[i] = column[i] * roots[i]
-            kernels.gram(block + start, length, count, 0, &self.products, Lookahead(NULL, NULL))
+            kernels.gram(block, length, count, 0, &self.products, Lookahead(NULL, NULL))
             start += count
         for j in range(size):
             clear(self.products.upper + j * self.products.ld, j)
@@ -113,20 +121,24 @@ cdef class HeavyStep(PrecisionStep):
                 row[j] = self.columns[j, i]
         flush(&queue)
 
-    cdef double misfit(self, const double* coef) noexcept nogil:
-        """Keep the squared residuals, and return their weighted sum."""
+    cdef void square_residuals(self, const double* coef) noexcept nogil:
         cdef Py_ssize_t size = self.products.size, i
         cdef double* squares = self.squares
-        cdef double total = self.residual
         copy(squares, &self.columns[size, 0], self.length)
         kernels.combine(squares, &self.columns[0, 0], self.length, coef, size, self.length)
         for i in range(self.length):
             squares[i] *= squares[i]
-            total += self.weights[i] * squares[i]
+
+    cdef double misfit(self) noexcept nogil:
+        """The weighted sum of the squared residuals."""
+        cdef double total = self.residual
+        cdef Py_ssize_t i
+        for i in range(self.length):
+            total += self.weights[i] * self.squares[i]
         return total
 
     cdef void reweigh(self, double noise_var, bitgen_t* bits) noexcept nogil:
-        """Draw the weights, given the residuals that `misfit` kept."""
+        """Draw the weights, given the squared residuals."""
         cdef double df = self.df, shape = (df + 1) / 2, precision = 1 / noise_var
         cdef double* weights = self.weights
         cdef const double* counts = &self.counts[0]
@@ -161,7 +173,7 @@ cdef class HeavyStep(PrecisionStep):
     cdef double walk_df(
         self, double noise_var, NoisePrior prior, double adaptation, bitgen_t* bits
     ) noexcept nogil:
-        """Metropolis steps on the degrees of freedom, given what `misfit` kept. Returns σ².
+        """Metropolis steps on the degrees of freedom, given the residuals. Returns σ².
 
         An unknown σ moves along, so as to keep σ (df + 1) / df. The data's information about that
         is orthogonal to their information about df, which lets the steps be long.

@@ -19,8 +19,8 @@ WEIGHTS, COUNTS = RNG.uniform(0.5, 2, 12), RNG.choice([0.5, 1, 2], 12)
 SD, SQUARES = x.std(), 12 * x.var()
 
 # The grid: the intercept, the slope, σ and df. The slopes crowd about zero, where priors peak.
-NODES = np.linspace(-1, 1, 60)
-A = np.linspace(-2.5, 5.5, 50)[:, None, None]
+NODES = np.linspace(-0.9, 0.9, 140)
+A = np.linspace(-2, 5, 46)[:, None, None]
 B = (0.01 * np.sinh(6 * NODES))[:, None]
 SIGMA = np.geomspace(0.1, 8, 24)
 DFS = np.exp((np.arange(12) + 0.5) * 0.42)
@@ -105,7 +105,7 @@ def test_weights_and_fractional_counts(noise, dfs):
 
 @pytest.mark.parametrize(("noise", "tolerance"), [(T4, 1e-8), (LEARNT, 2e-3)])
 def test_the_predictive_is_a_mixture_of_t(noise, tolerance):
-    post = blm.sample(x, y, noise=noise, draws=1000, rng=0)
+    post = blm.sample(x, y, noise=noise, draws=2000, rng=0)
     new, weights, at = np.array([0.0, 5.0]), np.array([1.0, 4.0]), np.array([-4.0, 3.5])
     draws = post.to_arviz().posterior
     coef, df = draws["coef"].values.reshape(-1, 2), np.reshape(draws.get("noise_df", 4), (-1, 1))

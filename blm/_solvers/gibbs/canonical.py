@@ -14,6 +14,7 @@ from blm._solvers.solve import check_range, solve
 from blm._stats import SufficientStats
 from blm._stats.ranges import check_range_for_averages
 from blm.priors import Gaussian, GPrior, Laplace, NormalInverseGamma, Prior, Ridge
+from blm.priors.gaussian import StandardForm
 from blm.priors.hyperprior import Hyperprior
 from blm.priors.mixing import ScaleMixture
 
@@ -47,7 +48,7 @@ def canonical(stats: SufficientStats, prior: Prior, intercept: bool) -> Canonica
     if isinstance(prior, (Gaussian, NormalInverseGamma)):
         mean, precision, basis = prior.standard_form(p, stats.schema.names, intercept)
         whole = _of_precisions(mean, precision * (prior.noise.noise_var or 1), basis)
-        return whole._replace(own_units=isinstance(prior, Gaussian) and not prior.noise.is_known)
+        return whole._replace(own_units=prior.awaits_noise)
     rows = literal_prior(prior, stats, intercept).rows_for(p, stats.schema.names, intercept)
     if rows is None:
         raise _refused(prior)
@@ -67,10 +68,8 @@ def hyper_of(prior: Prior, form: Canonical, t: Array) -> Array:
 
 
 def _of_precisions(mean: Array, precision: Array, basis: Array | None = None) -> Canonical:
-    basis = np.eye(len(mean)) if basis is None else basis
-    flat, proper = precision == 0, (precision > 0) & (precision < np.inf)
-    basis = np.hstack([basis[:, flat], basis[:, proper] / np.sqrt(precision[proper])])
-    return Canonical(mean, basis, int(np.count_nonzero(flat)))
+    flat, root = StandardForm(mean, precision, basis).flat_and_root()
+    return Canonical(mean, np.hstack([flat, root]), flat.shape[1])
 
 
 def _of_mixture(stats: SufficientStats, prior: ScaleMixture, intercept: bool) -> Canonical:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas
 from blm._backend.memory import check_memory
@@ -120,7 +121,7 @@ def _run(
     chains = [
         Chain(
             step(rows.X, rows.y, residual),
-            bits,
+            np.random.PCG64(seed),
             out[:, i],
             tails=mixing.tails,
             overall=overall,
@@ -130,14 +131,14 @@ def _run(
             thin=schedule.thin,
             jumps=Jumps(columns, rows.y) if mixing.tails == Tails.CAUCHY else None,
         )
-        for i, bits in enumerate(bit_generators(rng, schedule.chains))
+        for i, seed in enumerate(chain_seeds(rng, schedule.chains))
     ]
     run_chains(chains, p * (size * size // 2 + 500), schedule)
 
 
-def bit_generators(rng: np.random.Generator, chains: int) -> list[np.random.PCG64]:
-    """Return a source of bits for each chain."""
-    return [np.random.PCG64(seed) for seed in rng.integers(2**63, size=(chains, 2))]
+def chain_seeds(rng: np.random.Generator, chains: int) -> NDArray[np.int64]:
+    """Return a seed for each chain."""
+    return rng.integers(2**63, size=(chains, 2))
 
 
 def run_chains(chains: list[Chain], cost: int, schedule: Schedule) -> None:

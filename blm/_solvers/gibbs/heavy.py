@@ -10,7 +10,7 @@ from blm._common.typing import Array
 from blm._common.warn import warn
 from blm._core import Chain, HeavyStep, Jumps, Tails, row_padding
 from blm._solvers.gibbs.canonical import Canonical, canonical, hyper_of
-from blm._solvers.gibbs.chains import Schedule, bit_generators, run_chains
+from blm._solvers.gibbs.chains import Schedule, chain_seeds, run_chains
 from blm._stats.counted_rows import CountedRows
 from blm.errors import ImproperPosteriorWarning
 from blm.noise import GaussianNoise
@@ -125,10 +125,11 @@ def _draw(
         power, decay, scale, barrier = hyperprior
         options["hyperprior"] = power, decay, barrier / scale
     out, chains = np.zeros((size + 3, schedule.chains, schedule.draws)), []
-    for i, bits in enumerate(bit_generators(rng, schedule.chains)):
+    for i, seed in enumerate(chain_seeds(rng, schedule.chains)):
         start = df or np.exp(rng.uniform(*np.log(_FIRST_DF)))
         step = HeavyStep(columns, counts, form.flat, residual, start, df is None)
         jumps = Jumps(step.weighted[:-1], step.weighted[-1]) if form.tails == Tails.CAUCHY else None
+        bits = np.random.SFC64(seed)  # the quickest, and every sweep needs some for each row
         chains.append(Chain(step, bits, out[:, i], jumps=jumps, **options))
     run_chains(chains, len(counts) * (size * (size + 20) // 2 + 200) + size**3 // 2, schedule)
     return out
