@@ -49,10 +49,10 @@ class WithNoise(Prior, saved=False):
 
 def check_can_moderate(stats: SufficientStats, prior: Prior, noise: Moderated) -> None:
     """Raise unless the models and the prior leave σ² to be moderated."""
-    schema = stats.schema
+    schema, models = stats.schema, stats.schema.batch.count
     if schema.formula and schema.formula.has_effects:
         raise ValueError("Moderated noise takes no varying effects, smooths or absorbed effects")
-    if noise.df is None and schema.batch.count < 2:
+    if noise.df is None and models < 2:
         raise ValueError(
             "Moderated noise is learnt across many models, so it needs several responses, "
             f"groups= or a stack; got {schema.batch.describe()}"
