@@ -377,6 +377,7 @@ def erase_quiet_columns(data: Triangles) -> None: ...
 class Tails(IntEnum):
     EXPONENTIAL = 0
     CAUCHY = 1
+    NORMAL = 2
 
 class GaussianStep:
     def __init__(self, X: Array, y: Array, residual: float) -> None: ...
@@ -386,6 +387,14 @@ class WideStep(GaussianStep): ...
 
 class Jumps:
     def __init__(self, columns: Array, y: Array) -> None: ...
+
+class HeavyStep(GaussianStep):
+    weighted: Array
+    def __init__(
+        self, columns: Array, counts: Array, flat: int, residual: float, df: float, learn: bool
+    ) -> None: ...
+
+def row_padding() -> int: ...
 
 class Chain:
     def __init__(
@@ -401,6 +410,8 @@ class Chain:
         warmup: int,
         thin: int,
         jumps: Jumps | None,
+        hyperprior: tuple[float, float, float] = ...,
+        own_units: bool = False,
     ) -> None: ...
     def run(self, sweeps: int) -> None: ...
 

@@ -29,7 +29,7 @@ from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape, interval_level
 from blm.errors import NotOfferedError
-from blm.noise import Noise
+from blm.noise import Moderated, Noise
 from blm.priors import Prior
 from blm.priors.base import check_prior
 from blm.summary import Summary, coefficient_table, summarize_posterior
@@ -312,6 +312,16 @@ class Posterior(BasePosterior):
         return population.distribution(coefficients(each.q, self.intercept)).labelled(
             each.axes[-1:]
         )
+
+    @property
+    def noise_prior(self) -> Moderated | None:
+        """Under `Moderated`, that noise with its ``df`` and ``noise_var``; otherwise None."""
+        return self._solved.solution.noise_prior
+
+    def _notes(self, level: float) -> list[str]:
+        if (learnt := self.noise_prior) is None:
+            return []
+        return [f"Noise prior: variance {learnt.noise_var:.4g}, degrees of freedom {learnt.df:.4g}"]
 
     def update(
         self,

@@ -17,6 +17,7 @@ from blm._stats.effects import EffectsForm
 from blm._stats.explained import r_squared, r_squared_of_rows
 from blm._stats.sufficient import describe_rows
 from blm.distributions.base import table_columns
+from blm.noise import HeavyTailed
 from blm.priors import ARD
 
 #: A longer table shows only its two ends; `Summary.to_pandas` has it all.
@@ -171,9 +172,10 @@ def summarize_posterior(
     ]
     if not (noise_var := post.noise_var).axes:
         tail = (1 - level) / 2
+        size = "scale" if isinstance(solved.noise_model, HeavyTailed) else "std"
         lower, middle, upper = np.sqrt(noise_var.quantile([tail, 0.5, 1 - tail]))
         heading += [
-            f"Noise std: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
+            f"Noise {size}: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
         ]
     else:
         failed = np.count_nonzero(~post.ok)

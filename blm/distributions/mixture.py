@@ -248,7 +248,7 @@ class Mixture(Distribution):
         return self._each(lambda parts, v: self._cdf_of(parts.reflected(), -v), v)[0]
 
     def _far_logsf(self, v: Array) -> Values:
-        return self._each(Components.far_logsf, v)[0]
+        return self._each(lambda parts, v: parts.far_logsf(v), v)[0]
 
     def _take(self, positions: Indices, joint: Joint) -> Distribution:
         source = _PartSource(self._source, np.shape(self._mean), positions, joint)
@@ -261,7 +261,8 @@ class Mixture(Distribution):
         def draw(parts: Components, u: Array) -> Array:
             passed = (parts.weights.cumsum(axis=1)[:, :-1] < u[:, None]).sum(axis=1)
             chosen = np.arange(len(u)), passed
-            standard = draw_t(parts.df, u.shape, rng)
+            df = parts.df if parts.df.ndim == 1 else parts.df[0, passed]
+            standard = draw_t(df, u.shape, rng)
             return parts.means[chosen] + parts.scales[chosen] * standard
 
         return self._each(draw, rng.random((count, *np.shape(self._mean))))[0]

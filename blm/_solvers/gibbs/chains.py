@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas
 from blm._backend.memory import check_memory
@@ -130,9 +131,19 @@ def _run(
             thin=schedule.thin,
             jumps=Jumps(columns, rows.y) if mixing.tails == Tails.CAUCHY else None,
         )
-        for i, seed in enumerate(rng.integers(2**63, size=(schedule.chains, 2)))
+        for i, seed in enumerate(chain_seeds(rng, schedule.chains))
     ]
-    total, cost = schedule.warmup + schedule.thin * schedule.draws, p * (size * size // 2 + 500)
+    run_chains(chains, p * (size * size // 2 + 500), schedule)
+
+
+def chain_seeds(rng: np.random.Generator, chains: int) -> NDArray[np.int64]:
+    """Return a seed for each chain."""
+    return rng.integers(2**63, size=(chains, 2))
+
+
+def run_chains(chains: list[Chain], cost: int, schedule: Schedule) -> None:
+    """Run the chains to their end. A sweep takes about ``cost`` multiply-adds."""
+    total = schedule.warmup + schedule.thin * schedule.draws
     stint = max(1, int(_STINT / cost))
     workers = schedule.workers if total * cost > GRAIN else 1
 
