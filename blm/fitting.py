@@ -26,6 +26,7 @@ def fit(
     counts: Any = None,
     groups: Any = None,
     missing: str = "raise",
+    correlated: bool | None = None,
     workers: int | None = None,
 ) -> Posterior:
     """Return the exact posterior of the model y ~ N(Xβ, σ²).
@@ -57,6 +58,9 @@ def fit(
         Labels, in any order. Each distinct one gets a model of its own.
     missing : {"raise", "drop"}
         What to do with a row that has a NaN or a masked value. Infinity always raises.
+    correlated : bool, optional
+        Whether responses keep their residual covariance, for `Posterior.noise_cov` and joint draws.
+        By default up to 128 do, if they share their rows; joint draws of any others raise.
     workers : int, optional
         The most threads to use; by default the available CPUs, capped by ``OMP_NUM_THREADS``.
         The result does not depend on it.
@@ -76,7 +80,7 @@ def fit(
         intercept = flag(intercept, "intercept")
     if workers is not None:
         workers = check_workers(workers)
-    stats = collect(X, y, weights, counts, missing, workers, groups, True)
+    stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
     solved, formula = Solved(stats, prior, intercept, workers, None, noise), stats.schema.formula
     solved.warn_of_failures()
     if formula and formula.has_effects:

@@ -12,6 +12,7 @@ from blm._common.arguments import flag
 from blm._common.typing import Seed, Size, Values
 from blm._core import generator_for
 from blm._data.query import coefficients
+from blm._solvers.responses import noise_covariance
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
@@ -165,7 +166,7 @@ class BasePosterior:
         """Return joint draws ``(coef, noise_var)``, with the axes of ``size`` first."""
         solved = self._solved
         shape = draw_shape(size, solved.solution.coef.size)
-        coef, noise_var = solved.solution.draw(math.prod(shape), generator_for(rng))
+        coef, noise_var = solved.solution.draw_jointly(math.prod(shape), generator_for(rng))
         shape += solved.stats.schema.batch.shape
         return Draws(coef.reshape(shape + coef.shape[2:]), noise_var.reshape(shape)[()])
 
@@ -236,6 +237,11 @@ class Posterior(BasePosterior):
     def log_evidence(self) -> Values:
         """The log marginal likelihood. It raises where a slope's prior is flat."""
         return self._solved.solution.log_evidence()[self.stats.schema.batch.each]
+
+    @property
+    def noise_cov(self) -> Distribution:
+        """The distribution of the noise covariance Σ of k responses, (k, k)."""
+        return noise_covariance(self._solved.solution, self.stats)
 
     @property
     def population(self) -> Distribution | None:

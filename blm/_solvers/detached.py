@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices, Values
 from blm._core import draw_normal
 from blm._data.query import Query
+from blm._solvers.coupling import Correlation
 from blm._solvers.packing import Packed
 from blm.distributions.inverse_gamma import draw_inverse_gamma
 from blm.distributions.mixture import Components
@@ -18,13 +20,14 @@ from blm.distributions.mixture import Components
 class Conjugate(NamedTuple):
     """Results that are Normal given σ², with ``unit_cov`` (lines, m, m) in its units.
 
-    ``variance`` and ``df`` are those of `ConjugateSolution`.
+    ``variance`` and ``df`` are those of `ConjugateSolution`. ``correlation`` ties responses.
     """
 
     mean: Array
     unit_cov: Array
     variance: Array
     df: Array | None
+    correlation: Correlation | None = None
 
     def draw(self, layout: Query, count: int, rng: np.random.Generator) -> Array:
         """Return draws, (count, lines, m), with the noise that ``layout`` asks for."""
@@ -34,6 +37,15 @@ class Conjugate(NamedTuple):
         divisors = np.where(scales > 0, scales, 1)
         values, vectors = call_blas(np.linalg.eigh, cov / divisors[:, None] / divisors[..., None])
         roots = scales[..., None] * vectors * np.sqrt(np.maximum(values, 0))[:, None]
+        if self.correlation is not None:
+            draws = np.empty((count, *self.mean.shape))
+            for block, shocks in self.correlation.shocks(count, rng):
+                given = partial(
+                    shocks.normal, rng, draws[block].shape, self.variance * shocks.factor
+                )
+                draws[block] = dot(given().swapaxes(0, 1), roots.mT).swapaxes(0, 1)
+                draws[block] += np.sqrt(layout.noise) * given()
+            return self.mean + draws
         normal = draw_normal(rng, (len(cov), count, layout.m))
         draws = dot(normal, roots.mT).swapaxes(0, 1)
         draws += np.sqrt(layout.noise) * draw_normal(rng, draws.shape)

@@ -12,12 +12,13 @@ from blm._backend.blas import vecdot
 from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices, Values
 from blm._data.query import Query
+from blm._solvers.coupling import Shocks
 from blm._solvers.detached import DetachedSource
 from blm._solvers.packing import pack
 from blm._solvers.solution import Dependence, Draws, Solution
 from blm.distributions import Distribution
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
-from blm.distributions.nodes import Nodes, NodeValues, draw_nodes, mean_of_scaled
+from blm.distributions.nodes import Nodes, NodeValues, draw_nodes, mean_of_scaled, nodes_at
 from blm.distributions.scale import NoiseMixture
 
 
@@ -75,7 +76,8 @@ class MixtureSolution(Solution):
         """Draw coefficients, (count, models, q), at nodes that have been drawn.
 
         ``node`` has the values that follow the weights in ``nodes.table``, each (count, models).
-        The first is the noise, and σ² is that times ``factor``.
+        The first is the noise, and σ² is that times ``factor``. A solution that takes several
+        responses also accepts ``normal``, a function to use in place of `draw_normal`.
         """
 
     @property
@@ -124,6 +126,12 @@ class MixtureSolution(Solution):
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         node, factor = draw_nodes(self.nodes, self.positions(slice(None)), count, rng)
         return Draws(self.coef_given(node, factor, rng), node[0] * factor)
+
+    def draw_given(self, shocks: Shocks, rng: np.random.Generator) -> Draws:
+        node = nodes_at(self.nodes, self.positions(slice(None)), shocks.uniform(rng))
+        coef_given: Callable[..., Array] = self.coef_given
+        coef = coef_given(node, shocks.factor, rng, normal=shocks.normal)
+        return Draws(coef, node[0] * shocks.factor)
 
     def positions(self, models: Any) -> Values:
         """Return the positions of the models that an index or a slice picks."""

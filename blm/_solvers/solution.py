@@ -13,6 +13,7 @@ from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices, Values
 from blm._core import draw_normal, noise_mean
 from blm._data.query import Query
+from blm._solvers.coupling import Coupling, Shocks
 from blm._solvers.detached import Conjugate, Detached
 from blm._solvers.hat import hat_of_triangles
 from blm._stats.forms import Form
@@ -44,6 +45,8 @@ class Solution(ABC):
         The posterior of the mean of the models' coefficients, if they are drawn about one.
     are_independent : bool
         Whether the models' posteriors are independent of each other.
+    coupling : Coupling or None
+        What ties the models together, if they are responses whose noise is correlated.
     holds_rows : bool
         Whether it holds the fitted rows, which the pickles of its distributions must leave out.
     """
@@ -52,6 +55,7 @@ class Solution(ABC):
     shared_prior: Any = None
     population: "Solution | None" = None
     are_independent = True
+    coupling: Coupling | None = None
     holds_rows = False
 
     @property
@@ -87,6 +91,19 @@ class Solution(ABC):
         """Return draws of the query's functions without noise, (count, lines, m), and of σ²."""
         coef, noise_var = self.draw(count, rng)
         return Draws(query.apply(coef), noise_var)
+
+    def draw_given(self, shocks: Shocks, rng: np.random.Generator) -> Draws:
+        """Do as `draw` does, for responses with these draws of their noise covariance."""
+        raise NotImplementedError
+
+    def draw_jointly(self, count: int, rng: np.random.Generator) -> Draws:
+        """Do as `draw` does, with any `coupling`."""
+        if self.coupling is None:
+            return self.draw(count, rng)
+        draws = Draws(np.empty((count, *self.coef.shape)), np.empty((count, len(self.coef))))
+        for block, shocks in self.coupling.correlation(self).shocks(count, rng):
+            draws.coef[block], draws.noise_var[block] = self.draw_given(shocks, rng)
+        return draws
 
     def is_proper(self) -> bool:
         """Return whether every model is `ok`."""
@@ -184,11 +201,23 @@ class Dependence(_Deferred):
         self, count: int, rng: np.random.Generator, noise_rng: np.random.Generator | None = None
     ) -> Array:
         query = self.checked_query()
-        draws, noise_var = self._solution.draw_functions(query, count, rng)
-        if query.noisy:
-            noise = draw_normal(noise_rng or rng, draws.shape)
-            noise *= np.sqrt(query.by_line(noise_var)) * np.sqrt(query.noise)
-            draws += noise
+        solution = self._solution
+
+        def with_noise(draws: Array, noise_var: Array, normal: Callable[..., Array]) -> Array:
+            if query.noisy:
+                noise = normal(noise_rng or rng, draws.shape)
+                noise *= np.sqrt(query.by_line(noise_var)) * np.sqrt(query.noise)
+                draws += noise
+            return draws
+
+        if solution.coupling is None:
+            return query.arrange(
+                with_noise(*solution.draw_functions(query, count, rng), draw_normal)
+            )
+        draws = np.empty((count, *self._mean.shape))
+        for block, shocks in solution.coupling.correlation(solution).shocks(count, rng):
+            coef, noise_var = solution.draw_given(shocks, rng)
+            draws[block] = with_noise(query.apply(coef), noise_var, shocks.normal)
         return query.arrange(draws)
 
     def checked_query(self) -> Query:
@@ -205,9 +234,12 @@ class Dependence(_Deferred):
         cov = conjugate = None
         if self._mean.size * query.m <= _KEPT_COV and query.m * query.q <= _KEPT_FUNCTIONS:
             cov = self.cov()
-            if isinstance(solution, ConjugateSolution):
-                unit_cov = solution.unit_covariance(query)
-                conjugate = Conjugate(self._mean, unit_cov, solution.variance, solution.df)
+            coupling = solution.coupling
+            if isinstance(solution, ConjugateSolution) and (not coupling or coupling.is_known):
+                parts = solution.unit_covariance(query), solution.variance, solution.df
+                conjugate = Conjugate(
+                    self._mean, *parts, coupling and coupling.correlation(solution)
+                )
         return Detached(query.without_rows(), cov, conjugate)
 
 
@@ -266,6 +298,10 @@ class ConjugateSolution(Solution):
     def perturb(self, noise: Array) -> Array:
         """Turn Normal noise of variance σ², (count, models, q), into draws given that σ²."""
 
+    def penalty_rows(self) -> Array:
+        """Return what the one prior of k responses adds to their residuals, (rows, k)."""
+        return self.triangular.penalty_rows()
+
     def failure(self) -> ValueError | None:
         return self.triangular.failure()
 
@@ -298,6 +334,11 @@ class ConjugateSolution(Solution):
         else:
             noise_var = draw_inverse_gamma(self.variance, self.df, count, rng)
         noise = draw_normal(rng, (count, *self.coef.shape), noise_var)
+        return Draws(self.perturb(noise), noise_var)
+
+    def draw_given(self, shocks: Shocks, rng: np.random.Generator) -> Draws:
+        noise_var = self.variance * shocks.factor
+        noise = shocks.normal(rng, (len(noise_var), *self.coef.shape), noise_var)
         return Draws(self.perturb(noise), noise_var)
 
 

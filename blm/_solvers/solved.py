@@ -9,6 +9,7 @@ from blm._backend.range import beyond_range, in_range
 from blm._common.typing import Indices
 from blm._common.warn import warn
 from blm._data.query import Query
+from blm._solvers.responses import couple
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.solve import solve, solve_each
 from blm._stats import SufficientStats
@@ -50,6 +51,8 @@ class Solved:
         self.stats, self.prior, self.intercept, self.workers = stats, prior, intercept, workers
         self.noise_model = noise_model
         self.solution = solution or solve(stats, prior, intercept, workers, noise_model)
+        if stats.correlated is not False and solution is None:
+            self.solution.coupling = couple(self.solution, stats, prior, intercept, noise_model)
 
     @property
     def noise(self) -> GaussianNoise:

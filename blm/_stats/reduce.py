@@ -46,15 +46,29 @@ _LAPACK_MERGE_COLUMNS = {"baseline": 160, "avx2": 400, "avx512": 1500}[instructi
 _NARROWEST_PANEL, _WIDEST_PANEL = 100, 1000
 
 
-def reduce(data: Data, workers: int | None) -> Triangles:
-    """Return a triangle for each model, or one for all the responses if they share their rows."""
-    if data.sparse is not None and data.k and is_sparse_enough(data.sparse):
+def reduce(data: Data, workers: int | None, *, shared: bool = False) -> Triangles:
+    """Return a triangle for each model, or one for all the responses if they share their rows.
+
+    With ``shared`` they are known to, even if some rows are missing.
+    """
+    is_sparse = data.sparse is not None and data.k and is_sparse_enough(data.sparse)
+    if shared and data.responses_differ_in_rows():
+        triangles = reduce_sparse(data, slice(None), None, workers) if is_sparse else None
+        return triangles or reduce_columns(data, data.p, workers)
+    if is_sparse:
         triangles = _reduce_sparse(data, workers)
     else:
         triangles = _reduce_dense(data, workers)
     if triangles is None:
         data.reject()
     return triangles
+
+
+def reduce_columns(data: Data, p: int, workers: int | None) -> Triangles:
+    """Return one triangle, whose regressors are the first ``p`` columns of ``[X Y]``."""
+    k = data.p + data.k - p
+    check_room(1, p, k)
+    return _reduce_all(data.rows(), p, k, workers) or data.reject()
 
 
 def merge_into(total: Triangles, parts: Triangles, targets: Indices) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.threads import check_workers, default_workers
+from blm._common.arguments import flag
 from blm._common.typing import Array, Indices, Values
 from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
@@ -25,6 +26,13 @@ from blm._stats.effects import EffectsForm
 from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.reduce import reduce
 from blm._stats.rows import is_wide, keep_rows
+from blm._stats.together import (
+    JointForm,
+    is_wanted,
+    merge_together,
+    reduce_together,
+    with_shared_rows,
+)
 from blm._stats.tree import reduce_blocks
 from blm._stats.triangles import factors
 
@@ -42,12 +50,20 @@ class SufficientStats:
     form, schema
         The numbers, and what their columns and models stand for. These, `distinct_rows` and
         `has_plenty_of_rows` are for code that extends blm, and may change between releases.
+    correlated : bool or None
+        The argument of `blm.fit`, for several responses; otherwise False.
     """
 
-    __slots__ = ("_census", "form", "schema")
+    __slots__ = ("_census", "correlated", "form", "schema")
 
-    def __init__(self, form: Form, schema: Schema, census: Census | None = None) -> None:
-        self.form, self.schema, self._census = form, schema, census
+    def __init__(
+        self,
+        form: Form,
+        schema: Schema,
+        census: Census | None = None,
+        correlated: bool | None = False,
+    ) -> None:
+        self.form, self.schema, self._census, self.correlated = form, schema, census, correlated
 
     @classmethod
     def from_data(
@@ -60,11 +76,14 @@ class SufficientStats:
         data: Any = None,
         groups: Any = None,
         missing: str = "raise",
+        correlated: bool | None = None,
         workers: int | None = None,
     ) -> "SufficientStats":
         """Return the statistics of some rows. The arguments are those of `blm.fit`."""
         y = y_or_data(X, y, data)
-        return collect(X, y, weights, counts, missing, check_workers(workers), groups)
+        return collect(
+            X, y, weights, counts, missing, check_workers(workers), groups, False, correlated
+        )
 
     @classmethod
     def from_batches(
@@ -72,6 +91,7 @@ class SufficientStats:
         batches: Iterable[tuple[Any, ...]],
         *,
         missing: str = "raise",
+        correlated: bool | None = None,
         workers: int | None = None,
     ) -> "SufficientStats":
         """Return the statistics of an iterable of ``(X, y)``, holding one batch at a time.
@@ -94,9 +114,11 @@ class SufficientStats:
                     # Of a mapping, the schema takes only the entries that it needs.
                     frame = y if isinstance(y, Mapping) else formula_frame(y)
                     rows = total.schema.read_more(frame, None, weights, counts, groups, missing)
-                    part = summarize(rows, workers)
+                    part = summarize(rows, workers, correlated=total.correlated)
                 else:
-                    part = collect(X, y, weights, counts, missing, workers, groups)
+                    part = collect(
+                        X, y, weights, counts, missing, workers, groups, False, correlated
+                    )
                 total = part if total is None else total + part
             except (TypeError, ValueError) as error:
                 raise type(error)(f"in batch {number}: {error}") from None
@@ -169,6 +191,13 @@ class SufficientStats:
         """Whether this is one model with so many distinct rows that copies cannot matter."""
         return not self.schema.batch.shape and bool(self._census and self._census.is_complete)
 
+    @property
+    def has_cross_products(self) -> bool:
+        """Whether these are several responses, whose residual covariance can be found."""
+        return isinstance(self.form, (JointForm, WideForm)) and is_wanted(
+            self.correlated, self.form.shape[2]
+        )
+
     def distinct_rows(self) -> Array | None:
         """Return each model's distinct rows, or None if unknown. Plenty may show as infinity."""
         if isinstance(self.form, WideForm):
@@ -194,7 +223,10 @@ class SufficientStats:
         census = self._census and self._census.select(
             each % max(self.schema.batch.count, 1), self.p
         )
-        return SufficientStats(form, self.schema.select(models), census)
+        correlated = not isinstance(models, int) and self.correlated
+        if self.has_cross_products and not is_wanted(correlated, len(each)) and len(each) > 1:
+            correlated = True  # since responses were picked more than once
+        return SufficientStats(form, self.schema.select(models), census, correlated)
 
     def difference(self, other: "SufficientStats") -> str | None:
         """Return in words how other statistics differ by more than rounding, if they do."""
@@ -209,13 +241,18 @@ class SufficientStats:
             return NotImplemented
         schema, order, targets = self.schema.merge(other.schema)
         count = schema.batch.count
-        form, census = self.form.merge(other.form, order, count, targets), None
+        census, correlated = None, False not in (self.correlated, other.correlated) and None
+        if correlated is None and self.has_cross_products and other.has_cross_products:
+            form = merge_together(self.form, other.form, order, targets[1])
+            correlated = self.correlated or other.correlated
+        else:
+            form = self.form.merge(other.form, order, count, targets)
         if count == 1 and self._census and self._census.is_complete:
             census = self._census
         elif not isinstance(form, WideForm):  # which holds the rows themselves
             ours, theirs = self._known_census(), other._known_census()
             census = ours and theirs and ours.merge(theirs, count, targets, schema.p)
-        return SufficientStats(form, schema, census)
+        return SufficientStats(form, schema, census, correlated)
 
     def __radd__(self, other: int) -> "SufficientStats":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -223,6 +260,8 @@ class SufficientStats:
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
         state = self.form.state(bool(self.schema.batch.shape)) | self.schema.state()
+        if self.correlated is not False:
+            state["correlated"] = self.correlated
         return state | ({"census": self._census.table} if self._census else {})
 
     @classmethod
@@ -241,7 +280,11 @@ class SufficientStats:
         if schema.batch.count != designs * k or (k > 1 and (designs, kind) != (1, "response")):
             raise ValueError("expected a triangle for each model")
         census = Census.from_state(state["census"], designs * k, p) if "census" in state else None
-        return cls(form, schema, census)
+        if (correlated := state.get("correlated", False)) is not False and kind != "response":
+            raise ValueError("expected only responses to be correlated")
+        if "residuals" in state:
+            form = JointForm.from_saved(form, state["residuals"])
+        return cls(form, schema, census, _checked(correlated))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.state(),)
@@ -267,17 +310,35 @@ def describe_rows(stats: SufficientStats) -> str:
     return line
 
 
-def summarize(data: Data, workers: int | None, *, census: bool = True) -> SufficientStats:
+def _checked(correlated: Any) -> bool | None:
+    return None if correlated is None else flag(correlated, "correlated")
+
+
+def summarize(
+    data: Data, workers: int | None, *, census: bool = True, correlated: bool | None = False
+) -> SufficientStats:
     """Return the statistics of rows whose shapes have been checked, with or without a census."""
     schema = Schema.of(data)
     if data.effects:
         return SufficientStats(EffectsForm.of(data), schema)
+    if schema.batch.kind != "response":
+        correlated = False
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
-            return SufficientStats(WideForm(keep_rows(data)), schema)
-    return SufficientStats(
-        TriangleForm(reduce(data, workers)), schema, take_census(data) if census else None
-    )
+            return SufficientStats(WideForm(keep_rows(data)), schema, None, correlated)
+    form: Form
+    if correlated is False or not is_wanted(correlated, data.k):
+        form = TriangleForm(reduce(data, workers))
+    elif shared := with_shared_rows(data):
+        form = reduce_together(shared, workers)
+    elif correlated:
+        raise ValueError(
+            "correlated=True needs responses that share their rows, but their gaps, weights or "
+            "counts differ; keep the complete rows, or pass correlated=False"
+        )
+    else:
+        form = TriangleForm(reduce(data, workers))
+    return SufficientStats(form, schema, take_census(data) if census else None, correlated)
 
 
 def add_rows(
@@ -287,16 +348,23 @@ def add_rows(
     schema = stats.schema
     rows["groups"] = schema.batch.boxed(rows.get("groups"))
     each = functools.partial(
-        _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows
+        _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows, stats.correlated
     )
     lazy = has_lazy_rows(rows["X"], stats.p)
     return stats + (reduce_blocks(each, **rows) if lazy else each(**rows))
 
 
 def _summarize_more(
-    schema: Schema, missing: str, workers: int | None, census: bool, **rows: Any
+    schema: Schema,
+    missing: str,
+    workers: int | None,
+    census: bool,
+    correlated: bool | None,
+    **rows: Any,
 ) -> SufficientStats:
-    return summarize(schema.read_more(missing=missing, **rows), workers, census=census)
+    return summarize(
+        schema.read_more(missing=missing, **rows), workers, census=census, correlated=correlated
+    )
 
 
 def collect(
@@ -308,27 +376,36 @@ def collect(
     workers: int | None = None,
     groups: Any = None,
     multilevel: bool = False,
+    correlated: bool | None = False,
 ) -> SufficientStats:
     """Return the statistics that a verb's arguments stand for: ``X`` may be them already.
 
     Only a ``multilevel`` caller can be given varying effects or smooths.
     """
+    if correlated is not None:
+        correlated = _checked(correlated)
     if type(X) is np.ndarray:
         plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
         if plain and (triangles := reduce_plain(X, y)):
             return SufficientStats(
                 TriangleForm(triangles), plain_schema(triangles.p), plain_census(X, y)
             )
-        return summarize(Schema.read_first(X, y, weights, counts, groups, missing), workers)
+        return summarize(
+            Schema.read_first(X, y, weights, counts, groups, missing),
+            workers,
+            correlated=correlated,
+        )
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)
-        return functools.reduce(operator.add, (summarize(part, workers) for part in parts))
+        return functools.reduce(
+            operator.add, (summarize(part, workers, correlated=correlated) for part in parts)
+        )
     if is_dask(X):
-        each = functools.partial(collect, missing=missing, workers=workers)
+        each = functools.partial(collect, missing=missing, workers=workers, correlated=correlated)
         return reduce_blocks(each, X=X, y=y, weights=weights, counts=counts, groups=groups)
     if not isinstance(X, SufficientStats):
         data = Schema.read_first(X, y, weights, counts, groups, missing, multilevel=multilevel)
-        return summarize(data, workers)
+        return summarize(data, workers, correlated=correlated)
     drops_missing(missing)
     if not multilevel and (formula := X.schema.formula) and formula.has_effects:
         raise needs_fit(formula.text)
@@ -337,4 +414,17 @@ def collect(
             raise TypeError(
                 f"{name} cannot be given with SufficientStats, which hold the rows already"
             )
-    return X
+    if correlated is None or correlated is X.correlated or X.schema.batch.kind != "response":
+        return X
+    form = (
+        X.form
+        if correlated or not isinstance(X.form, JointForm)
+        else TriangleForm(X.form.triangles)
+    )
+    stats = SufficientStats(form, X.schema, X._census, correlated)
+    if is_wanted(correlated, X.schema.batch.count) and not stats.has_cross_products:
+        raise ValueError(
+            "these statistics did not keep the cross products of their responses; "
+            "pass correlated=True where they are made"
+        )
+    return stats

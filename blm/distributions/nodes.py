@@ -83,13 +83,18 @@ def draw_nodes(
 
     Return the values that follow the weights in the table, and the factors, each (count, models).
     """
-    blocks, u = [], rng.random((count, len(models)))
+    drawn, df = nodes_at(nodes, models, rng.random((count, len(models)))), nodes.df[models]
+    if np.isinf(df).any():
+        return drawn, np.ones((count, len(models)))
+    return drawn, draw_inverse_gamma(np.ones(len(df)), df, count, rng)
+
+
+def nodes_at(nodes: Nodes, models: Indices, u: Array) -> NodeValues:
+    """Return the values of the nodes that uniform draws, (count, models), pick."""
+    blocks = []
     for start in range(0, max(len(models), 1), MODELS_IN_BLOCK):
         block = slice(start, start + MODELS_IN_BLOCK)
         weights, *values = nodes.table(models[block])
         found = np.arange(len(weights)), pick(weights, u[:, block])
         blocks.append([column[found] for column in values])
-    drawn, df = [np.hstack(column) for column in zip(*blocks, strict=True)], nodes.df[models]
-    if np.isinf(df).any():
-        return drawn, np.ones(u.shape)
-    return drawn, draw_inverse_gamma(np.ones(len(df)), df, count, rng)
+    return [np.hstack(column) for column in zip(*blocks, strict=True)]

@@ -15,6 +15,7 @@ from blm._data.query import Query
 from blm._solvers.improper import explain
 from blm._solvers.solution import ConjugateSolution, Dependence, log_evidence
 from blm._stats.sparse_projection import project_ahead
+from blm._stats.triangles import unit_rows
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint
 
@@ -109,6 +110,22 @@ class TriangularSolution(ConjugateSolution):
         run_ranges(partial(perturb, self.conditioned, noise), count * models, cost, self.workers)
         return noise
 
+    def penalty_rows(self) -> Array:
+        prior, data = self.conditioned.prior, self.conditioned.data
+        coef = np.pad(self.coef, [(0, 0), (int(not prior.intercept), 0)]).T
+        values = coef if prior.directions is None else dot(prior.directions, coef)
+        offsets = deviations(values, prior.targets[:, None])
+        if prior.zellner:
+            rows, g = unit_rows(data)[0, :, 1 : prior.size], self._g()[0]
+            rows[0] = 0 if prior.intercept else rows[0] + data.origin[0, 1 : prior.size]
+            offsets = dot(rows, offsets[1:])
+            roots = np.sqrt(data.pivots[0, : prior.size]) / np.sqrt(g or np.inf)
+        else:
+            roots = np.sqrt(np.where(prior.weights < np.inf, prior.weights, 0))
+            if prior.standardize:
+                roots[1:] *= np.sqrt(data.variances(prior.intercept)[0])
+        return np.vstack([roots[:, None] * offsets, np.sqrt(prior.s) * np.eye(data.k)])
+
     def log_evidence(self) -> Array:
         prior, data, post = (
             self.conditioned.prior,
@@ -164,6 +181,11 @@ class TriangularSolution(ConjugateSolution):
             if np.isinf(projection.variance).any():
                 raise ValueError("a variance overflows float64; rescale X")
         return projection
+
+
+def deviations(values: Array, targets: Array) -> Array:
+    """Return the differences, without the rounding that a stiff prior would magnify."""
+    return np.where(np.abs(values - targets) <= 1e-15 * np.abs(targets), 0, values - targets)
 
 
 def _log_product(precisions: Array) -> Array:

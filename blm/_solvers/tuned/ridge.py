@@ -312,7 +312,9 @@ class RidgeSolution(TunedSolution):
         matched = condition(flat, triangles, None, self.workers)
         return matched if matched.ok.all() else None
 
-    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(
+        self, node: NodeValues, factor: Array, rng: np.random.Generator, normal: Any = draw_normal
+    ) -> Array:
         directions, (count, total) = self.directions, factor.shape
         models = np.tile(np.arange(total), count)
         designs = models // self._sharing
@@ -320,13 +322,13 @@ class RidgeSolution(TunedSolution):
         gains = _gains(t[:, None], directions.values[designs])
         amounts = gains * self.profiles.responses[models]
         std = np.sqrt(gains * noise[:, None]) * np.sqrt(self._reciprocals[designs])
-        amounts += std * draw_normal(rng, std.shape)
+        amounts += std * normal(rng, std.shape)
         with np.errstate(divide="ignore", invalid="ignore"):
             std = np.sqrt(noise / self._weight[models])
-        level = directions.level[models] + std * draw_normal(rng, len(models))
+        level = directions.level[models] + std * normal(rng, len(models))
         missed = None
         if self._misses.any():
-            prior = draw_normal(rng, (len(models), directions.scales.shape[1]))
+            prior = normal(rng, (len(models), directions.scales.shape[1]))
             missed = self._missed(prior, designs) * np.sqrt(signal)[:, None]
         return self._coef(amounts, level, models, missed).reshape(count, *self.coef.shape)
 

@@ -5,6 +5,7 @@ are their prior mean, to that at g = ∞, which is least squares: in its mean an
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -104,12 +105,14 @@ class ZellnerSolution(TunedSolution):
 
         return read
 
-    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
+    def coef_given(
+        self, node: NodeValues, factor: Array, rng: np.random.Generator, normal: Any = draw_normal
+    ) -> Array:
         noise, t = node[0] * factor, node[1]
         draws = np.zeros(t.shape + self.coef.shape[1:])
         for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            normal = draw_normal(rng, draws.shape, noise / self._credited * share[..., 0])
-            draws += end.perturb(normal) - (1 - share) * end.coef
+            shocks = normal(rng, draws.shape, noise / self._credited * share[..., 0])
+            draws += end.perturb(shocks) - (1 - share) * end.coef
         return draws
 
     def log_evidence(self) -> Array:

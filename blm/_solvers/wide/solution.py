@@ -14,6 +14,7 @@ from blm._core import PriorRows
 from blm._data.names import Names
 from blm._data.query import Query
 from blm._data.shifted import ShiftedRows
+from blm._solvers.conjugate.solution import deviations
 from blm._solvers.hat import spectrum
 from blm._solvers.solution import ConjugateSolution
 from blm._solvers.wide.split import Split
@@ -75,6 +76,11 @@ class WideSolution(ConjugateSolution):
 
     def log_evidence(self) -> Array:
         return self.head.log_evidence() - self.split.tail.log_determinant()
+
+    def penalty_rows(self) -> Array:
+        split, tail = self.split, self.split.scales > 0
+        offsets = deviations(self.coef[:, self._first :], split.tail_mean)[:, tail]
+        return np.vstack([self.head.penalty_rows(), (offsets / split.scales[tail]).T])
 
     def hat(self, form: Form, intercept: bool) -> tuple[Array, Array]:
         """The hat matrix is linear in y, so fits to each unit response in turn give all of it."""
