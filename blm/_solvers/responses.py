@@ -1,7 +1,6 @@
 """Which fits have responses that move together, and the posterior of their noise covariance."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from blm._solvers.coupling import Correlation, Coupling
 from blm._solvers.mixture import MixtureSolution
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._stats import SufficientStats
-from blm._stats.forms import WideForm
 from blm._stats.together import MOST_TOGETHER, residual_rows
 from blm.distributions import Distribution
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
@@ -31,7 +29,7 @@ def couple(
     solution: Solution, stats: SufficientStats, prior: Prior, intercept: bool, noise: Noise | None
 ) -> Coupling | None:
     """Return what ties the responses together, or None if they are independent."""
-    if stats.schema.batch.count < 2 or solution.shared_prior is not None:
+    if len(solution.coef) < 2 or solution.shared_prior is not None:
         return None
     if not stats.has_cross_products:
         return Coupling(
@@ -41,23 +39,19 @@ def couple(
         )
     if not isinstance(solution, (ConjugateSolution, MixtureSolution)):
         return Coupling(f"responses cannot be drawn jointly under {noise or prior!r}; {_OR_APART}")
-    rows = partial(residual_rows, stats.form, solution.coef, intercept)
     is_conjugate = isinstance(solution, ConjugateSolution) and not (noise or isinstance(prior, ARD))
-    # A pickled distribution must not hold the rows of a wide fit.
-    return Coupling(rows() if isinstance(stats.form, WideForm) else rows, is_conjugate)
+    return Coupling(residual_rows(stats.form, solution.coef, intercept), is_conjugate)
 
 
 def noise_covariance(solution: Any, stats: SufficientStats) -> Distribution:
     """Return the posterior of Σ, (k, k)."""
-    batch = stats.schema.batch
-    if batch.kind != "response":
-        raise ValueError(f"noise_cov needs a y of shape (n, k); got {batch.describe()}")
-    if solution.coupling is None and batch.count > 1:
+    k = stats.count_responses("noise_cov")
+    if solution.coupling is None and k > 1:
         raise ValueError(
             "noise_cov is unknown, since this fit treats its responses as independent, as "
             "correlated=False, Pooled(), banks and earlier files do; read noise_var, or fit again"
         )
-    check_memory(8 * batch.count**2, "the noise covariance", "read noise_var instead")
+    check_memory(8 * k**2, "the noise covariance", "read noise_var instead")
     if solution.coupling is None:
         correlation = Correlation.of(np.ones((1, 1)), solution.df)
     else:

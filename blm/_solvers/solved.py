@@ -64,6 +64,8 @@ class Solved:
         if (stats := self.stats.select(models)) is self.stats:
             return self
         prior = self.solution.shared_prior or self.prior
+        if (means := prior.response_means) is not None:
+            prior = prior.about(means[:, models])
         return Solved(stats, prior, self.intercept, self.workers, None, self.noise_model)
 
     def warn_of_failures(self) -> None:

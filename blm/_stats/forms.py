@@ -21,7 +21,7 @@ from blm._stats.merging import merge_rows, merge_triangles
 from blm._stats.moments import Moments
 from blm._stats.reduce import reduce
 from blm._stats.rows import KeptRows, rows_are_cheaper, rows_state, saved_rows
-from blm._stats.triangles import select, separate
+from blm._stats.triangles import select, separate, unit_rows
 
 
 class Form(ABC):
@@ -84,6 +84,15 @@ class Form(ABC):
         ``order`` gives the position of each column in ``other``, unless they are in order.
         """
         return TriangleForm(merge_triangles(self.triangles, other.triangles, order, count, targets))
+
+    def less_fits(self, coef: Array) -> "Form":
+        """Return the same models with ``[1 X] @ coef[i]`` taken from the response of model i."""
+        triangles, (designs, p, k) = self.triangles.take(slice(None)), self.shape
+        each = coef.reshape(designs, k, 1 + p).mT
+        triangles.upper[..., 1 + p :] -= dot(unit_rows(triangles)[..., 1 : 1 + p], each[:, 1:])
+        at_origin = dot(triangles.origin[:, None, 1 : 1 + p], each[:, 1:])[:, 0]
+        triangles.origin[:, 1 + p :] -= each[:, 0] + at_origin
+        return TriangleForm(triangles)
 
     def is_identical(self, other: "Form") -> bool:
         """Return whether it is quick to see that both have the same bits."""
@@ -213,6 +222,10 @@ class WideForm(Form):
         if not len(models):
             return TriangleForm(Triangles(0, self.rows.X.shape[1], 1))
         return WideForm(self.rows._replace(Y=self.rows.Y[:, models]))
+
+    def less_fits(self, coef: Array) -> Form:
+        X, Y, *_ = self.rows
+        return WideForm(self.rows._replace(Y=Y - coef[:, 0] - dot(X, coef[:, 1:].T)))
 
     def state(self, responses: bool) -> dict[str, Any]:
         return {"rows": rows_state(self.rows, responses=responses)}

@@ -198,6 +198,12 @@ class SufficientStats:
             self.correlated, self.form.shape[2]
         )
 
+    def count_responses(self, what: str) -> int:
+        """Return the number of columns of y, or raise that ``what`` needs it to have columns."""
+        if (batch := self.schema.batch).kind != "response":
+            raise ValueError(f"{what} needs a y of shape (n, k); got {batch.describe()}")
+        return batch.count
+
     def distinct_rows(self) -> Array | None:
         """Return each model's distinct rows, or None if unknown. Plenty may show as infinity."""
         if isinstance(self.form, WideForm):
@@ -227,6 +233,10 @@ class SufficientStats:
         if self.has_cross_products and not is_wanted(correlated, len(each)) and len(each) > 1:
             correlated = True  # since responses were picked more than once
         return SufficientStats(form, self.schema.select(models), census, correlated)
+
+    def less_fits(self, coef: Array) -> "SufficientStats":
+        """Return those of each response less ``[1 X]`` times its row of ``coef``."""
+        return SufficientStats(self.form.less_fits(coef), self.schema, self._census)
 
     def difference(self, other: "SufficientStats") -> str | None:
         """Return in words how other statistics differ by more than rounding, if they do."""

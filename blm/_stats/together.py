@@ -5,6 +5,8 @@ of the *whole* triangle: that of ``[1 X Y]``, in which each response is regresse
 """
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -123,8 +125,16 @@ def merge_together(first: Form, second: Form, order: list[int] | None, targets: 
     return form
 
 
-def residual_rows(form: Form, coef: Array, intercept: bool) -> Array:
-    """Return rows, (rows, k), with the cross products of the weighted residuals of ``coef``."""
+def residual_rows(form: Form, coef: Array, intercept: bool) -> Array | Callable[[], Array]:
+    """Return rows, (rows, k), with the cross products of the weighted residuals of ``coef``.
+
+    They come as a function to call, unless that would hold the rows of X.
+    """
+    find = partial(_residual_rows, form, coef, intercept)
+    return find() if isinstance(form, WideForm) else find
+
+
+def _residual_rows(form: Form, coef: Array, intercept: bool) -> Array:
     slopes, level = coef[:, int(intercept) :].T, coef[:, 0] if intercept else 0
     if isinstance(form, WideForm):
         X, Y, weights, _ = form.rows

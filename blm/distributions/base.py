@@ -12,6 +12,7 @@ from blm._backend.range import beyond_range, in_range
 from blm._backend.threads import in_threads
 from blm._common.arguments import real_number, whole_numbers
 from blm._common.typing import Array, Seed, Size, Values
+from blm._common.warn import warn
 from blm._core import generator_for
 from blm._data.arrays import real_array
 from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row
@@ -31,7 +32,7 @@ class Distribution(ABC):
     arguments broadcast against `mean`. Those with labels, such as a frame, are matched by them.
     """
 
-    __slots__ = ("_axes",)
+    __slots__ = ("_axes", "_caveat")
     # None where the elements are independent. A function makes it when it is needed.
     _joint: Joint | Callable[[], Joint] | None = None
 
@@ -89,6 +90,8 @@ class Distribution(ABC):
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Values:
         """Return joint draws, with the axes of ``size`` first."""
+        if caveat := getattr(self, "_caveat", None):
+            warn(caveat, UserWarning)
         each = np.shape(self.mean)
         shape = draw_shape(size, math.prod(each))
         draw = self._draw if (joint := self.dependence()) is None else joint.draw
@@ -104,6 +107,11 @@ class Distribution(ABC):
         """Return ``count`` draws in which each element is drawn on its own."""
         with in_range("the draws"):
             return self._draw(count, rng)
+
+    def cautioned(self, caveat: str | None) -> Self:
+        """Record any warning that the draws of this new distribution need, and return it."""
+        self._caveat = caveat
+        return self
 
     def labelled(self, axes: Axes) -> Self:
         """Record what the axes of this new distribution stand for, and return it."""

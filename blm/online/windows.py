@@ -151,6 +151,16 @@ class _Series:
         """The axes of a result that has a value for each row and response."""
         return Schema.of(self.data).row_axes(self.data.labels.rows)
 
+    @property
+    def caveat(self) -> str | None:
+        """What joint draws leave out."""
+        if self.data.k < 2:
+            return None
+        return (
+            "rolling draws its responses independently, so the draws misstate the spread of any "
+            "sum of them; roll that sum as one response, or use blm.fit on a window's rows"
+        )
+
     def spread(self) -> Array:
         """Return the variances of the coefficients, over σ²."""
         return self.trace("spread").spread.reshape(
@@ -247,25 +257,29 @@ class Rolling:
         series, trace, settings = self._series, self._trace, self._series.settings
         axes = series.axes + settings.schema.coefficients[settings.intercept].axes
         if not series.settings.is_compiled:
-            return _StackedCoef(series, trace).distribution.labelled(axes)
+            return _StackedCoef(series, trace).distribution.labelled(axes).cautioned(series.caveat)
         shape = (*series.data.y.shape, len(self.names))
         variance, df = trace.noise.reshape(2, *shape[:-1], 1)
-        return conjugate(
-            series.settings,
-            trace.coef.reshape(shape),
-            series.spread,
-            0.0,
-            variance,
-            df,
-            _StackedCoef(series),
-        ).labelled(axes)
+        return (
+            conjugate(
+                series.settings,
+                trace.coef.reshape(shape),
+                series.spread,
+                0.0,
+                variance,
+                df,
+                _StackedCoef(series),
+            )
+            .labelled(axes)
+            .cautioned(series.caveat)
+        )
 
     @lazy
     def forecast(self) -> Distribution:
         """The distribution of each response given the rows before it, (n,)."""
         series = self._series
         forecast = forecasts(series.settings, self._trace, series.data, series.data.y.shape)
-        return forecast.labelled(series.axes)
+        return forecast.labelled(series.axes).cautioned(series.caveat)
 
     @lazy
     def ok(self) -> NDArray[np.bool_]:

@@ -139,6 +139,16 @@ class Prior:
         """Return this prior, which is not tuned, with its covariance times ``factor``."""
         return _Widened(self, factor)
 
+    @property
+    def response_means(self) -> Array | None:
+        """The field ``mean``, if it has a column for each response."""
+        mean = self.__dict__.get("mean")
+        return mean if type(mean) is np.ndarray and mean.ndim == 2 and self._is_built_in else None
+
+    def about(self, mean: Any) -> Self:
+        """Return this prior with another ``mean``."""
+        return type(self)(**(self.arguments() | {"mean": mean}))
+
     def notes(self, columns: Names) -> list[str]:
         """Return lines for the summary on what the data chose."""
         return []

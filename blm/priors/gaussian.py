@@ -184,7 +184,7 @@ class Gaussian(_Normal):
     Parameters
     ----------
     mean : float, array-like, or mapping from column name to float
-        Columns that a mapping leaves out have mean zero.
+        Columns that a mapping leaves out have mean zero. For k responses it may be (p, k).
     cov, precision : float, vector, matrix, or mapping from column name to float
         Exactly one of the two. A frame, or a mapping of mappings, is a matrix matched by name.
         A slope is flat if a mapping leaves it out or its variance is infinite, and a singular

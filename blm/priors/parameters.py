@@ -32,8 +32,12 @@ def parameter(value: Any, name: str, *, scale: bool) -> Parameter:
         _check(np.array(list(numbers.values())), name, scale)
         return MappingProxyType(numbers)
     array = real_array(value, name).astype(np.float64)
-    if array.ndim > 1 + scale or (array.ndim == 2 and array.shape[0] != array.shape[1]):
-        kinds = "a number, a vector or a square matrix" if scale else "a number or a vector"
+    if array.ndim == 2 and not scale and is_frame(value):
+        raise ValueError(f"{name} is not matched by name if it is a frame; pass an array (p, k)")
+    if array.ndim > 2 or (scale and array.ndim == 2 and array.shape[0] != array.shape[1]):
+        kinds = (
+            "a number, a vector or a square matrix" if scale else "a number or a vector, or (p, k)"
+        )
         raise ValueError(f"{name} must be {kinds}; got shape {array.shape}")
     _check(array, name, scale)
     array.flags.writeable = False
@@ -130,6 +134,10 @@ def per_term(
         return np.array([value.get(term, default) for term in terms], np.float64)
     if isinstance(value, float):
         return np.full(size, value)
+    if name == "mean" and value.ndim == 2:
+        raise ValueError(
+            f"a mean of shape {value.shape} is for the responses of blm.fit; here, give a vector"
+        )
     if len(value) != size:
         covered = "coefficient, the intercept first" if intercept else "slope"
         raise ValueError(

@@ -32,7 +32,7 @@ class GPrior(Prior):
         ``"n"`` is the number of rows, which gives the prior the weight of one of them. ``"eb"``
         maximises the evidence. The others average over g, with density (1 + g)^(-a/2),
         (1 + g/n)^(-a/2), or InvGamma(1/2, n/2).
-    mean : float, array-like of shape (p,), or mapping from column name to float
+    mean : float, array-like of shape (p,) or (p, k), or mapping from column name to float
     nu, s : float
         The prior of the noise variance; the default is p(σ²) ∝ 1/σ².
     a : float

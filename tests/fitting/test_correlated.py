@@ -1,6 +1,8 @@
 """Responses whose noise is correlated, against dense formulas and fits of their combinations."""
 
 import pickle
+from functools import partial
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -158,3 +160,51 @@ def test_joint_draws_raise_rather_than_assume_independence():
         blm.fit(X, gaps, missing="drop", correlated=True)
     post = blm.fit(X[:30], Y[:30], correlated=True).update(X[30:], Y[30:])
     assert_allclose(post.noise_cov.mean[:3, :3], by_polarization(X, Y[:, :3], blm.Flat()))
+
+
+@pytest.mark.parametrize(
+    ("make", "p"),
+    [
+        (partial(blm.NormalInverseGamma, cov=0.1, nu=2, s=1), 3),
+        (partial(blm.NormalInverseGamma, cov=0.1), 300),
+        (partial(blm.Gaussian, cov=0.1, noise_var=1), 3),
+        (partial(blm.GPrior, "hyper-g"), 3),
+        (partial(blm.GPrior, "eb"), 3),
+    ],
+)
+def test_each_response_may_have_its_own_prior_mean(make, p):
+    X, Y = problem(p=p)
+    means = np.random.default_rng(1).normal(size=(p, 4))
+    post = pickle.loads(pickle.dumps(blm.fit(X, Y, make(mean=means))))
+    for j in range(4):
+        own = blm.fit(X, Y[:, j], make(mean=means[:, j]))
+        assert_allclose(post.coef.quantile(0.9)[j], own.coef.quantile(0.9), rtol=1e-7)
+        assert_allclose(post.predict(X[:2]).mean[:, j], own.predict(X[:2]).mean, rtol=1e-7)
+        assert_allclose(post.loo(X, Y).mean[:, j], own.loo(X, Y[:, j]).mean, rtol=1e-7)
+        assert_allclose(post.log_evidence[j], own.log_evidence, rtol=1e-9)
+        assert_allclose(post[j].coef.mean, own.coef.mean, rtol=1e-7)
+    about_zero = blm.fit(X, Y - X @ means, make())
+    assert_allclose(post.noise_cov.mean, about_zero.noise_cov.mean, rtol=1e-7)
+    assert "Intercept" in str(post.summary())
+    assert post.diagnose(X, Y) is not None
+    with pytest.raises(ValueError, match="a column for each response"):
+        blm.fit(X, Y[:, :2], make(mean=means))
+
+
+def test_saved_files_keep_their_meaning():
+    saved, (X, Y) = Path(__file__).parents[1] / "saved", problem()
+    cov = blm.load(saved / "v1-correlated.npz").noise_cov
+    assert_allclose(cov.mean, by_polarization(X, Y, blm.Flat()), rtol=1e-10)
+    earlier = blm.load(saved / "v1-responses.npz")
+    assert earlier.stats.correlated is False
+    assert np.isfinite(earlier.sample(rng=0).coef).all()
+
+
+def test_pooled_and_rolling_responses_are_independent_and_say_so():
+    X, Y = problem()
+    with pytest.raises(ValueError, match="independent"):
+        _ = blm.fit(X, Y, blm.Pooled()).noise_cov
+    fits = blm.rolling(X, Y, window=20)
+    for each in fits.coef, fits.forecast:
+        with pytest.warns(UserWarning, match="independently"):
+            each.sample(rng=0)
