@@ -55,10 +55,7 @@ def reduce(data: Data, workers: int | None, *, shared: bool = False) -> Triangle
     if shared and data.responses_differ_in_rows():
         triangles = reduce_sparse(data, slice(None), None, workers) if is_sparse else None
         return triangles or reduce_columns(data, data.p, workers)
-    if is_sparse:
-        triangles = _reduce_sparse(data, workers)
-    else:
-        triangles = _reduce_dense(data, workers)
+    triangles = (_reduce_sparse if is_sparse else _reduce_dense)(data, workers)
     if triangles is None:
         data.reject()
     return triangles

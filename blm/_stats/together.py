@@ -1,17 +1,18 @@
 """The cross products of the residuals of responses that share their rows.
 
 They are kept as a root, which never squares a small residual beside a large fit. It is the corner
-of the *whole* triangle: that of ``[1 X Y]``, in which each response is regressed on those before it.
+of the *whole* triangle: that of ``[1 X Y]``, in which earlier responses are regressors too.
 """
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from blm._backend.blas import dot
+from blm._backend.blas import call_blas, dot
 from blm._backend.range import LEAST_SQUARES, out_of_range
 from blm._common.typing import Array, Indices
 from blm._core import Triangles, substitute
@@ -29,6 +30,8 @@ MOST_TOGETHER = 128
 #: A fit that leaves under this share of a response's squares is made apart from the others too,
 #: since whether it counts as exact must not depend on them.
 _NEARLY_EXACT = 1e-20
+#: Cross products are subtracted only if that leaves this share of each response's squares.
+_LEAST_SHARE = 1e-3
 
 
 class JointForm(TriangleForm):
@@ -202,18 +205,30 @@ def _needs_own_fits(triangles: Triangles) -> bool:
 
 
 def _sparse_root(data: Data, triangles: Triangles, workers: int | None) -> Array | None:
-    """Return the root from the residuals themselves, or None if those have lost digits."""
+    """Return the root at a cost that follows the stored entries, or None if that loses digits."""
     assert data.sparse is not None
     size, origin = 1 + data.p, triangles.origin[0]
+    left, explained = _squares(triangles)
+    if not triangles.tally[0, 2]:  # with no rows dropped, Y alone gives its own cross products
+        total = _centred_root(data, data.y, workers)
+        fitted = np.sqrt(triangles.pivots[0, 1:size, None]) * triangles.upper[0, 1:, size:]
+        with suppress(np.linalg.LinAlgError):
+            root = call_blas(np.linalg.cholesky, dot(total.T, total) - dot(fitted.T, fitted)).T
+            if (root.diagonal() ** 2 > _LEAST_SHARE * (left + explained)).all():
+                return root
     with np.errstate(all="ignore"):
         slopes = substitute(triangles, triangles.upper[0, :, size:], forward=False)[1:]
         residuals = data.y - origin[size:]
         residuals -= dot(to_scipy(data.sparse), slopes)
     if np.isinf(residuals).any() or not np.isfinite(slopes).all():
         return None
-    rows = Data(np.empty((data.n, 0)), residuals, data.weights, data.counts)
+    root = _centred_root(data, residuals, workers)
+    error = np.abs(np.square(root).sum(axis=0) - left)
+    return root if (error <= 1e-9 * left + 1e-26 * explained).all() else None
+
+
+def _centred_root(data: Data, columns: Array, workers: int | None) -> Array:
+    """Return a root of the centred cross products of k columns, weighted as the data are."""
+    rows = Data(np.empty((data.n, 0)), columns, data.weights, data.counts)
     rows.drop_missing = data.drop_missing
-    found = _split(reduce_columns(rows, data.k - 1, workers), 0)
-    left, explained = _squares(triangles)
-    error = np.abs(found.triangles.pivots[0, 1:] - left)
-    return found.root if (error <= 1e-9 * left + 1e-26 * explained).all() else None
+    return _split(reduce_columns(rows, data.k - 1, workers), 0).root

@@ -161,7 +161,7 @@ def test_a_stack_predicts_rows_of_each_models_own():
 
 
 def test_draws(case):
-    post, S = blm.fit(**case.arguments()), 20_000
+    post, S = blm.fit(**case.arguments(), correlated=False), 20_000
     coef, noise_var = post.sample(S, rng=0)
     assert (coef.shape, noise_var.shape) == ((S, 5, 5), (S, 5))
     assert post.sample().coef.shape == (5, 5)
@@ -274,7 +274,7 @@ def test_flagged_models_are_nan_and_spoil_no_other(case, prior):
     counts = np.ones((5, 40))
     counts[1], counts[3, 1:] = 0, 0
     with pytest.warns(UserWarning, match="2 of 5") as caught:
-        post = blm.fit(**case.arguments(counts=counts), prior=prior)
+        post = blm.fit(**case.arguments(counts=counts), prior=prior, correlated=False)
     assert [warning.filename for warning in caught] == [__file__]
     assert post.ok.tolist() == [True, False, True, False, True]
     whole = blm.fit(**case.arguments(), prior=prior)

@@ -91,7 +91,7 @@ def test_every_route_keeps_the_digits(offset, signal, rtol, tmp_path):
         assert_allclose(post.noise_cov.mean, expected, rtol=rtol)
 
 
-@pytest.mark.parametrize(("n", "p"), [(4000, 40), (30, 300), (320, 300)])
+@pytest.mark.parametrize(("n", "p"), [(12_000, 40), (30, 300), (320, 300)])
 def test_sparse_and_wide_rows(n, p):
     X, Y = problem(n, p, k=2)
     X[np.random.default_rng(1).random(X.shape) < 0.9] = 0
@@ -101,6 +101,17 @@ def test_sparse_and_wide_rows(n, p):
         assert_allclose(blm.fit(rows, Y, prior).noise_cov.mean, expected, rtol=1e-9)
         post = blm.fit(rows[:half], Y[:half], prior).update(rows[half:], Y[half:])
         assert_allclose(post.noise_cov.mean, expected, rtol=1e-9)
+
+
+def test_sparse_rows_with_a_close_fit_a_duplicate_and_a_gap():
+    X, Y = (np.round(a * 1024) / 1024 for a in problem(20_000, 40, k=3))
+    X[np.random.default_rng(1).random(X.shape) < 0.9] = 0
+    Y[:, 2] = Y[:, 0]
+    expected = blm.fit(X[1:], Y[1:]).noise_cov.mean
+    Y += 2**20 * X[:, :1] + 2**30
+    Y[0] = np.nan
+    post = blm.fit(sparse.csr_array(X), Y, missing="drop")
+    assert_allclose(post.noise_cov.mean, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize(("n", "p", "k"), [(60, 3, 4), (9, 3, 12), (20, 300, 3)])
@@ -124,7 +135,7 @@ def test_a_portfolio_has_the_posterior_of_its_own_fit(n, p, k):
     [
         blm.Ridge(),
         blm.GPrior(g="eb"),
-        blm.GPrior(),
+        blm.GPrior("hyper-g"),
         blm.ARD(),
         blm.Gaussian(cov=1.0, noise_var=2.0),
     ],
