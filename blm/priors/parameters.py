@@ -35,9 +35,7 @@ def parameter(value: Any, name: str, *, scale: bool) -> Parameter:
     if array.ndim == 2 and not scale and is_frame(value):
         raise ValueError(f"{name} is not matched by name if it is a frame; pass an array (p, k)")
     if array.ndim > 2 or (scale and array.ndim == 2 and array.shape[0] != array.shape[1]):
-        kinds = (
-            "a number, a vector or a square matrix" if scale else "a number, a vector or (p, k)"
-        )
+        kinds = "a number, a vector or a square matrix" if scale else "a number, a vector or (p, k)"
         raise ValueError(f"{name} must be {kinds}; got shape {array.shape}")
     _check(array, name, scale)
     array.flags.writeable = False
