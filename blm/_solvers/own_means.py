@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
+from blm._solvers.coupling import Shocks
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
-from blm._solvers.solution import ConjugateSolution, Solution
+from blm._solvers.solution import ConjugateSolution, Draws, Solution
 from blm._stats.forms import Form
 from blm.distributions import Distribution
 from blm.distributions.nodes import NodeValues
@@ -39,6 +40,17 @@ class _Moved(Solution):
     def moments(self, query: Query) -> tuple[Array, Array]:
         mean, spread = self.inner.moments(query)
         return mean + query.apply(self.means), spread
+
+    def noise_var(self, models: Any) -> Distribution:
+        return self.inner.noise_var(models)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draws:
+        coef, noise_var = self.inner.draw(count, rng)
+        return Draws(coef + self.means, noise_var)
+
+    def draw_given(self, shocks: Shocks, rng: np.random.Generator) -> Draws:
+        coef, noise_var = self.inner.draw_given(shocks, rng)
+        return Draws(coef + self.means, noise_var)
 
     def log_evidence(self) -> Array:
         return self.inner.log_evidence()
@@ -89,10 +101,8 @@ class _MovedMixture(_Moved, MixtureSolution):
 
         return shifted
 
-    def coef_given(
-        self, node: NodeValues, factor: Array, rng: np.random.Generator, **options: Any
-    ) -> Array:
-        return self.inner.coef_given(node, factor, rng, **options) + self.means
+    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
+        return self.inner.coef_given(node, factor, rng) + self.means
 
     def covariance(self, query: Query) -> Array:
         return self.inner.covariance(query)

@@ -58,7 +58,16 @@ def noise_covariance(solution: Any, stats: SufficientStats) -> Distribution:
         correlation = solution.coupling.correlation(solution)
     is_mixture = isinstance(solution, MixtureSolution)
     estimates = solution.nodes.noise if is_mixture else solution.variance
-    source = _Wishart(correlation, np.sqrt(estimates), solution.noise_var(slice(None)))
+    diagonal = solution.noise_var(slice(None))
+    if correlation.df is None and (varies := diagonal.std > 0).any():
+        # The nodes are values of σ² itself, so match its mean and variance by an inverse gamma.
+        ratios = np.minimum(diagonal.mean, 1e300)[varies] / diagonal.std[varies]
+        df = 4 + 2 * ratios.mean() ** 2
+        correlation = correlation._replace(df=np.full(k, df))
+        estimates = np.where(
+            diagonal.mean < np.inf, diagonal.mean * (1 - 2 / df), diagonal.quantile(0.5)
+        )
+    source = _Wishart(correlation, np.sqrt(estimates), diagonal)
     return NoiseCovariance(source).labelled(stats.schema.model_axes * 2)
 
 

@@ -137,6 +137,7 @@ def test_a_portfolio_has_the_posterior_of_its_own_fit(n, p, k):
         blm.GPrior(g="eb"),
         blm.GPrior("hyper-g"),
         blm.ARD(),
+        blm.Gaussian(cov=1.0),
         blm.Gaussian(cov=1.0, noise_var=2.0),
     ],
     ids=repr,
@@ -181,6 +182,7 @@ def test_joint_draws_raise_rather_than_assume_independence():
         (partial(blm.Gaussian, cov=0.1, noise_var=1), 3),
         (partial(blm.GPrior, "hyper-g"), 3),
         (partial(blm.GPrior, "eb"), 3),
+        (partial(blm.Gaussian, cov=0.1), 3),
     ],
 )
 def test_each_response_may_have_its_own_prior_mean(make, p):

@@ -16,6 +16,7 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
 from blm._core import Profiles, draw_normal
 from blm._data.query import Query
+from blm._solvers.coupling import Shocks
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
 from blm._solvers.solution import Draws
 from blm._solvers.tuned.base import ProfileNodes, profile
@@ -172,10 +173,16 @@ class IndependentSolution(MixtureSolution):
         noise = self.noise_var(slice(None)).sample(count, rng=rng)  # between the nodes too
         return Draws(self.coef_given((noise,), np.ones(noise.shape), rng), noise)
 
-    def coef_given(self, node: NodeValues, factor: Array, rng: np.random.Generator) -> Array:
+    def draw_given(self, shocks: Shocks, rng: np.random.Generator) -> Draws:
+        noise = self.noise_var(slice(None)).quantile(shocks.uniform(rng))
+        return Draws(self.coef_given((noise,), shocks.factor, rng, shocks.normal), noise)
+
+    def coef_given(
+        self, node: NodeValues, factor: Array, rng: np.random.Generator, normal: Any = draw_normal
+    ) -> Array:
         models = np.tile(np.arange(len(self.coef)), len(factor))
         means, variances = (a[..., 0] for a in self._given(node[0].reshape(-1, 1), models))
-        amounts = means + np.sqrt(variances) * draw_normal(rng, means.shape)
+        amounts = means + np.sqrt(variances) * normal(rng, means.shape)
         return self._coef(amounts, models).reshape(len(factor), *self.coef.shape)
 
     def matched_noise(self) -> tuple[Array, Array]:
