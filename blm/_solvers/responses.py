@@ -120,7 +120,7 @@ class _Wishart:
         df, factors, weights = self.df, np.ones(1), np.ones(1)
         if df < np.inf:
             ends = np.maximum(special.chdtri(df, [1 - 1e-10, 1e-10]), 1e-100)
-            chi2 = np.geomspace(*ends, _NODES)
+            chi2 = np.geomspace(ends[0], ends[1], _NODES)
             factors, weights = df / chi2, special.softmax((df * np.log(chi2) - chi2) / 2)
 
         def take(elements: Indices) -> Components:

@@ -242,7 +242,7 @@ class Dependence(_Deferred):
             if isinstance(solution, ConjugateSolution) and (not coupling or coupling.is_known):
                 parts = solution.unit_covariance(query), solution.variance, solution.df
                 conjugate = Conjugate(
-                    self._mean, *parts, coupling and coupling.correlation(solution)
+                    self._mean, *parts, coupling.correlation(solution) if coupling else None
                 )
         return Detached(query.without_rows(), cov, conjugate)
 

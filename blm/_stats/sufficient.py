@@ -251,7 +251,8 @@ class SufficientStats:
             return NotImplemented
         schema, order, targets = self.schema.merge(other.schema)
         count = schema.batch.count
-        census, correlated = None, False not in (self.correlated, other.correlated) and None
+        census: Census | None = None
+        correlated: bool | None = False if False in (self.correlated, other.correlated) else None
         if correlated is None and self.has_cross_products and other.has_cross_products:
             form = merge_together(self.form, other.form, order, targets[1])
             correlated = self.correlated or other.correlated

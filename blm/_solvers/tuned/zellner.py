@@ -110,9 +110,11 @@ class ZellnerSolution(TunedSolution):
     ) -> Array:
         noise, t = node[0] * factor, node[1]
         draws = np.zeros(t.shape + self.coef.shape[1:])
-        for end, share in zip((self.full, self.null), _shares(t[..., None]), strict=True):
-            shocks = normal(rng, draws.shape, noise / self._credited * share[..., 0])
-            draws += end.perturb(shocks) - (1 - share) * end.coef
+        shocks, shares = normal(rng, draws.shape, noise / self._credited), _shares(t[..., None])
+        # Both ends move the level, which so takes its whole shock whatever g is.
+        sizes = np.sqrt(shares[0]), 1 - np.sqrt(shares[0])
+        for end, share, size in zip((self.full, self.null), shares, sizes, strict=True):
+            draws += end.perturb(size * shocks) - (1 - share) * end.coef
         return draws
 
     def log_evidence(self) -> Array:
