@@ -79,7 +79,8 @@ def check_crossing(convert, layout, prior, n, p, path):
     def part(which):
         return {k: v[which] for k, v in rows.items()} | {"X": convert(rows["X"][which])}
 
-    whole = blm.fit(**part(slice(None)), prior=prior, missing="drop")
+    correlated = False if layout == "own responses" else None
+    whole = blm.fit(**part(slice(None)), prior=prior, missing="drop", correlated=correlated)
     first = blm.fit(**part(slice(2 * n // 3)), prior=prior, missing="drop")
     updated = first.update(**part(slice(2 * n // 3, None)), missing="drop")
     blm.save(whole, path)
