@@ -30,6 +30,7 @@ def fit(
     counts: Any = None,
     groups: Any = None,
     missing: str = "raise",
+    correlated: bool | None = None,
     workers: int | None = None,
 ) -> Posterior:
     """Return the exact posterior of the model y ~ N(Xβ, σ²).
@@ -61,6 +62,9 @@ def fit(
         Labels, in any order. Each distinct one gets a model of its own.
     missing : {"raise", "drop"}
         What to do with a row that has a NaN or a masked value. Infinity always raises.
+    correlated : bool, optional
+        Whether responses keep their residual covariance, for `Posterior.noise_cov` and joint draws.
+        By default up to 128 do, if they share their rows; joint draws of any others raise.
     workers : int, optional
         The most threads to use; by default the available CPUs, capped by ``OMP_NUM_THREADS``.
         The result does not depend on it.
@@ -84,7 +88,10 @@ def fit(
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         stats, solution, noise = fit_sandwich(noise, prior, intercept, missing, workers, **rows)
     else:
-        stats, solution = collect(X, y, weights, counts, missing, workers, groups, True), None
+        stats, solution = (
+            collect(X, y, weights, counts, missing, workers, groups, True, correlated),
+            None,
+        )
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
     solved.warn_of_failures()

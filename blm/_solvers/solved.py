@@ -10,6 +10,7 @@ from blm._common.typing import Indices
 from blm._common.warn import warn
 from blm._data.query import Query
 from blm._solvers.moderation import WithNoise
+from blm._solvers.responses import couple
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.solve import solve, solve_each
 from blm._stats import SufficientStats
@@ -51,6 +52,8 @@ class Solved:
         self.stats, self.prior, self.intercept, self.workers = stats, prior, intercept, workers
         self.noise_model = noise_model
         self.solution = solution or solve(stats, prior, intercept, workers, noise_model)
+        if stats.correlated is not False and solution is None:
+            self.solution.coupling = couple(self.solution, stats, prior, intercept, noise_model)
 
     @property
     def noise(self) -> GaussianNoise:
@@ -66,6 +69,8 @@ class Solved:
         if (stats := self.stats.select(models)) is self.stats:
             return self
         prior = self.solution.shared_prior or self.prior
+        if (means := prior.response_means) is not None:
+            prior = prior.about(means[:, models])
         noise = self.solution.noise_prior or (self.noise_model and self.noise_model.select(models))
         return Solved(stats, prior, self.intercept, self.workers, None, noise)
 
