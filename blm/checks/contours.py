@@ -5,6 +5,8 @@ centre over k has an F distribution. A mixture is stood in for by the Student-t 
 and its tail probability along the line from its mean to zero.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -62,10 +64,10 @@ def _whiten(solution: Solution, query: Query) -> tuple[Array, Array, Array, Arra
         cov = getattr(solution, "unit_covariance" if is_conjugate else "covariance")(query)
         is_known = np.asarray(np.isfinite(cov).all(axis=(1, 2)))
         cov[~is_known] = np.eye(query.m)
-        scales = np.ones(mean.shape)
+        scales: Any = np.ones(mean.shape)
         if is_first:
             scales = np.sqrt(np.maximum(cov.diagonal(0, 1, 2), 0))
-            is_off = ((scales == 0) & (mean != 0)).any(axis=1)
+            is_off = np.asarray(((scales == 0) & (mean != 0)).any(axis=1))
             is_fixed, scales = scales == 0, np.where(scales == 0, np.inf, scales)
             # Those that are fixed get a unit variance, and no part in the functions.
             cov = cov / scales[:, None] / scales[..., None] + is_fixed[..., None] * np.eye(query.m)
