@@ -72,7 +72,7 @@ def _whiten(solution: Solution, query: Query) -> tuple[Array, Array, Array, Arra
             # Those that are fixed get a unit variance, and no part in the functions.
             cov = cov / scales[:, None] / scales[..., None] + is_fixed[..., None] * np.eye(query.m)
         else:
-            cov, floor = cov + (~functions.any(axis=2))[..., None] * np.eye(query.m), _ILL
+            cov, floor = cov + ~functions.any(axis=2, keepdims=True) * np.eye(query.m), _ILL
         values, vectors = call_blas(np.linalg.eigh, cov)
         turn = (vectors / np.sqrt(np.maximum(values, floor))[:, None] / scales[..., None]).mT
         functions, z = dot(turn, functions), vecdot(turn, np.nan_to_num(mean)[:, None])
