@@ -88,10 +88,8 @@ def fit(
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         stats, solution, noise = fit_sandwich(noise, prior, intercept, missing, workers, **rows)
     else:
-        stats, solution = (
-            collect(X, y, weights, counts, missing, workers, groups, True, correlated),
-            None,
-        )
+        stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
+        solution = None
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
     solved.warn_of_failures()
