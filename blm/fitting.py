@@ -64,7 +64,8 @@ def fit(
         What to do with a row that has a NaN or a masked value. Infinity always raises.
     correlated : bool, optional
         Whether responses keep their residual covariance, for `Posterior.noise_cov` and joint draws.
-        By default up to 128 do, if they share their rows; joint draws of any others raise.
+        By default up to 128 do, if they share their rows; joint draws of any others raise,
+        as they do under `Sandwich`. With False, the draws are independent.
     workers : int, optional
         The most threads to use; by default the available CPUs, capped by ``OMP_NUM_THREADS``.
         The result does not depend on it.
@@ -86,7 +87,8 @@ def fit(
         workers = check_workers(workers)
     if noise is not None and isinstance(noise, Sandwich):
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
-        stats, solution, noise = fit_sandwich(noise, prior, intercept, missing, workers, **rows)
+        options = intercept, missing, workers, correlated
+        stats, solution, noise = fit_sandwich(noise, prior, *options, **rows)
     else:
         stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
         solution = None

@@ -326,7 +326,7 @@ class Posterior(BasePosterior):
 
     def _notes(self, level: float) -> list[str]:
         if (learnt := self.noise_prior) is None:
-            return []
+            return super()._notes(level)
         return [f"Noise prior: variance {learnt.noise_var:.4g}, degrees of freedom {learnt.df:.4g}"]
 
     def update(

@@ -146,7 +146,9 @@ class Data:
         copied = copy.copy(self)
         copied.X = tuple(array.copy("K") for array in self.X)
         copied.y = self.y.copy("K")
-        copied.weights, copied.counts = copy.deepcopy((self.weights, self.counts))
+        copied.weights, copied.counts = (
+            None if each is None else each.copy("K") for each in (self.weights, self.counts)
+        )
         return copied
 
     def reject(self, remedy: str = '; pass missing="drop" to leave such rows out') -> NoReturn:

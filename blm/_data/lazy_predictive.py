@@ -4,13 +4,14 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from blm._common.arguments import whole_numbers
+from blm._common.extras import require
 from blm._common.typing import Seed, Size
-from blm._data.axes import ROWS, aligned, observations, one_for_each_row
+from blm._data.axes import ROWS, Axis, aligned, observations, one_for_each_row, table_index
 from blm._data.blocks import Blocks, Place, is_dask, is_dask_frame
 from blm._data.frames import numbers
 
@@ -92,6 +93,23 @@ class LazyPredictive:
         seed = np.random.default_rng(rng).integers(2**63, size=2).tolist()
         return self._read(partial(_draw, whole_numbers(size, "size"), seed), numbered=True)
 
+    def to_pandas(self, level: float = 0.95) -> Any:
+        """Compute the columns ``mean``, ``std``, ``lower`` and ``upper``, with a row an element."""
+        X, names = self._arguments["X"], ("mean", "std", "lower", "upper")
+        table = self._read(partial(_table, level)).compute()
+        rows = X.index.compute() if is_dask_frame(X) else None
+        index = table_index(
+            (axis.kind, (Axis("row", rows) if axis.kind == "row" else axis).keys(size))
+            for axis, size in zip(self._of_no_rows.axes, table.shape[1:], strict=True)
+        )
+        return require("pandas", "pandas").DataFrame(table.reshape(4, -1).T, index, names)
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        raise TypeError(
+            "a lazy prediction has no parts; predict at the rows that you need, or index a "
+            "result, as in prediction.mean[:10]"
+        )
+
     def _evaluate(self, method: str, name: str, value: Any) -> Any:
         axes = tuple(ROWS if axis.kind == "row" else axis for axis in self._of_no_rows.axes)
         if method != "quantile" and not is_dask(value):  # each block picks from a Dask frame
@@ -155,6 +173,10 @@ def _read_block(
         return np.asarray(read(predict(**constants, **rows), *extra))
 
     return place.call(compute, chunks)
+
+
+def _table(level: float, distribution: Any) -> Any:
+    return distribution.mean, distribution.std, *distribution.interval(level)
 
 
 def _get(name: str, distribution: Any) -> Any:

@@ -1,6 +1,6 @@
 """Responses with prior means M of their own: fit Y - XM about zero, and add M back."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,23 @@ from blm._data.query import Query
 from blm._solvers.coupling import Shocks
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
 from blm._solvers.solution import ConjugateSolution, Draws, Solution
+from blm._stats import SufficientStats
 from blm._stats.forms import Form
 from blm.distributions import Distribution
 from blm.distributions.nodes import NodeValues
+from blm.priors import Prior
+
+
+def own_means(stats: SufficientStats, prior: Prior, intercept: bool) -> Array:
+    """Return each response's prior mean of the intercept and the slopes, (k, 1 + p)."""
+    means = cast(Array, prior.response_means)
+    covered = intercept and getattr(prior, "include_intercept", False)
+    shape = stats.p + covered, stats.count_responses(f"a mean of shape {means.shape}")
+    if means.shape != shape:
+        raise ValueError(
+            f"mean must have shape {shape}, with a column for each response; got {means.shape}"
+        )
+    return np.pad(means.T, [(0, 0), (1 - covered, 0)])
 
 
 def moved(inner: Solution, means: Array) -> Solution:
@@ -27,7 +41,7 @@ def moved(inner: Solution, means: Array) -> Solution:
 class _Moved(Solution):
     def __init__(self, inner: Any, means: Array) -> None:
         self.inner, self.means, self.holds_rows = inner, means, inner.holds_rows
-        self.coef = inner.coef + means
+        self.coef, self.noise_prior = inner.coef + means, inner.noise_prior
         self.coef.flags.writeable = False
 
     @property

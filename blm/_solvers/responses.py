@@ -16,8 +16,9 @@ from blm._solvers.solution import ConjugateSolution, Solution
 from blm._stats import SufficientStats
 from blm._stats.together import MOST_TOGETHER, residual_rows
 from blm.distributions import Distribution
+from blm.distributions.base import Joint, Part
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
-from blm.noise import Noise
+from blm.noise import Noise, Sandwich
 from blm.priors import ARD, Prior
 
 _OR_APART = "pass correlated=False to fit, to treat the responses as independent"
@@ -31,6 +32,11 @@ def couple(
     """Return what ties the responses together, or None if they are independent."""
     if len(solution.coef) < 2 or solution.shared_prior is not None:
         return None
+    if isinstance(noise, Sandwich):
+        return Coupling(
+            "Sandwich is estimated for each response alone, so it gives no joint results; fit the "
+            f"sum or the difference that you need as a response of its own, or {_OR_APART}"
+        )
     if not stats.has_cross_products:
         return Coupling(
             "joint results need the residual cross products of the responses, which are not kept "
@@ -133,22 +139,37 @@ class _Wishart:
         return elements, COMPONENTS_IN_BLOCK // _NODES, take
 
 
-class NoiseCovariance(Mixture):
-    """The distribution of Σ, whose diagonal is `noise_var`. As an array it is its mean."""
+class _ArrayOfMeans(Distribution):
+    """A distribution that NumPy reads as its mean, as it does the parts."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the mean."""
+        return np.shape(self.mean)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.mean, dtype)
+
+    def _take(self, positions: Indices, joint: Joint) -> Distribution:
+        return CovariancePart(self, positions, joint)
+
+
+class CovariancePart(_ArrayOfMeans, Part):
+    """Some elements of a `NoiseCovariance`."""
+
+    __slots__ = ()
+
+
+class NoiseCovariance(_ArrayOfMeans, Mixture):
+    """The distribution of Σ, (k, k), whose diagonal is `noise_var`. As an array it is its mean."""
 
     __slots__ = ()
     _source: _Wishart
 
     def __init__(self, source: _Wishart) -> None:
         super().__init__(source.mean(), source)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """(k, k)."""
-        return np.shape(self.mean)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.mean, dtype)
 
     def _with_diagonal(self, values: Array, read: str, at: Values) -> Array:
         i = np.arange(len(self.mean))
@@ -164,6 +185,12 @@ class NoiseCovariance(Mixture):
 
     def _cdf(self, v: Array) -> Values:
         return self._with_diagonal(super()._cdf(v), "cdf", v)
+
+    def _sf(self, v: Array) -> Values:
+        return self._with_diagonal(super()._sf(v), "sf", v)
+
+    def _far_logsf(self, v: Array) -> Values:
+        return self._with_diagonal(super()._far_logsf(v), "logsf", v)
 
     def _logpdf(self, v: Array) -> Values:
         return self._with_diagonal(super()._logpdf(v), "logpdf", v)

@@ -18,7 +18,7 @@ from blm._solvers.literal import literal_prior
 from blm._solvers.moderation import WithNoise, check_can_moderate, learn_noise
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.solution import MultilevelSolution
-from blm._solvers.own_means import moved
+from blm._solvers.own_means import moved, own_means
 from blm._solvers.pooling.integrated import IntegratedSolution
 from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
@@ -50,16 +50,14 @@ def solve(
     noise: Noise | None = None,
 ) -> Solution:
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
+    if noise is not None and isinstance(noise, Sandwich):
+        return LeastSquares(stats, prior, intercept, workers).solution(noise)
     if prior.response_means is not None:
-        means = _own_means(stats, prior, intercept)
+        means = own_means(stats, prior, intercept)
         inner = solve(stats.less_fits(means), prior.about(0.0), intercept, workers, noise)
         return moved(inner, means[:, int(not intercept) :])
-    match noise:
-        case Sandwich():
-            return LeastSquares(stats, prior, intercept, workers).solution(noise)
-
-        case Moderated():
-            return _solve_moderated(stats, prior, intercept, workers, noise)
+    if noise is not None and isinstance(noise, Moderated):
+        return _solve_moderated(stats, prior, intercept, workers, noise)
     form, schema = stats.form, stats.schema
     if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
         with default_workers(workers):
@@ -91,18 +89,6 @@ def _solve_moderated(
     solution = solve(stats, WithNoise(prior, noise.belief), intercept, workers)
     solution.noise_prior = noise
     return solution
-
-
-def _own_means(stats: SufficientStats, prior: Prior, intercept: bool) -> Array:
-    """Return each response's prior mean of the intercept and the slopes, (k, 1 + p)."""
-    means = cast(Array, prior.response_means)
-    covered = intercept and getattr(prior, "include_intercept", False)
-    shape = stats.p + covered, stats.count_responses(f"a mean of shape {means.shape}")
-    if means.shape != shape:
-        raise ValueError(
-            f"mean must have shape {shape}, with a column for each response; got {means.shape}"
-        )
-    return np.pad(means.T, [(0, 0), (1 - covered, 0)])
 
 
 def _solve_without_rows(

@@ -27,7 +27,9 @@ Visitor = Callable[[int, Data, list[Groups]], list[Any]]
 class Passes:
     """Reads the arguments of `read_clustered` for their ``stats``, and again at each `visit`."""
 
-    def __init__(self, missing: str, workers: int | None, **rows: Any) -> None:
+    def __init__(
+        self, missing: str, workers: int | None, correlated: bool | None, **rows: Any
+    ) -> None:
         if isinstance(rows["X"], SufficientStats):
             raise TypeError(
                 "Sandwich needs each row's residual, which SufficientStats do not hold; pass the "
@@ -35,13 +37,14 @@ class Passes:
             )
         self._read = functools.partial(read_clustered, missing=missing)
         self._lazy = rows if is_dask(rows["X"]) else None
+        reduce = functools.partial(summarize, workers=workers, correlated=correlated)
         if self._lazy:
-            each = functools.partial(_summarize_block, self._read, workers)
+            each = functools.partial(_summarize_block, self._read, reduce)
             self.stats: SufficientStats = reduce_blocks(each, **rows)
             return
         self._data, self.ways = self._read(**rows)
         self._counts = self._data.counts
-        self.stats = self._keep() if self._data.effects else summarize(self._data, workers)
+        self.stats = self._keep() if self._data.effects else reduce(self._data)
 
     def _keep(self) -> SufficientStats:
         """Return statistics that hold rows, and keep the clusters and counts of just those."""
@@ -85,8 +88,8 @@ class _ByModel(dict[int, list[Any]]):
         return total
 
 
-def _summarize_block(read: Any, workers: int | None, **rows: Any) -> SufficientStats:
-    return summarize(read(**rows)[0], workers)
+def _summarize_block(read: Any, reduce: Any, **rows: Any) -> SufficientStats:
+    return reduce(read(**rows)[0])
 
 
 def _visit_block(read: Any, visitor: Visitor, chosen: Any, labels: Any, **rows: Any) -> _ByModel:

@@ -32,15 +32,27 @@ MOST_TOGETHER = 128
 _NEARLY_EXACT = 1e-20
 #: Cross products are subtracted only if that leaves this share of each response's squares.
 _LEAST_SHARE = 1e-3
+#: Up to this many values, a copy of the rows costs less than the root, which is seldom read.
+_MOST_DEFERRED = 2**13
 
 
 class JointForm(TriangleForm):
     """One triangle for k responses, and a ``root``, (rows, k), of their residual cross products."""
 
-    __slots__ = ("root",)
+    __slots__ = ("_root",)
 
-    def __init__(self, triangles: Triangles, root: Array) -> None:
-        self.triangles, self.root = triangles, root
+    def __init__(self, triangles: Triangles, root: Array | Callable[[], Array]) -> None:
+        self.triangles, self._root = triangles, root
+
+    @property
+    def root(self) -> Array:
+        """The root, which may have come as a function to call when it is first read."""
+        if callable(root := self._root):
+            root = self._root = root()
+        return root
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JointForm, (self.triangles, self.root)  # since that function holds rows
 
     @classmethod
     def from_saved(cls, form: Form, root: Any) -> "JointForm":
@@ -98,6 +110,8 @@ def with_shared_rows(data: Data) -> Data | None:
 def reduce_together(data: Data, workers: int | None) -> JointForm:
     """Return the statistics of responses that share their rows."""
     p, k, apart = data.p, data.k, None
+    if data.sparse is None and data.n * (p + k) <= _MOST_DEFERRED:
+        return JointForm(reduce(data, workers, shared=True), partial(_root_of, data.copy()))
     if data.sparse is not None and is_sparse_enough(data.sparse):
         apart = reduce(data, workers, shared=True)
         if (root := _sparse_root(data, apart, workers)) is not None:
@@ -106,6 +120,10 @@ def reduce_together(data: Data, workers: int | None) -> JointForm:
     if apart is None and _needs_own_fits(form.triangles):
         apart = reduce(data, workers, shared=True)
     return JointForm(apart or form.triangles, form.root)
+
+
+def _root_of(data: Data) -> Array:
+    return _split(reduce_columns(data, data.p + data.k - 1, 1), data.p).root
 
 
 def merge_together(first: Form, second: Form, order: list[int] | None, targets: Indices) -> Form:

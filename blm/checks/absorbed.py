@@ -22,7 +22,7 @@ from blm.checks.fitted_rows import fitted_rows
 from blm.checks.leave_one_out import LeftOut, closed_form, predictives, weights_and_counts
 from blm.checks.multilevel import outlier_findings
 from blm.checks.patterns import pattern_findings
-from blm.checks.sandwich import unknown_widths
+from blm.checks.sandwich import sandwich_findings
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorError
 from blm.noise import Sandwich
@@ -37,7 +37,7 @@ def loo(solved: Solved, **rows: Any) -> Distribution:
 def diagnose(solved: Solved, **rows: Any) -> Findings:
     """Return the findings of the slopes, and then of the rows if they are given."""
     data, noise = diagnosis.rows_if_given(solved, rows), solved.noise_model
-    findings, solved = unknown_widths(solved), diagnosis.classical(solved)
+    findings, solved = sandwich_findings(solved, diagnosis.CHANCE), diagnosis.classical(solved)
     findings += (of_slopes := diagnosis.diagnose(_slopes(solved), X=None))
     if data is None:
         return Findings(findings, of_slopes.unchecked)

@@ -5,6 +5,7 @@ centre over k has an F distribution. A mixture is stood in for by the Student-t 
 and its tail probability along the line from its mean to zero.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from scipy import special
 
 from blm._backend.blas import call_blas, dot, vecdot
 from blm._common.typing import Array, Indices, Values
+from blm._common.warn import warn
 from blm._data.query import Query
-from blm._solvers.solution import ConjugateSolution, Solution
+from blm._solvers.solution import ConjugateSolution
 from blm._solvers.solved import Solved
 from blm.distributions import Distribution
+from blm.errors import ImproperPosteriorWarning
+from blm.noise import Sandwich
 
 #: A correlation matrix has lost digits if it has an eigenvalue under the first, and all of them
 #: under the second.
@@ -35,33 +39,38 @@ def outside_contour(solved: Solved, positions: Indices) -> Values:
 
     with np.errstate(all="ignore"):
         if isinstance(solution, ConjugateSolution):
-            z, _, rank, misses = _whiten(solution, ask(L))
+            z, _, rank, misses = _whiten(solution.coef, solution.unit_covariance, ask(L))
             distance = vecdot(z, z)
             distance = np.where(distance == 0, 0, distance / solution.variance)
-            df = getattr(solution.distribution(ask(L)), "df", np.inf)
-            p = _f_tail(distance, rank, np.broadcast_to(df, z.shape).min(axis=1))
+            p = _f_tail(distance, rank, np.inf if solution.df is None else solution.df)
         elif len(L) == 1:
             p, misses = 2 * _tail(solution.distribution(ask(L))), np.array(False)
         else:
-            z, functions, rank, misses = _whiten(solution, ask(L))
+            z, functions, rank, misses = _whiten(solution.coef, solution.covariance, ask(L))
             is_known = ~np.isnan(z).any(axis=1)
             line = solution.distribution(ask(dot(np.nan_to_num(z)[:, None], functions)))
             df = _shape(line)
             p = _f_tail(special.stdtrit(df, _tail(line)) ** 2, rank, df)
             p = np.where(is_known, np.where(_tail(line) == 0, 0, p), np.nan)
+    if isinstance(solved.noise_model, Sandwich) and np.isnan(p[solution.ok]).any():
+        warn(
+            "the test is NaN, since the sandwich cannot estimate some combination of these terms; "
+            "a joint test needs more clusters than terms, and a standard error for each",
+            ImproperPosteriorWarning,
+        )
     return np.where(solution.ok, np.where(misses, 0, p), np.nan)[batch.each]
 
 
-def _whiten(solution: Solution, query: Query) -> tuple[Array, Array, Array, Array]:
+def _whiten(
+    coef: Array, covariance: Callable[[Query], Array], query: Query
+) -> tuple[Array, Array, Array, Array]:
     """Return the means of uncorrelated functions of unit spread that span a query's, and those.
 
     Also return how many there are, and whether a direction with no spread lies off zero.
     """
     functions, floor = query.matrix(), _ROUNDING
     for is_first in (True, False):
-        mean = vecdot(functions, solution.coef[:, None])
-        is_conjugate = isinstance(solution, ConjugateSolution)
-        cov = getattr(solution, "unit_covariance" if is_conjugate else "covariance")(query)
+        mean, cov = vecdot(functions, coef[:, None]), covariance(query)
         is_known = np.asarray(np.isfinite(cov).all(axis=(1, 2)))
         cov[~is_known] = np.eye(query.m)
         scales: Any = np.ones(mean.shape)
@@ -86,7 +95,7 @@ def _whiten(solution: Solution, query: Query) -> tuple[Array, Array, Array, Arra
     return np.where(is_known[:, None], z * ~is_flat, np.nan), functions, rank, is_off & is_known
 
 
-def _f_tail(distance: Array, rank: Array, df: Array) -> Array:
+def _f_tail(distance: Array, rank: Array, df: Values) -> Array:
     """Return the probability that a standard Student-t is beyond a squared distance."""
     k = np.maximum(rank, 1)
     return np.where(np.isinf(df), special.chdtrc(k, distance), special.fdtrc(k, df, distance / k))

@@ -1,5 +1,6 @@
 """The search for a curve that a model has missed."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -7,12 +8,14 @@ import numpy as np
 from scipy import special
 
 from blm._backend.blas import dot
-from blm._common.typing import Array
+from blm._common.typing import Array, Indices
 from blm._data.design import sizes
 from blm.checks.residuals import LEAST_DF, Residuals, whitener
 
 #: The most knots in a broken line, the rows that each needs, and the columns tested in full.
 _MOST_KNOTS, _ROWS_A_KNOT, _FINALISTS = 9, 8, 3
+#: The finalists are picked on this many rows, among which any curve that matters stands out.
+_MOST_SCREENED = 20_000
 #: A curve matters if it explains this share of the residual squares.
 _LEAST_SHARE = 0.01
 
@@ -58,9 +61,14 @@ class Curve(NamedTuple):
 
 def best_curves(residuals: Residuals, columns: Mapping[str | None, Array]) -> Iterator[Curve]:
     """Yield the curves along the columns that look most bent, as judged on each alone."""
+    rows: Indices | slice = slice(None)
+    if (n := len(residuals.errors)) > _MOST_SCREENED:  # at random, since a stride may fit a panel
+        rows = np.random.default_rng(0).choice(n, _MOST_SCREENED, replace=False)
+    read = ("errors", "leverage", "weights")
+    some = dataclasses.replace(residuals, **{key: getattr(residuals, key)[rows] for key in read})
 
     def tail(name: str | None) -> float:
-        return min((c.tail() for c in curves(residuals, name, columns[name], True)), default=1)
+        return min((c.tail() for c in curves(some, name, columns[name][rows], True)), default=1)
 
     names = list(columns) if len(columns) <= _FINALISTS else sorted(columns, key=tail)[:_FINALISTS]
     for name in names:
@@ -73,11 +81,11 @@ def curves(residuals: Residuals, name: str | None, x: Array, alone: bool = False
     if len(values) < 3:
         return []
     x, values = ((part - values[len(values) // 2]) / np.ptp(values) for part in (x, values))
-    line = _orthonormal(np.column_stack([np.ones(len(x)), x]) * roots)
+    line = _orthonormal(np.stack([np.ones(len(x)), x]).T * roots)
     count = min(_MOST_KNOTS, int(residuals.df) // _ROWS_A_KNOT, len(values) - 2)
     knots = values[np.arange(1, count + 1) * (len(values) - 1) // (count + 1)]
-    found = []
-    for shape in [x[:, None] ** 2] + [np.abs(x[:, None] - knots)] * (count > 1):
+    found = []  # the shapes keep each column contiguous, which makes their sums far quicker
+    for shape in [x[:, None] ** 2] + [np.abs(x - knots[:, None]).T] * (count > 1):
         shape = _unit(shape * roots)
         if alone or residuals.span is None:
             shape = shape - dot(line, dot(line.T, shape))

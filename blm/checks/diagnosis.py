@@ -10,7 +10,7 @@ from blm.checks.fitted_rows import fitted_rows
 from blm.checks.model_checks import ModelChecks
 from blm.checks.patterns import group_findings, pattern_findings
 from blm.checks.row_checks import row_findings
-from blm.checks.sandwich import unknown_widths
+from blm.checks.sandwich import sandwich_findings
 from blm.noise import Sandwich
 from blm.priors import Flat
 
@@ -41,7 +41,7 @@ def classical(solved: Solved) -> Solved:
 def diagnose(solved: Solved, **rows: Any) -> Findings:
     """Return the findings of each model in turn."""
     data, noise = rows_if_given(solved, rows), solved.noise_model
-    findings, solved = unknown_widths(solved), classical(solved)
+    findings, solved = sandwich_findings(solved, CHANCE), classical(solved)
     proper = solved.solution.ok
     models = max(len(proper), 1)
     rows_of_each = None if data is None else each_model(data, proper)

@@ -15,8 +15,8 @@ class Finding(str):
     kind : str
         ``"scales"``, ``"dominance"``, ``"conflict"``, ``"collinearity"``, ``"shrinkage"``,
         ``"few_noise_rows"``, ``"curvature"``, ``"spread"``, ``"serial"``, ``"outliers"``,
-        ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; ``"unknown_width"`` under
-        `Sandwich`; or ``"few_levels"`` in a multilevel model.
+        ``"leverage"`` or ``"calibration"``; ``"improper"`` in a batch; ``"unknown_width"`` or
+        ``"few_clusters"`` under `Sandwich`; or ``"few_levels"`` in a multilevel model.
     """
 
     kind: str

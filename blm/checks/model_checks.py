@@ -144,7 +144,17 @@ class ModelChecks:
         ratio = fitted.triangles.pivots[0, -1] / df / (prior.noise_var or prior.s / prior.nu)
         above = _tail(ratio, df, np.inf if prior.noise_var else prior.nu)
         is_large = not 1 / _MOST_NOISE_RATIO < ratio < _MOST_NOISE_RATIO
-        if is_large and min(above, 1 - above) < self.chance / 2:
+        if not (is_large and min(above, 1 - above) < self.chance / 2):
+            return
+        if self.solved.solution.noise_prior:
+            yield Finding(
+                "conflict",
+                f"The noise is unlike that of the other models: y scatters {np.sqrt(ratio):.3g} "
+                "times as widely as is typical, so moderation makes its intervals too "
+                f"{'narrow' if ratio > 1 else 'wide'}. Check its units and look for outliers, or "
+                "fit it without Moderated().",
+            )
+        else:
             yield Finding(
                 "conflict",
                 f"The prior conflicts with the data: y scatters {np.sqrt(ratio):.3g} times as "

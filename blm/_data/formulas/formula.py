@@ -204,6 +204,19 @@ class Formula:
         shared = {name for names in sets if names & columns for name in names} - columns
         return [name for name in self.regressors if name in shared]
 
+    def linear_in(self, columns: Iterable[str]) -> list[str]:
+        """Return some of these columns, such that the model's are linear in all of them at once."""
+        side = self._sides[1]
+        bent = {name for part in side.expressions if part.code for name in part.names}
+        bent |= {name for curve, _ in side.smooths for name in curve.names}
+        bent |= {name for bar in side.bars for name in bar.by} | self.levels.keys()
+        linear = []
+        for name in columns:
+            if name not in bent:
+                linear.append(name)
+                bent.update(self.partners([name]))
+        return linear
+
     @property
     def reads_other_rows(self) -> bool:
         """Whether a row's columns may depend on the rest of its frame, as under ``lag``."""

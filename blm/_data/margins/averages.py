@@ -1,6 +1,6 @@
 """A model's columns averaged over rows, with some of the frame's columns set to given values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,7 +127,9 @@ class FormulaRows:
     def slope(self, name: str) -> Averages:
         """Return the average derivative by a column."""
         x = numbers(self.column(name), f"column {name!r}").astype(np.float64)
-        rows, shares = self._distinct(self._first({})[1], [name, *self._formula.partners([name])])
+        rows, shares, _ = self._distinct(
+            self._first({})[1], [name, *self._formula.partners([name])]
+        )
         ends, sums = (np.nanmin(x[rows]), np.nanmax(x[rows])), self._no_sums(1)
         for block in self._blocks(len(rows)):
             some = rows[block]
@@ -148,10 +150,13 @@ class FormulaRows:
         """Return the averages at the first setting, and how those at each differ from them.
 
         A change depends only on the columns that interact with those set, so rows that agree in
-        these are evaluated once.
+        these are evaluated once. Where it is linear in one, rows need not agree: their mean serves.
         """
         first, shares = self._first({name: values[:1] for name, values in settings.items()})
-        rows, shares = self._distinct(shares, self._formula.partners(settings))
+        partners = self._formula.partners(settings)
+        linear = [name for name in self._formula.linear_in(partners) if self._is_number(name)]
+        others = [name for name in partners if name not in linear]
+        rows, shares, means = self._distinct(shares, others, linear)
         sums = self._no_sums(count := _length(settings))
         for block in self._blocks(len(rows)):
             size = len(rows[block])
@@ -159,7 +164,8 @@ class FormulaRows:
                 lines = np.arange(start, min(start + at_once, count))
                 each, at = np.tile(shares[block], len(lines)), lines.repeat(size)
                 values = {name: column[at] for name, column in settings.items()}
-                matrix, groups = self._evaluate(np.tile(rows[block], len(lines)), values)
+                rest = {name: np.tile(mean[block], len(lines)) for name, mean in means.items()}
+                matrix, groups = self._evaluate(np.tile(rows[block], len(lines)), values | rest)
                 if (fails := ~np.isfinite(matrix).all(axis=1) & (each > 0)).any():
                     where = {name: column[fails].tolist()[0] for name, column in values.items()}
                     raise ValueError(f"the formula has no finite value at {where}")
@@ -182,19 +188,33 @@ class FormulaRows:
         total = _total(counts.sum())
         return sums / total, counts / total
 
-    def _distinct(self, shares: Array, names: list[str]) -> tuple[Indices, Array]:
-        """Return a row for each combination of some columns' values, and their total shares."""
+    def _is_number(self, name: str) -> bool:
+        column = self._columns[name]
+        return column.ndim == 1 and column.dtype.kind in "iuf"
+
+    def _distinct(
+        self, shares: Array, names: list[str], averaged: Sequence[str] = ()
+    ) -> tuple[Indices, Array, dict[str, Array]]:
+        """Return a row for each combination of some columns' values, and their total shares.
+
+        Also return the means, in each combination, of any columns that can be ``averaged``.
+        """
         if self._is_whole:
-            return np.arange(self._n), shares
+            return np.arange(self._n), shares, {}
         rows = np.flatnonzero(shares)
         codes, firsts = np.zeros(len(rows), np.intp), np.zeros(1, np.intp)
         for name in names:
             if self._columns[name].ndim > 1:
-                return rows, shares[rows]
+                return rows, shares[rows], {}
             labels, own = factorize(self._columns[name], self._n, allow_missing=True)
             pairs = codes * (len(labels) + 1) + own[rows] + 1
             _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
-        return rows[firsts], np.asarray(np.bincount(codes, shares[rows]), np.float64)
+        totals, means = np.asarray(np.bincount(codes, shares[rows]), np.float64), {}
+        for name in averaged:
+            x = numbers(self._columns[name], f"column {name!r}")[rows].astype(np.float64)
+            origins = x[firsts]  # which keep the digits of a column with a large offset
+            means[name] = origins + np.bincount(codes, shares[rows] * (x - origins[codes])) / totals
+        return rows[firsts], totals, means
 
     def _blocks(self, count: int) -> Iterator[slice]:
         return (slice(start, start + self._step) for start in range(0, count, self._step))

@@ -27,7 +27,10 @@ _NODES, _DEPTH = 160, 24.0
 
 
 class Statements(NamedTuple):
-    """A prior: ``functions @ coef`` are independent Normals about ``targets``."""
+    """A prior: ``functions @ coef`` are independent Normals about ``targets``.
+
+    The targets may have a row for each model.
+    """
 
     functions: Array
     targets: Array
@@ -85,7 +88,14 @@ def _nodes(loadings: Array, gaps: Array, variances: Array, df: float) -> tuple[A
 
 
 class InformedSolution(MixtureSolution):
-    """A mixture over λ, for the ``likelihood`` that is the posterior under a flat prior."""
+    """A mixture over λ, for the ``likelihood`` that is the posterior under a flat prior.
+
+    Attributes
+    ----------
+    gaps : array of shape (models, size)
+        Independent measures of how far least squares lies from the prior's mean, each over the
+        spread that the prior and the sandwich expect of it. The spare places are NaN.
+    """
 
     def __init__(self, likelihood: SandwichSolution, prior: Statements) -> None:
         self._likelihood = likelihood
@@ -97,11 +107,12 @@ class InformedSolution(MixtureSolution):
         self._turns = np.zeros((models, size, size))
         # The means and variances of the turned u at each node, in the units of y.
         self._means, self._variances = np.zeros((2, models, _NODES, size))
-        weights = np.full((models, _NODES), np.nan)
+        weights, self.gaps = np.full((models, _NODES), np.nan), np.full((models, size), np.nan)
         for i in np.flatnonzero(likelihood.ok):
             seen = ~np.isnan(loadings[i, :, 0])  # the rest stay unknown, whatever the prior says
             stated = loadings[i, seen], gaps[i, seen], prior.variances[seen]
             turn, strength, gap, variance = _rotate(*stated)
+            self.gaps[i] = np.where(strength > 1e-12, gap / np.sqrt(variance + strength**2), np.nan)
             scales, weights[i] = _nodes(strength, gap, variance, likelihood.estimate.df[i])
             gain = scales[:, None] / (variance + scales[:, None] * strength**2)
             self._turns[i], self._means[i] = turn, sigma[i] * gain * strength * gap

@@ -3,11 +3,14 @@
 import dataclasses
 from typing import Any
 
+from blm._backend.blas import dot
 from blm._backend.threads import default_workers
+from blm._common.arguments import flag
 from blm._data.clusters import ways_of
 from blm._solvers.absorbed.solution import AbsorbedSolution
 from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.own_means import own_means
 from blm._solvers.sandwich.estimate import Estimate
 from blm._solvers.sandwich.informed import InformedSolution, Statements
 from blm._solvers.sandwich.solution import AbsorbedSandwich, SandwichSolution
@@ -28,7 +31,9 @@ class LeastSquares:
         self, stats: SufficientStats, prior: Prior, intercept: bool, workers: int | None
     ) -> None:
         form, schema, self._prior = stats.form, stats.schema, _in_own_units(prior)
-        self.within, self._schema = None, schema
+        self.within, self._schema, self._means = None, schema, None
+        if prior.response_means is not None:
+            self._means, self._prior = own_means(stats, prior, intercept), self._prior.about(0.0)
         if isinstance(form, EffectsForm):
             if not (schema.formula and schema.formula.absorbed):
                 raise ValueError(
@@ -57,22 +62,37 @@ class LeastSquares:
         if isinstance(self._prior, Flat):
             return AbsorbedSandwich(self.within, likelihood) if self.within else likelihood
         layout = self._schema.p, self._schema.names, self._intercept
-        solution = InformedSolution(likelihood, Statements.of(self._prior, *layout))
+        stated = Statements.of(self._prior, *layout)
+        if self._means is not None:
+            means = self._means[:, int(not self._intercept) :]
+            stated = stated._replace(targets=dot(means, stated.functions.T))
+        solution = InformedSolution(likelihood, stated)
         return AbsorbedSolution.of(self.within, solution) if self.within else solution
 
 
 def fit_sandwich(
-    noise: Sandwich, prior: Prior, intercept: bool, missing: str, workers: int | None, **rows: Any
+    noise: Sandwich,
+    prior: Prior,
+    intercept: bool,
+    missing: str,
+    workers: int | None,
+    correlated: bool | None,
+    **rows: Any,
 ) -> tuple[SufficientStats, Solution, EstimatedSandwich]:
     """Return the parts of a `Solved`, after two passes over the rows."""
     _in_own_units(prior)  # a wrong prior fails before any rows are read
+    if correlated is not None and (correlated := flag(correlated, "correlated")):
+        raise ValueError(
+            "correlated=True cannot go with Sandwich, which is estimated for each response alone; "
+            "fit the sum or the difference that you need as a response of its own"
+        )
     if noise.lags is not None and rows["counts"] is not None:
         raise ValueError(
             "lags needs the rows in order of time, which counts do not give; repeat the rows"
         )
     ways = ways_of(noise.clusters)
     with default_workers(workers):
-        passes = Passes(missing, workers, **rows, **ways)
+        passes = Passes(missing, workers, correlated, **rows, **ways)
         if (schema := passes.stats.schema).names is not None:
             intercept = schema.settle_intercept(intercept)
         fit = LeastSquares(passes.stats, prior, intercept, workers)

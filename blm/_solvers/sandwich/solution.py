@@ -169,7 +169,7 @@ class AbsorbedSandwich(AbsorbedConjugate):
     """Slopes with a sandwich. A level has too few rows for one, so its variance is classical."""
 
     def distribution(self, query: Query) -> Distribution:
-        if not query.ones:
+        if not (query.ones or query.level_sums):
             return super().distribution(query)
         asked = self.within.read(query)
         mean, spread = self.base.moments(asked.slopes)
