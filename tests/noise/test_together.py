@@ -175,3 +175,32 @@ def test_a_curve_is_found_among_long_rows():
     rows = rng.normal(size=(30_000, 6))
     y = rows.sum(axis=1) + 0.1 * rows[:, 4] ** 2 + rng.normal(size=len(rows))
     assert "I(x4**2)" in blm.fit(rows, y).diagnose(rows, y)[0]
+
+
+def test_a_prior_leaves_the_noise_of_few_rows_in_doubt_under_a_sandwich():
+    priors = blm.Flat(), blm.Gaussian(cov=1e6)
+    flat, vague = (blm.fit(X[:14], Y[:14, 0], prior, noise=Sandwich()) for prior in priors)
+    assert_allclose(vague.noise_var.interval(), flat.noise_var.interval())
+    assert_allclose(vague.predict(X[:3]).std, flat.predict(X[:3]).std, rtol=1e-3)
+    draws = vague.sample(20_000, rng=0).noise_var
+    assert_allclose(np.quantile(draws, [0.025, 0.975]), flat.noise_var.interval(), rtol=0.05)
+
+
+@pytest.mark.parametrize("n", [100, 5000])
+@pytest.mark.parametrize("case", ["plain", "exact", "repeated", "collinear", "gaps"])
+def test_short_and_long_rows_keep_the_cross_products_of_their_residuals(n, case):
+    rng = np.random.default_rng(n)
+    rows, responses, weights = rng.normal(size=(n, 2)), rng.normal(size=(n, 3)), rng.random(n)
+    if case == "exact":
+        responses[:, 0] = rows[:, 0]
+    elif case == "repeated":
+        responses[:, 1] = 2 * responses[:, 0]
+    elif case == "collinear":
+        rows[:, 1] = rows[:, 0]
+    elif case == "gaps":
+        responses[::5] = np.nan
+    prior = blm.Ridge(1e-9) if case == "collinear" else blm.Flat()
+    post = blm.fit(rows, responses, prior, weights=weights, missing="drop")
+    errors = np.nan_to_num(responses - post.predict(rows, weights=1).mean)
+    expected = (errors.T * weights) @ errors / (np.max(post.coef.df) - 2)
+    assert_allclose(post.noise_cov.mean, expected, rtol=1e-6, atol=1e-12)

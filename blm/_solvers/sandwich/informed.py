@@ -6,24 +6,27 @@ observations of the u of `SandwichSolution`. One rotation of u makes them indepe
 so each node is a list of one-dimensional Normal updates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from blm._backend.blas import call_blas, dot, vecdot
 from blm._common.typing import Array, Indices
-from blm._core import draw_normal
+from blm._core import draw_normal, noise_mean
 from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
 from blm._solvers.sandwich.solution import SandwichSolution, refuse_evidence
 from blm._solvers.solution import Draws
+from blm.distributions import Distribution
 from blm.distributions.nodes import GivenNodes, NodeValues
 from blm.priors import Prior
 
 #: The nodes, which are evenly spaced in log λ, and the fall in log density at which they stop.
 _NODES, _DEPTH = 160, 24.0
+#: With fewer, a new row's noise is given the variance that it has at these degrees of freedom.
+_LEAST_NOISE_DF = 2.25
 
 
 class Statements(NamedTuple):
@@ -117,7 +120,9 @@ class InformedSolution(MixtureSolution):
             gain = scales[:, None] / (variance + scales[:, None] * strength**2)
             self._turns[i], self._means[i] = turn, sigma[i] * gain * strength * gap
             self._variances[i] = sigma[i] ** 2 * gain * variance
-        self._weights, self._noise = weights, np.tile(likelihood.variance[:, None], _NODES)
+        # The nodes are Normal, so their noise takes the variance of the flat fit's Student-t.
+        noise = noise_mean(likelihood.variance, np.maximum(likelihood.noise_df, _LEAST_NOISE_DF))
+        self._weights, self._noise = weights, np.tile(noise[:, None], _NODES)
         self.nodes = GivenNodes(weights, self._noise, np.full(models, np.inf))
         self._coef_roots = dot(likelihood.coef_roots, self._turns)
         self._centre = dot(weights[:, None], self._means)
@@ -128,6 +133,9 @@ class InformedSolution(MixtureSolution):
 
     def log_evidence(self) -> Array:
         raise refuse_evidence()
+
+    def noise_var(self, models: Any) -> Distribution:
+        return self._likelihood.noise_var(models)
 
     def moments(self, query: Query) -> tuple[Array, Array]:
         # A function that has no variance still has a mean.
@@ -169,5 +177,4 @@ class InformedSolution(MixtureSolution):
         return self.draw_functions(self._likelihood.coef_query, count, rng)
 
     def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
-        coef, noise_var = super().draw(count, rng)
-        return Draws(self._likelihood.masked(query, coef), noise_var)
+        return self._likelihood.completed(query, super().draw(count, rng).coef, rng)

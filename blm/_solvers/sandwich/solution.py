@@ -45,7 +45,7 @@ class SandwichSolution(ConjugateSolution):
     """
 
     def __init__(self, flat: TriangularSolution, estimate: EstimatedSandwich) -> None:
-        self.flat, self.estimate = flat, estimate
+        self.flat, self.estimate, self.noise_df = flat, estimate, flat.conditioned.df
         self.coef, self.variance, self.df = flat.coef, flat.variance, estimate.df
         size = flat.conditioned.prior.size
         if estimate.meat.shape != (len(self.coef), size, size):
@@ -84,8 +84,7 @@ class SandwichSolution(ConjugateSolution):
         The first has the sandwich's ``spread``. The second is the noise and any further
         ``classical`` spread, which have the degrees of freedom of the residuals.
         """
-        assert self.flat.df is not None
-        few, many = query.by_line(self.estimate.df), query.by_line(self.flat.df)
+        few, many = query.by_line(self.estimate.df), query.by_line(self.noise_df)
         with np.errstate(divide="ignore", invalid="ignore"):
             share = 1 / (1 + (classical + query.noise) / spread)
             # A Student-t's variance is its squared scale times 1 + 2 / (df - 2).
@@ -156,13 +155,12 @@ class SandwichSolution(ConjugateSolution):
         return self.draw_functions(self.coef_query, count, rng)
 
     def draw_functions(self, query: Query, count: int, rng: np.random.Generator) -> Draws:
-        assert self.flat.df is not None
-        draws = self.masked(query, super().draw(count, rng).coef)
-        return Draws(draws, draw_inverse_gamma(self.variance, self.flat.df, count, rng))
+        return self.completed(query, super().draw(count, rng).coef, rng)
 
-    def masked(self, query: Query, coef: Array) -> Array:
-        """Return a query's functions at draws of the coefficients, with NaN for the unknown."""
-        return np.where(np.isnan(query.by_blocks(self._spreads)), np.nan, query.apply(coef))
+    def completed(self, query: Query, coef: Array, rng: np.random.Generator) -> Draws:
+        """Return a query's functions at drawn coefficients, NaN where unknown, and draws of σ²."""
+        draws = np.where(np.isnan(query.by_blocks(self._spreads)), np.nan, query.apply(coef))
+        return Draws(draws, draw_inverse_gamma(self.variance, self.noise_df, len(coef), rng))
 
 
 class AbsorbedSandwich(AbsorbedConjugate):
