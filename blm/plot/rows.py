@@ -14,7 +14,16 @@ from blm._data.data import per_row
 from blm._data.frames import Frame, numbers
 from blm.checks.residuals import Residuals
 from blm.checks.spread import ranks
-from blm.plot.canvas import GUIDE, LITERAL, add_legend, axes, estimates, label, require_kind
+from blm.plot.canvas import (
+    GUIDE,
+    LITERAL,
+    add_legend,
+    axes,
+    estimates,
+    label,
+    mark_unknown,
+    require_kind,
+)
 from blm.posterior import BasePosterior
 
 #: The values at which a number's effect is drawn, and the most ticks that mark its rows.
@@ -193,6 +202,7 @@ def effect(
         places = np.arange(len(centre))
         (line,) = ax.plot(places, centre, "o", markersize=4)
         ax.vlines(places, lower, upper, colors=line.get_color())
+        mark_unknown(ax, places, centre, lower)
         step = len(places) // _MOST_LABELS + 1
         names = [label(one) for one in levels[::step]]
         turn = 90 * (len(names) * max(map(len, names)) > _LEVEL_CHARACTERS)
@@ -201,9 +211,8 @@ def effect(
     schema = post.stats.schema
     response = schema.formula.response_name if schema.formula else schema.sources.get("y")
     ax.set_xlabel(label(column), **LITERAL)
-    ax.set_ylabel(
-        f"Mean {label(response or 'response')}, with {100 * level:g}% interval", **LITERAL
-    )
+    interval = f"{100 * level:g}% interval" if np.isfinite(lower).any() else "unknown uncertainty"
+    ax.set_ylabel(f"Mean {label(response or 'response')}, with {interval}", **LITERAL)
     return ax
 
 

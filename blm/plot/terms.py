@@ -20,6 +20,7 @@ from blm.plot.canvas import (
     clarity,
     estimates,
     label,
+    mark_unknown,
     require_kind,
 )
 from blm.posterior import BasePosterior
@@ -80,6 +81,8 @@ def coefficients(
         rows = np.arange(len(shown)) + (i - (len(keys) - 1) / 2) * 0.6 / len(keys)
         handles += ax.plot(centre, rows, "o", markersize=4)
         ax.hlines(rows, lower, upper, colors=handles[-1].get_color())
+        if np.isfinite(table[1]).any():
+            mark_unknown(ax, centre, rows, lower)
     _label_rows(ax, names, shown, rest, "furthest from zero")
     has_intervals = np.isfinite(table[1]).any()
     ax.set_xlabel(

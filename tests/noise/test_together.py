@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -204,3 +205,14 @@ def test_short_and_long_rows_keep_the_cross_products_of_their_residuals(n, case)
     errors = np.nan_to_num(responses - post.predict(rows, weights=1).mean)
     expected = (errors.T * weights) @ errors / (np.max(post.coef.df) - 2)
     assert_allclose(post.noise_cov.mean, expected, rtol=1e-6, atol=1e-12)
+
+
+def test_a_picture_does_not_show_an_unknown_width_as_none():
+    frame = FRAME.assign(own=FIRM == 0)
+    with pytest.warns(ImproperPosteriorWarning, match="own dummy"):
+        post = blm.fit("y ~ a + own", frame, noise=Sandwich("firm"))
+    axes = Figure().subplots(3)
+    (mark,) = blm.plot.coefficients(post, ax=axes[0]).texts
+    assert (mark.get_text(), mark.xy) == ("?", (post.coef.mean[2], 1))
+    assert len(blm.plot.effect(post, frame, "own", ax=axes[1]).texts) == 1
+    assert "unknown uncertainty" in blm.plot.effect(post, frame, "a", ax=axes[2]).get_ylabel()
