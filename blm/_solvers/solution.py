@@ -231,7 +231,11 @@ class Dependence(_Deferred):
     def narrowed(self, rows: Indices, count: int) -> "Dependence | None":
         """Return the dependence of some of ``count`` functions, if those are the query's."""
         query = self.checked_query().take(rows) if count == self._query.m else None
-        return None if query is None else Dependence(self._solution, query, self._mean[..., rows])
+        return None if query is None else self._for(query, self._mean[..., rows])
+
+    def _for(self, query: Query, mean: Array) -> "Dependence | None":
+        """Return that of another query. A subclass that draws in its own way must override this."""
+        return Dependence(self._solution, query, mean)
 
     def checked_query(self) -> Query:
         """Large rows are not copied, so make sure that they still give the same means."""

@@ -63,8 +63,11 @@ class Sizes:
         df = mass**2 / np.maximum(np.bincount(codes, self._variances), 1e-30)
         if np.count_nonzero(seen := df >= 2) < 2:
             return 1.0
-        squares = self._squares / np.average(self._squares, weights=self._weights)
-        sums = np.bincount(codes, self._weights * np.clip(squares, 1e-4, _MOST_SQUARE))
+        squares = self._squares
+        for _ in range(3):  # since an outlier inflates the mean that sets its own cap
+            mean = np.average(squares, weights=self._weights)
+            squares = np.clip(self._squares, 1e-4 * mean, _MOST_SQUARE * mean)
+        sums = np.bincount(codes, self._weights * squares)
         df, variances = df[seen], sums[seen] / mass[seen]
         ratios = variances / np.average(variances, weights=df)
         total = (df * (ratios - 1 - np.log(ratios)) / (1 + 1 / (3 * df))).sum()

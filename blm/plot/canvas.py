@@ -90,7 +90,7 @@ def estimates(distribution: Distribution, level: float) -> Array:
     return np.array([centre, lower, upper])
 
 
-def mark_unknown(ax: Axes, x: Array, y: Array, lower: Array) -> None:
+def mark_unknown(ax: Axes, x: Any, y: Any, lower: Array) -> None:
     """Put a question mark by each point whose ``lower`` bound is NaN, lest it pass for exact."""
     for i in np.flatnonzero(np.isnan(lower) & np.isfinite(x + y)):
         ax.annotate("?", (x[i], y[i]), (5, 0), textcoords="offset points", va="center")

@@ -213,9 +213,9 @@ def test_normal_draws_from_any_generator_are_independent(bits, size):
 def test_draws_are_the_mean_plus_a_root_of_the_covariance_times_noise(size, intercept):
     X, y = oracle.make_data(60, 11)
     prior = blm.Gaussian(**KNOWN)
-    post = blm.fit(X, np.c_[y, -y], prior, intercept=intercept)
+    post = blm.fit(X, np.c_[y, -y], prior, intercept=intercept, correlated=False)
     draws = post.sample(size, rng=0).coef
     root = np.linalg.cholesky(np.linalg.inv(post.coef.cov[0]))
     assert_allclose((draws - post.coef.mean) @ root, draw_normal(0, draws.shape), atol=1e-8)
-    alone = blm.fit(X, np.c_[y, -y], prior, intercept=intercept, workers=1)
+    alone = blm.fit(X, np.c_[y, -y], prior, intercept=intercept, correlated=False, workers=1)
     assert_array_equal(alone.sample(size, rng=0).coef, draws)

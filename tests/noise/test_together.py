@@ -216,3 +216,18 @@ def test_a_picture_does_not_show_an_unknown_width_as_none():
     assert (mark.get_text(), mark.xy) == ("?", (post.coef.mean[2], 1))
     assert len(blm.plot.effect(post, frame, "own", ax=axes[1]).texts) == 1
     assert "unknown uncertainty" in blm.plot.effect(post, frame, "a", ax=axes[2]).get_ylabel()
+
+
+def test_a_part_of_a_long_prediction_keeps_its_heavy_tails():
+    post = blm.sample(X, Y[:, 0], noise=blm.HeavyTailed(3), draws=1000, rng=0)
+    part = post.predict(X)[[5, 9]]
+    assert_allclose(np.diag(part.cov), part.var)
+    ends = np.quantile(part.sample(40_000, rng=0), [0.025, 0.975], axis=0)
+    assert_allclose(part.cdf(ends), [[0.025] * 2, [0.975] * 2], atol=0.003)
+
+
+def test_a_part_of_many_left_out_rows_is_drawn_from_those_rows():
+    whole = blm.fit("y ~ a + (1 | firm)", FRAME).loo(FRAME)
+    part = whole[[300, 7]]
+    assert_allclose(part.cov, np.diag(whole.var[[300, 7]]))
+    assert_allclose(part.sample(2000, rng=0).mean(axis=0), whole.mean[[300, 7]], atol=0.15)

@@ -34,10 +34,14 @@ class _HeavySource(QuerySource):
     """``draws`` has a row for each coefficient, for σ² and for the degrees of freedom."""
 
     __slots__ = ("_draws",)
+    _solution: HeavySolution
 
     def __init__(self, solution: HeavySolution, query: Query, mean: Array, draws: Array) -> None:
         super().__init__(solution, query, mean, None)
         self._draws = draws
+
+    def _for(self, query: Query, mean: Array) -> QuerySource:
+        return self._solution.source(query, mean)
 
     def _unit_variance(self) -> float:
         """Return the variance of the noise in a row of weight 1."""

@@ -78,6 +78,9 @@ class _Source(QuerySource):
 
     __slots__ = ()
 
+    def _for(self, query: Query, mean: Array) -> None:
+        """The solution serves only the query of all the fitted rows."""
+
     def noise_var(self) -> Values:
         def read(parts: Parts, df: Array) -> tuple[Array, Array]:
             return df, mean_of_scaled(vecdot(parts.weights, parts.noise), df)
