@@ -229,6 +229,18 @@ _State = tuple[Triangles, Array, Array | None]
 
 def new_state(count: int, p: int, window: int | None, rows: Triangles | None = None) -> _State: ...
 
+class TimeKind(IntEnum):
+    ANY = 0
+    NUMBERS = 1
+    DATES = 2
+    NAIVE = 3
+    ZONED = 4
+
+class Times:
+    pairs: Array
+    kind: TimeKind
+    def __init__(self, pairs: Array, kind: int) -> None: ...
+
 class Trace:
     forecast: Array
     noise: Array

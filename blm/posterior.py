@@ -382,11 +382,28 @@ class Posterior(BasePosterior):
         """Return the model of the group with this label."""
         return self[int(self.stats.schema.batch.locate([label])[0])]
 
-    def stream(self, forget: float = 1.0) -> "Stream":
+    def stream(
+        self,
+        forget: float = 1.0,
+        *,
+        half_life: Any = None,
+        noise_half_life: Any = None,
+        noise: Any = None,
+        drift: Any = None,
+        timed: bool = False,
+    ) -> "Stream":
         """Return a `Stream` that carries on from these rows, which all start at age 0."""
         from blm.online.stream import Stream  # which is built on this class
 
-        return Stream.after(self._solved.allowing("stream"), forget)
+        return Stream.after(
+            self._solved.allowing("stream"),
+            forget,
+            half_life=half_life,
+            noise_half_life=noise_half_life,
+            noise=noise,
+            drift=drift,
+            timed=timed,
+        )
 
     def shrinkage(self) -> Shrinkage:
         """Return the directions of the slopes, and the share of least squares kept along each.

@@ -38,6 +38,7 @@ include "posterior/leave_out.pxi"
 include "posterior/scores.pxi"
 include "sparse/predict.pxi"
 
+include "online/clock.pxi"
 include "online/event.pxi"
 include "online/ledger.pxi"
 include "online/window.pxi"

@@ -14,6 +14,7 @@ from blm._solvers.solved import Solved
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error
 from blm.errors import BadIndexError, ImproperPosteriorError
+from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
 from blm.posterior import Posterior
@@ -44,9 +45,25 @@ class StreamBank(BankCore, Online):
         *,
         intercept: bool = True,
         forget: float = 1.0,
-        window: int | None = None,
+        window: Any = None,
+        half_life: Any = None,
+        noise_half_life: Any = None,
+        noise: HeavyTailed | None = None,
+        drift: Any = None,
+        timed: bool = False,
     ) -> None:
-        settings = Settings.checked(p, prior, intercept, forget, window)
+        settings = Settings.checked(
+            p,
+            prior,
+            intercept,
+            forget,
+            window,
+            half_life=half_life,
+            noise_half_life=noise_half_life,
+            noise=noise,
+            drift=drift,
+            timed=timed,
+        )
         settings.start(self, whole_number(k, "k", 0))
         self._settings = settings
 

@@ -1,6 +1,7 @@
 """What streams and banks share: their settings, their state and their snapshots."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -33,6 +34,8 @@ from blm._stats.forms import TriangleForm
 from blm._stats.triangles import footprint
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
+from blm.noise import HeavyTailed, check_noise
+from blm.online.times import Duration, is_dated, read_duration
 from blm.priors import Pooled
 from blm.priors.base import Prior, check_prior
 
@@ -45,11 +48,28 @@ class Settings:
     prior: Prior
     intercept: bool
     forget: float
-    window: int | None
+    window: int | None  # in rows
+    timed: bool = False
+    span: Duration | None = None  # a window in time
+    half_life: Duration | None = None  # in time; one in rows becomes `forget`
+    noise_half_life: Duration | None = None  # in time if there are times, and otherwise in rows
+    noise: HeavyTailed | None = None
+    drift: Any = None
 
     @classmethod
     def checked(
-        cls, p: int | Sequence[str] | Schema, prior: Any, intercept: Any, forget: Any, window: Any
+        cls,
+        p: int | Sequence[str] | Schema,
+        prior: Any,
+        intercept: Any,
+        forget: Any,
+        window: Any,
+        *,
+        half_life: Any = None,
+        noise_half_life: Any = None,
+        noise: Any = None,
+        drift: Any = None,
+        timed: Any = False,
     ) -> Self:
         """Return the settings that users' arguments stand for."""
         forget = real_number(forget, "forget")
@@ -57,7 +77,26 @@ class Settings:
             raise ValueError(
                 f"forget must be over 0 and at most 1, which forgets nothing; got {forget}"
             )
-        window = None if window is None else whole_number(window, "window", 1)
+        lengths = {"window": window, "half_life": half_life, "noise_half_life": noise_half_life}
+        dated = {name: is_dated(value) for name, value in lengths.items() if value is not None}
+        if len(set(dated.values())) > 1:
+            raise TypeError(
+                f"{' and '.join(dated)} must all be durations, for dates, or all be plain numbers"
+            )
+        timed, span = flag(timed, "timed") or any(dated.values()), None
+        if window is not None and timed:
+            window, span = None, read_duration(window, "window")
+        elif window is not None:
+            window = whole_number(window, "window", 1)
+        if half_life is not None:
+            if forget < 1:
+                raise ValueError("give forget or half_life, not both")
+            half_life = read_duration(half_life, "half_life")
+            if not timed:
+                forget, half_life = max(0.5 ** (1 / half_life.length), math.ulp(0)), None
+        if noise_half_life is not None:
+            noise_half_life = read_duration(noise_half_life, "noise_half_life")
+        noise = check_noise(noise, "a stream", HeavyTailed)
         if isinstance(prior, Pooled):
             raise TypeError(
                 "prior Pooled is learnt from all the groups at once, so it cannot go row by row; "
@@ -65,7 +104,19 @@ class Settings:
             )
         schema = p if isinstance(p, Schema) else Schema(*column_spec(p))
         intercept = schema.settle_intercept(flag(intercept, "intercept"))
-        return cls(schema, check_prior(prior), intercept, forget, window)
+        return cls(
+            schema,
+            check_prior(prior),
+            intercept,
+            forget,
+            window,
+            timed,
+            span,
+            half_life,
+            noise_half_life,
+            noise,
+            drift,
+        )
 
     @property
     def p(self) -> int:

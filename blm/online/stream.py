@@ -11,6 +11,7 @@ from blm._data.first_rows import needs_fit
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm.distributions import Distribution
+from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor, warn_of_lost
 from blm.online.traces import forecasts, new_trace
@@ -46,21 +47,37 @@ class Stream(StreamCore, Online):
         *,
         intercept: bool = True,
         forget: float = 1.0,
-        window: int | None = None,
+        window: Any = None,
+        half_life: Any = None,
+        noise_half_life: Any = None,
+        noise: HeavyTailed | None = None,
+        drift: Any = None,
+        timed: bool = False,
     ) -> None:
-        settings = Settings.checked(p, prior, intercept, forget, window)
+        settings = Settings.checked(
+            p,
+            prior,
+            intercept,
+            forget,
+            window,
+            half_life=half_life,
+            noise_half_life=noise_half_life,
+            noise=noise,
+            drift=drift,
+            timed=timed,
+        )
         settings.start(self, 1)
         self._settings, self._last_fit = settings, None
 
     @classmethod
-    def after(cls, solved: Solved, forget: float) -> Self:
+    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
         """Return a stream that carries on from a fit, as `Posterior.stream` does."""
         stats, self = solved.stats, cls.__new__(cls)
         stats.schema.batch.require_single("a stream")
         if (formula := stats.schema.formula) and formula.has_effects:
             raise needs_fit(formula.text)
         self._settings = Settings.checked(
-            stats.schema, solved.prior, solved.intercept, forget, None
+            stats.schema, solved.prior, solved.intercept, forget, None, **options
         )
         self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
         return self

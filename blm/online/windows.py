@@ -26,6 +26,7 @@ from blm._data.query import coefficients
 from blm._data.schema import Schema
 from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorWarning
+from blm.noise import HeavyTailed
 from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
 from blm.online.traces import conjugate, forecasts, new_trace
@@ -42,8 +43,13 @@ def rolling(
     prior: Prior = FLAT,
     *,
     data: Any = None,
-    window: int | None = None,
+    window: Any = None,
     forget: float = 1.0,
+    half_life: Any = None,
+    noise_half_life: Any = None,
+    noise: HeavyTailed | None = None,
+    drift: Any = None,
+    times: Any = None,
     min_rows: int | None = None,
     groups: Any = None,
     intercept: bool = True,
@@ -74,7 +80,16 @@ def rolling(
     data = Schema.read_first(X, y, weights, None, groups, missing)
     groups = take_series(data)
     settings = Settings.checked(
-        Schema.of(data).with_batch(SINGLE), prior, intercept, forget, window
+        Schema.of(data).with_batch(SINGLE),
+        prior,
+        intercept,
+        forget,
+        window,
+        half_life=half_life,
+        noise_half_life=noise_half_life,
+        noise=noise,
+        drift=drift,
+        timed=times is not None,
     )
     min_rows = 0 if min_rows is None else whole_number(min_rows, "min_rows", 0)
     if settings.window is not None and min_rows > settings.window:

@@ -6,6 +6,8 @@ cdef double LARGEST_VALUE = 1e140  # its square still leaves room to sum
 cdef struct Event:
     const double* x
     double y, weight, count
+    Instant time  # only a timed stream reads it
+    double elapsed  # since the stream's last row: 1 without times, else as `Learners.arrive` sets it
 
 
 cdef inline double value_in(const Triangle* t, const Event* event, Py_ssize_t j) noexcept nogil:
@@ -167,6 +169,7 @@ cdef class Events:
     """The rows [X, y] of a `Rows`, one at a time."""
 
     cdef Rows rows
+    cdef Times times
     cdef Buffer memory
     cdef Block block
     cdef Py_ssize_t start
@@ -181,12 +184,13 @@ cdef class Events:
             self.start = i
             self.rows.pack(block, rest, block.zeros, 0)
             self.rows.pack_factors(block, rest)
+        if self.times is not None:
+            self.event.time = self.times.instants[self.rows.position(i)]
         i -= self.start
         for j in range(p):
             x[j] = block.values[j * block.stride + i]
-        self.event = Event(
-            x, block.values[p * block.stride + i], block.spare[i], block.spare[block.stride + i]
-        )
+        self.event.y = block.values[p * block.stride + i]
+        self.event.weight, self.event.count = block.spare[i], block.spare[block.stride + i]
         return &self.event
 
     cdef bint all_valid(self) noexcept nogil:
@@ -197,9 +201,11 @@ cdef class Events:
         return True
 
 
-cdef Events new_events(Rows rows, Py_ssize_t p):
+cdef Events new_events(Rows rows, Py_ssize_t p, Times times=None):
     require(rows.width == p + 1 and rows.models == 1, "a response after the columns")
+    require(times is None or times.n == rows.n, "a time for each row")
     cdef Events events = Events.__new__(Events)
-    events.rows = rows
+    events.rows, events.times = rows, times
     events.memory = new_block(&events.block, min(rows.n, 64), rows.width, padded(rows.width))
+    events.event.x, events.event.elapsed = events.memory.values, 1
     return events

@@ -241,7 +241,7 @@ cdef class Learners:
 
     cdef inline bint take_event(self, x, y, weight, count, Event* event) noexcept:
         """Read the arguments of an update, if they are plainly one valid row."""
-        event.x = self.x
+        event.x, event.elapsed = self.x, 1
         return (
             self.take_row(x) and take_number(y, &event.y)
             and take_factor(weight, self.reads_weights, &event.weight)

@@ -35,7 +35,9 @@ cdef class Windows:
         return self.first + (stream * self.length + seen % self.length) * (self.p + 3)
 
     cdef inline Event held(self, const double* slot, double scale) noexcept nogil:
-        return Event(slot, slot[self.p], slot[self.p + 1], slot[self.p + 2] * scale)
+        return Event(
+            slot, slot[self.p], slot[self.p + 1], slot[self.p + 2] * scale, Instant(0, 0), 0
+        )
 
     cdef inline void hold(self, double* slot, const Event* event, double scale) noexcept nogil:
         if event.weight * event.count > 0:
