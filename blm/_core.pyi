@@ -27,6 +27,7 @@ class Triangles:
     pivots: Array
     origin: Array
     tally: Array
+    own_noise: Array
     def __init__(self, count: int, p: int, k: int, cleared: bool = True) -> None: ...
     def fields(self) -> dict[str, Array]: ...
     def take(self, indices: slice | Indices) -> Triangles: ...
@@ -111,6 +112,8 @@ class PriorRows:
     targets: Array
     directions: Array | None
     flat: NDArray[np.bool_]
+    noise_gain: float
+    own_noise: bool
     def __init__(
         self,
         weights: Array,
@@ -124,7 +127,10 @@ class PriorRows:
         nu: float = 0,
         s: float = 0,
         noise_var: float = 0,
+        noise_gain: float = 1,
+        own_noise: bool = False,
     ) -> None: ...
+    def replace(self, **options: Any) -> PriorRows: ...
     def loses_digits(self, data: Triangles) -> bool: ...
 
 class Ascent:
@@ -227,7 +233,11 @@ def square_table(
 _T = TypeVar("_T")
 _State = tuple[Triangles, Array, Array | None]
 
-def new_state(count: int, p: int, window: int | None, rows: Triangles | None = None) -> _State: ...
+def new_state(
+    count: int, p: int, window: int | None, rows: Triangles | None = None, timed: bool = False
+) -> _State: ...
+
+LEDGER_EXTRAS: tuple[int, int]
 
 class TimeKind(IntEnum):
     ANY = 0
@@ -241,6 +251,16 @@ class Times:
     kind: TimeKind
     def __init__(self, pairs: Array, kind: int) -> None: ...
 
+class Clock:
+    def __init__(
+        self,
+        timed: bool = False,
+        kind: int = 0,
+        span: tuple[float, float] = ...,
+        half_life: float = ...,
+        noise_half_life: float = ...,
+    ) -> None: ...
+
 class Trace:
     forecast: Array
     noise: Array
@@ -253,8 +273,17 @@ class Trace:
     def __init__(
         self, n: int, k: int, p: int, intercept: bool, wanted: Sequence[str], min_rows: int = 0
     ) -> None: ...
-    def carry_on(self, stream: Learners, rows: Rows, finish: Callable[[], _T]) -> _T | None: ...
-    def run(self, stream: Learners, rows: Rows, series: int, stretches: Indices) -> bool: ...
+    def carry_on(
+        self, stream: Learners, rows: Rows, finish: Callable[[], _T], times: Times | None = None
+    ) -> _T | None: ...
+    def run(
+        self,
+        stream: Learners,
+        rows: Rows,
+        series: int,
+        stretches: Indices,
+        times: Times | None = None,
+    ) -> bool: ...
     def cancel(self) -> None: ...
 
 class Pinned:
@@ -263,13 +292,34 @@ class Pinned:
     def departures(self, X: Array) -> Indices: ...
 
 class StreamCore(Learners):
-    def update(self, x: Any, y: Any = None, weight: Any = None, count: Any = None) -> None: ...
+    def update(
+        self,
+        x: Any,
+        y: Any = None,
+        weight: Any = None,
+        count: Any = None,
+        *,
+        time: Any = None,
+        missing: str = "raise",
+    ) -> None: ...
     def remove(self, x: Any, y: Any = None, weight: Any = None, count: Any = None) -> None: ...
-    def predict(self, x: Any, noise: bool = True, weights: Any = None) -> Any: ...
+    def predict(
+        self, x: Any, noise: bool = True, weights: Any = None, *, time: Any = None
+    ) -> Any: ...
     def _unlearn_rows(self, rows: Rows) -> int | None: ...
 
 class BankCore(Learners):
-    def update(self, i: Any, x: Any, y: Any, weight: Any = None, count: Any = None) -> None: ...
+    def update(
+        self,
+        i: Any,
+        x: Any,
+        y: Any,
+        weight: Any = None,
+        count: Any = None,
+        *,
+        time: Any = None,
+        missing: str = "raise",
+    ) -> None: ...
     def predict(self, x: Any, noise: bool = True) -> Any: ...
     def thompson(self, x: Any, rng: Any = None, active: Any = None) -> Array: ...
     def add(self) -> int: ...
@@ -279,6 +329,7 @@ class Learners:
     reads_weights: bool
     reads_counts: bool
     _count: int
+    _time_kind: TimeKind
     def _start(
         self,
         state: _State,
@@ -288,10 +339,17 @@ class Learners:
         normal: Any,
         student_t: Any,
         sources: Collection[str] = (),
+        clock: Clock | None = None,
+        tails: float = ...,
     ) -> None: ...
     def _data(self, first: int = 0, last: int | None = None) -> Triangles: ...
     def _copy_state(self) -> _State: ...
-    def _learn_rows(self, rows: Rows, streams: Indices | None = None) -> bool: ...
+    def _learn_rows(
+        self, rows: Rows, streams: Indices | None = None, times: Times | None = None
+    ) -> bool: ...
+    def _advance(self, times: Times, streams: Any = None) -> None: ...
+    def _inherit_noise(self, streams: Any) -> None: ...
+    def _counts(self) -> Array: ...
     def _decay(self, factor: float, streams: list[int] | None = None) -> None: ...
     def _conditioned(self) -> Conditioned | None: ...
 

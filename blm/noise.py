@@ -5,10 +5,12 @@ import math
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from scipy import special
 
 from blm._common.arguments import positive_number
 from blm._common.typing import Array, Indices
 from blm._common.versions import since
+from blm._core import PriorRows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Noise:
         """Undo `state`."""
         if state is None:
             return None
-        for kind in (EstimatedSandwich, HeavyTailed, Moderated):
+        for kind in (EstimatedSandwich, HeavyTailed, Moderated, StreamNoise):
             if kind.__name__ == state["kind"]:
                 return kind(**state["fields"])
         raise ValueError(f"expected a noise that this version knows; got {state['kind']!r}")
@@ -186,7 +188,9 @@ def _span(values: Array) -> str:
 class HeavyTailed(Noise):
     """Student-t noise, under which an outlier pulls the fit far less.
 
-    σ is then the scale of the t, whose variance is σ² df / (df - 2).
+    In `blm.sample`, σ is then the scale of the t, whose variance is σ² df / (df - 2). A stream
+    gives a row whose forecast error is z scales the weight (df + 1) / (df + z²), and its σ² is the
+    variance of the rows that are not outliers.
 
     Parameters
     ----------
@@ -203,6 +207,57 @@ class HeavyTailed(Noise):
     def describe(self) -> str:
         df = "learnt" if self.df is None else f"{self.df:g}"
         return f"Student-t, with {df} degrees of freedom"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StreamNoise(Noise):
+    """What the snapshot of a stream keeps of its `HeavyTailed` noise or its ``noise_half_life``.
+
+    Attributes
+    ----------
+    df : float or None
+        That of `HeavyTailed`.
+    own : array of shape (models, 2), or None
+        The squared errors and the degrees of freedom in σ²'s own memory.
+    """
+
+    df: float | None
+    own: Array | None
+
+    def __post_init__(self) -> None:
+        if self.df is not None:
+            positive_number(self.df, "df")
+        if self.own is not None:
+            object.__setattr__(self, "own", own := np.array(self.own, np.float64))
+            if own.shape[1:] != (2,) or not (np.isfinite(own) & (own >= 0)).all():
+                raise ValueError("expected the squares and degrees of freedom of each stream")
+
+    def applied_to(self, rows: PriorRows) -> PriorRows:
+        """Return a prior that reads σ² as the stream does."""
+        gain = 1.0 if self.df is None else 1 / _share_of_squares(self.df)
+        return rows.replace(noise_gain=gain, own_noise=self.own is not None)
+
+    def describe(self) -> str:
+        tails = "" if self.df is None else f", with outliers lightened as by t({self.df:g})"
+        return f"independent{tails}" + ", with a memory of its own" * (self.own is not None)
+
+    def select(self, models: int | Indices) -> Self:
+        own = None if self.own is None else self.own[np.atleast_1d(models)]
+        return dataclasses.replace(self, own=own)
+
+    def check_allows(self, verb: str) -> None:
+        if verb in ("update", "stream", "loo"):
+            raise ValueError(
+                f"{verb} cannot follow a stream with HeavyTailed or noise_half_life, whose σ² "
+                "depends on the order of the rows; use the stream itself, or a copy of it"
+            )
+
+
+def _share_of_squares(df: float) -> float:
+    """Return the mean of z² (df + 1) / (df + z²) for Normal z: what the weights leave of σ²."""
+    if df > 1e5:  # the closed form cancels
+        return 1 - 2 / df
+    return (df + 1) * (1 - math.sqrt(math.pi * df / 2) * float(special.erfcx(math.sqrt(df / 2))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -245,7 +300,7 @@ class Moderated(Noise):
 
 _VERBS = {
     Sandwich: "blm.fit",
-    HeavyTailed: "blm.sample",
+    HeavyTailed: "blm.sample or a stream",
     Moderated: "blm.fit on a batch",
 }
 _Kind = TypeVar("_Kind", bound=Noise)

@@ -392,7 +392,10 @@ class Posterior(BasePosterior):
         drift: Any = None,
         timed: bool = False,
     ) -> "Stream":
-        """Return a `Stream` that carries on from these rows, which all start at age 0."""
+        """Return a `Stream` that carries on from these rows, which all start at age 0.
+
+        The keywords are those of `Stream`. In a timed one, the rows take the first new row's time.
+        """
         from blm.online.stream import Stream  # which is built on this class
 
         return Stream.after(

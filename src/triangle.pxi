@@ -13,6 +13,10 @@ cdef enum:  # the entries of a triangle's tally
     DROPPED  # the number of rows left out as missing
     TALLIES
 
+cdef enum:  # beyond the tally, for a stream whose σ² has a memory of its own; not merged or saved
+    NOISE_SQUARES = 3
+    NOISE_DF = 4
+
 
 cdef inline Py_ssize_t leading_dimension(Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t ld = padded(width)
@@ -98,6 +102,11 @@ cdef class Triangles:
     def tally(self):
         """Rows counted, the sum of count * log(weight), and rows dropped: (count, 3)."""
         return self.records()[:, self.p + 3, :<int>TALLIES]
+
+    @property
+    def own_noise(self):
+        """The squares and degrees of freedom that a prior with ``own_noise`` reads: (count, 2)."""
+        return self.records()[:, self.p + 3, <int>NOISE_SQUARES:<int>NOISE_DF + 1]
 
     def fields(self):
         """Return the four fields by name, as `from_fields` takes them."""

@@ -36,7 +36,7 @@ from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import TriangleForm, WideForm
 from blm._stats.ranges import check_range_for_averages
-from blm.noise import Moderated, Noise, Sandwich
+from blm.noise import Moderated, Noise, Sandwich, StreamNoise
 from blm.priors import ARD, Gaussian, GPrior, Pooled, Prior, Ridge
 from blm.priors.flat import flat_rows
 from blm.priors.pooled import LearntGaussian
@@ -67,7 +67,9 @@ def solve(
         return AbsorbedSolution.of(within, solve(within.stats, prior, True, workers))
     rows = prior.rows_for(schema.p, schema.names, intercept)
     solution: Solution
-    if type(form) is EffectsForm:
+    if isinstance(noise, StreamNoise):
+        solution = _solve_streamed(stats, rows, workers, noise)
+    elif type(form) is EffectsForm:
         solution = _solve_multilevel(stats, form, prior, intercept, workers)
     elif rows is None:
         check_range(stats, prior)
@@ -91,6 +93,19 @@ def _solve_moderated(
     solution = solve(stats, WithNoise(prior, noise.belief), intercept, workers)
     solution.noise_prior = noise
     return solution
+
+
+def _solve_streamed(
+    stats: SufficientStats, rows: PriorRows | None, workers: int | None, noise: StreamNoise
+) -> Solution:
+    """Solve the snapshot of a stream that has a σ² of its own making."""
+    if rows is None:
+        raise ValueError("expected a fixed Gaussian prior with the noise of a stream")
+    triangles = stats.form.triangles
+    if noise.own is not None:
+        triangles = triangles.take(slice(None))
+        triangles.own_noise[:] = noise.own
+    return condition(noise.applied_to(rows), triangles, stats.schema.names, workers)
 
 
 def _own_means(stats: SufficientStats, prior: Prior, intercept: bool) -> Array:

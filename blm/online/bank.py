@@ -17,6 +17,7 @@ from blm.errors import BadIndexError, ImproperPosteriorError
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
+from blm.online.times import read_times
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -32,7 +33,7 @@ class StreamBank(BankCore, Online):
     ----------
     k : int
         The number of streams to start with.
-    p, prior, intercept, forget, window
+    p, prior, intercept, forget, window, half_life, noise_half_life, noise, timed
         As for `Stream`. To draw from a stream before its first row, the prior must be proper
         and include the intercept.
     """
@@ -74,12 +75,17 @@ class StreamBank(BankCore, Online):
         i = position_in(i, len(self), "streams")
         return self._posterior(i, self._data(i, i + 1))
 
-    def predict(self, x: Any, noise: bool = True, weights: Any = None) -> Distribution:
+    def predict(
+        self, x: Any, noise: bool = True, weights: Any = None, *, time: Any = None
+    ) -> Distribution:
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
 
         It raises if a stream's rows do not determine its prediction. ``noise`` and ``weights`` are
-        those of `Posterior.predict`.
+        those of `Posterior.predict`. With ``time``, a copy of each stream is aged to that time.
         """
+        if time is not None:
+            x, time = self._settings.split_off_time(x, time)
+            return self._aged_to(read_times(time, "time")).predict(x, noise, weights)
         if noise and (self.reads_weights or weights is not None):
             return self._batch(None)[0].predict(x, weights, noise=True)
         return BankCore.predict(self, x, noise)
@@ -131,15 +137,18 @@ class StreamBank(BankCore, Online):
     def _chosen(self, i: Any, name: str) -> list[int]:
         return np.flatnonzero(self._mask(i, name)).tolist()
 
-    def _update_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
-        streams, data = self._indices(i, "i"), self._settings.data(x, y, weight, count)
+    def _update_rows(
+        self, i: Any, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
+    ) -> None:
+        streams = self._indices(i, "i")
+        data, times = self._settings.events(x, y, weight, count, time, missing)
         shared_index({"x": data.labels.rows, "i": index_of(i)})
         if streams.ndim and len(streams) != data.n:
             raise ValueError(
                 f"i must be one index, or one for each of the {data.n} rows; got {len(streams)}"
             )
-        if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy()):
-            data.reject("")
+        if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy(), times):
+            data.reject()
         self._remember_columns(data)
 
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Solved, Indices]:

@@ -3,16 +3,21 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from blm._backend.memory import check_memory
 from blm._common.arguments import flag, real_number, whole_number
+from blm._common.versions import since
 from blm._core import (
+    LEDGER_EXTRAS,
     Conditioned,
     Learners,
+    PriorRows,
     StreamCore,
+    TimeKind,
+    Times,
     Triangles,
     erase_quiet_columns,
     from_fields,
@@ -34,10 +39,15 @@ from blm._stats.forms import TriangleForm
 from blm._stats.triangles import footprint
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
-from blm.noise import HeavyTailed, check_noise
-from blm.online.times import Duration, is_dated, read_duration
+from blm.noise import HeavyTailed, StreamNoise, check_noise
+from blm.online.times import Duration, is_dated, mixed_kinds, read_duration, read_instant
+from blm.online.timing import new_clock, split_off_times, times_of_rows
 from blm.priors import Pooled
 from blm.priors.base import Prior, check_prior
+
+#: The rows that a window of time has room for at first.
+_FIRST_ROOM = 16
+_DURATIONS = ("span", "half_life", "noise_half_life")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +114,7 @@ class Settings:
             )
         schema = p if isinstance(p, Schema) else Schema(*column_spec(p))
         intercept = schema.settle_intercept(flag(intercept, "intercept"))
-        return cls(
+        settings = cls(
             schema,
             check_prior(prior),
             intercept,
@@ -117,6 +127,22 @@ class Settings:
             noise,
             drift,
         )
+        settings._check_noise()
+        return settings
+
+    def _check_noise(self) -> None:
+        if self.noise is None and self.noise_half_life is None:
+            return
+        if self.noise and self.noise.df is None:
+            raise ValueError("a stream cannot learn df; give a number, as in HeavyTailed(4)")
+        if not self.is_compiled:
+            raise ValueError(
+                f"{'HeavyTailed' if self.noise else 'noise_half_life'} scores each row by its "
+                "forecast, so it needs a fixed prior with an invertible covariance, such as Flat, "
+                f"NormalInverseGamma or Ridge(penalty); got {self.prior!r}"
+            )
+        if self.noise_half_life and self.prior.noise.is_known:
+            raise ValueError("noise_half_life needs an unknown σ², but the prior gives noise_var")
 
     @property
     def p(self) -> int:
@@ -133,18 +159,40 @@ class Settings:
         """Whether the core can apply the prior."""
         return self.prior.rows_for(self.p, self.names, self.intercept) is not None
 
-    def start(self, learners: Learners, count: int, state: Any = None) -> None:
-        """Set up ``count`` streams: new ones, or those of ``state``."""
+    @property
+    def rows(self) -> PriorRows | None:
+        """The prior as the core applies it, or None if it cannot."""
+        rows = self.prior.rows_for(self.p, self.names, self.intercept)
+        noise = self.noise_of(Triangles(0, 0, 1))
+        return noise.applied_to(rows) if rows and noise else rows
+
+    def noise_of(self, data: Triangles) -> StreamNoise | None:
+        """Return the noise of a snapshot of some streams' data."""
+        if self.noise is None and self.noise_half_life is None:
+            return None
+        own = None if self.noise_half_life is None else data.own_noise
+        return StreamNoise(self.noise.df if self.noise else None, own)
+
+    def new_state(self, count: int) -> Any:
+        """Return the state of ``count`` streams that hold nothing."""
+        return new_state(count, self.p, _FIRST_ROOM if self.span else self.window, None, self.timed)
+
+    def start(
+        self, learners: Learners, count: int, state: Any = None, kind: int = TimeKind.ANY
+    ) -> None:
+        """Set up ``count`` streams: new ones, or those of ``state`` with times of that ``kind``."""
         each = footprint(self.p) + (self.window or 0) * (self.p + 3)
         check_memory(count * each, "the streams", "use fewer columns or a shorter window")
         learners._start(
-            state or new_state(count, self.p, self.window),
-            self.prior.rows_for(self.p, self.names, self.intercept),
+            state or self.new_state(count),
+            self.rows,
             self.forget,
             self._keys(),
             Normal,
             StudentT,
             self.schema.sources,
+            new_clock(self.timed, self.span, self.half_life, self.noise_half_life, kind),
+            (self.noise and self.noise.df) or math.inf,
         )
 
     def _keys(self) -> tuple[Any, ...] | None:
@@ -156,12 +204,31 @@ class Settings:
             return (object(),) * self.p
         return tuple(self.names or default_names(self.p))
 
-    def data(self, x: Any, y: Any, weight: Any, count: Any) -> Data:
+    def data(self, x: Any, y: Any, weight: Any, count: Any, missing: str = "raise") -> Data:
         """Return the arguments of an update as rows."""
-        data = self.schema.read_more(x, y, weight, count)
+        data = self.schema.read_more(x, y, weight, count, missing=missing)
         if data.y.ndim > 1:
             raise ValueError(f"y must be a number or have shape (m,); got shape {np.shape(y)}")
         return data
+
+    def events(
+        self, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
+    ) -> tuple[Data, Times | None]:
+        """Return the arguments of an update as rows, and their times if the stream takes them."""
+        if time is None and self.timed:
+            raise TypeError("the stream is timed, so each row needs its time; pass time=")
+        x, time = self.split_off_time(x, time)
+        data = self.data(x, y, weight, count, missing)
+        return data, None if time is None else times_of_rows(time, "time", data.n, data.labels.rows)
+
+    def split_off_time(self, x: Any, time: Any) -> tuple[Any, Any]:
+        """Return rows and their times, which may have been one of their columns."""
+        if time is not None and not self.timed:
+            raise TypeError(
+                "time= needs a stream made with timed=True, or with a duration such as "
+                'half_life="30D"; this one counts rows'
+            )
+        return split_off_times(x, time, "time", self.names)
 
     def stats(self, data: Triangles, kind: str = "single") -> SufficientStats:
         """Return the statistics of ``data``, a copy, unless the prior cannot take their units.
@@ -182,19 +249,23 @@ class Settings:
     def solve(self, data: Triangles, kind: str = "single", workers: int | None = None) -> Solved:
         """Return the solution of one stream, or raise; or of a batch, with NaN for failures."""
         try:
-            return Solved(self.stats(data, kind), self.prior, self.intercept, workers)
+            stats, noise = self.stats(data, kind), self.noise_of(data)
+            return Solved(stats, self.prior, self.intercept, workers, None, noise)
         except ImproperPosteriorError as error:
             raise ImproperPosteriorError(f"{error}{self.why_never_proper()}") from None
 
     def cached(self, conditioned: Conditioned, kind: str = "single") -> Solved:
         """Return the same, where the core has already conditioned the data."""
         stats, solution = self.stats(conditioned.data, kind), TriangularSolution(conditioned)
-        return Solved(stats, self.prior, self.intercept, None, solution)
+        noise = self.noise_of(conditioned.data)
+        return Solved(stats, self.prior, self.intercept, None, solution, noise)
 
     def why_never_proper(self) -> str:
         """Return a sentence to add to a message if rows of count 1 can never be enough."""
         rows = self.prior.rows_for(self.p, self.names, self.intercept)
-        needed = 0 if rows is None or rows.noise_var else rows.flat_count - rows.nu
+        if rows is None or rows.noise_var or self.noise_half_life:
+            return ""
+        needed = rows.flat_count - rows.nu
         if self.forget < 1 and 1 / (1 - self.forget) <= needed * (1 + 1e-12):
             return (
                 f". With forget={self.forget:g} it will never be proper: the rows count for under "
@@ -205,6 +276,26 @@ class Settings:
                 f". With window={self.window} it will never be proper; it must be over {needed:g}"
             )
         return ""
+
+    def timing_state(self) -> dict[str, Any]:
+        """Return the entries for times and noise that `blm.save` writes: none, without those."""
+        if not (self.timed or self.noise or self.noise_half_life):
+            return {}
+        durations = {name: (value := getattr(self, name)) and list(value) for name in _DURATIONS}
+        return {"timed": self.timed, **durations, "tails": self.noise and self.noise.df}
+
+
+def _timing_keywords(state: dict[str, Any]) -> dict[str, Any]:
+    """Undo `Settings.timing_state`, as keywords of `Settings.checked`."""
+    span, half_life, noise_half_life = (
+        None if state[name] is None else Duration.of(*state[name]) for name in _DURATIONS
+    )
+    return {
+        "timed": state["timed"],
+        "half_life": half_life,
+        "noise_half_life": noise_half_life,
+        "noise": None if state["tails"] is None else HeavyTailed(state["tails"]),
+    } | ({"window": span} if state["timed"] else {})
 
 
 class Online(Learners):
@@ -217,17 +308,22 @@ class Online(Learners):
         settings, (data, ledgers, rings) = self._settings, self._copy_state()
         empty = data.count == 0
         if empty:  # arrays with no entries could claim any shape, so save one blank stream
-            data, ledgers, rings = new_state(1, settings.p, settings.window)
+            data, ledgers, rings = settings.new_state(1)
+        extras = slice(*LEDGER_EXTRAS)
+        if timing := settings.timing_state():
+            timing |= {"kind": int(self._time_kind), "ledgers": ledgers[:, extras].copy()}
+        if settings.span and rings is not None:
+            rings = _held_rows(rings, ledgers)
         return {
             "triangles": data.fields(),
             **settings.schema.state(),
             "prior": settings.prior.state(),
             "intercept": settings.intercept,
             "forget": settings.forget,
-            "ledgers": ledgers,
+            "ledgers": np.delete(ledgers, extras, axis=1),
             "rings": rings,
             "empty": empty,
-        }
+        } | ({"clock": since(5, timing)} if timing else {})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -236,27 +332,56 @@ class Online(Learners):
         empty = flag(state["empty"], "empty")
         if data.count == 0 or (issubclass(cls, StreamCore) and (empty or data.count > 1)):
             raise ValueError(f"expected a triangle for each stream; got {data.count}")
+        clock = state.get("clock")
+        keywords = {} if clock is None else _timing_keywords(clock)
+        width = data.p + (5 if keywords.get("timed") else 3)
         if rings is not None:
             rings = np.array(rings, np.float64, order="C")
-            if rings.ndim != 3 or rings.shape[::2] != (data.count, data.p + 3):
+            if rings.ndim != 3 or rings.shape[::2] != (data.count, width):
                 raise ValueError(f"expected a ring of rows for each stream; got {rings.shape}")
-            if not np.isfinite(rings).all() or (rings[..., -2:] < 0).any():
+            if not np.isfinite(rings).all() or (rings[..., data.p + 1 : data.p + 3] < 0).any():
                 raise ValueError("expected finite rows in the window, with no negative weight")
         settings = Settings.checked(
             Schema.from_state(state, data.p, 1).with_batch(SINGLE),
             Prior.from_state(state["prior"]),
             state["intercept"],
             state["forget"],
-            None if rings is None else rings.shape[1],
+            **{"window": None if rings is None else rings.shape[1]} | keywords,
         )
+        if (rings is None) != (settings.window is settings.span is None):
+            raise ValueError("expected a ring of rows for a window, and none otherwise")
         self = cls.__new__(cls)
         self._settings = settings
-        ledgers = np.array(state["ledgers"], np.float64, order="C")
+        ledgers, (first, last) = np.array(state["ledgers"], np.float64, ndmin=2), LEDGER_EXTRAS
+        extras = np.zeros((len(ledgers), last - first)) if clock is None else clock["ledgers"]
+        ledgers = np.ascontiguousarray(np.hstack([ledgers[:, :first], extras, ledgers[:, first:]]))
+        kind = TimeKind.ANY if clock is None else TimeKind(clock["kind"])
         if empty:
             settings.start(self, 0)
         else:
-            settings.start(self, data.count, (data, ledgers, rings))
+            settings.start(self, data.count, (data, ledgers, rings), kind)
         return self
+
+    def _copy(self, settings: Settings | None = None) -> Self:
+        """Return the same streams in memory of their own, perhaps with other settings."""
+        copied = type(self).__new__(type(self))
+        copied._settings, state = settings or self._settings, self._copy_state()
+        copied._settings.start(copied, state[0].count, state, self._time_kind)
+        return copied
+
+    def _aged_to(self, times: Times, streams: Any = None) -> Self:
+        """Return a copy in which some streams, or all, have moved on to some rows' one time."""
+        copied = self._copy()
+        if len(times.pairs):
+            if (times.pairs != times.pairs[0]).any():
+                raise ValueError("time must be the same for all the rows; predict them in turn")
+            copied._advance(times, streams)
+        return copied
+
+    _read_instant = staticmethod(read_instant)
+
+    def _refuse_kind(self, kind: int) -> NoReturn:
+        raise mixed_kinds("time", self._time_kind, kind)
 
     def _remember_columns(self, data: Data) -> None:
         """Keep the columns that a call was the first to name, once that call has succeeded."""
@@ -271,12 +396,26 @@ class Online(Learners):
 
     def _describe(self) -> str:
         settings = self._settings
+        named = {
+            "window": settings.window or settings.span,
+            "half_life": settings.half_life,
+            "noise_half_life": settings.noise_half_life,
+            "noise": settings.noise,
+        }
         return (
             f"p={settings.p}, prior={settings.prior!r}"
             + ", intercept=False" * (not settings.intercept)
             + f", forget={settings.forget}" * (settings.forget < 1)
-            + f", window={settings.window}" * (settings.window is not None)
+            + "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)
+            + ", timed=True" * settings.timed
         )
+
+
+def _held_rows(rings: Any, ledgers: Any) -> Any:
+    """Return windows of time without their spare room, or any trace of the rows that have left."""
+    seen, gone = ledgers[:, :1], ledgers[:, LEDGER_EXTRAS[0] + 3, None]
+    places = np.arange(max(int(seen.max()), 1))
+    return np.where(((gone <= places) & (places < seen))[..., None], rings[:, : len(places)], 0.0)
 
 
 def fading_factor(factor: Any) -> float:

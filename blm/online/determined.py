@@ -28,11 +28,13 @@ def predictor(settings: Settings, data: Triangles, streams: Indices | None = Non
 
     The core must be able to apply the prior. A stream that can predict no row is not `ok`.
     """
-    rows = settings.prior.rows_for(settings.p, settings.names, settings.intercept)
+    rows = settings.rows
     assert rows is not None
     stats = settings.stats(data, "single" if streams is None else "response")
     solution = _PinnedSolution(Pinned(rows, data), settings.names, streams)
-    return Solved(stats, settings.prior, settings.intercept, None, solution)
+    return Solved(
+        stats, settings.prior, settings.intercept, None, solution, settings.noise_of(data)
+    )
 
 
 class _PinnedSolution(TriangularSolution):

@@ -1,5 +1,6 @@
 """One posterior that learns a row at a time."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from blm._common.typing import Seed, Size
 from blm._core import StreamCore, Triangles, new_state
+from blm._data.binding import index_of
 from blm._data.first_rows import needs_fit
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
@@ -14,7 +16,8 @@ from blm.distributions import Distribution
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor, warn_of_lost
-from blm.online.traces import forecasts, new_trace
+from blm.online.timing import times_of_rows
+from blm.online.traces import forecasts, forecasts_ahead, new_trace
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -34,8 +37,17 @@ class Stream(StreamCore, Online):
         As for `blm.fit`. The prior is never forgotten.
     forget : float
         What each new row multiplies the counts of the earlier ones by.
-    window : int, optional
-        The number of latest rows to hold.
+    window : int or duration, optional
+        The number of latest rows to hold. In a timed stream it is a length w, and the rows of
+        (t - w, t] are held. Dates take a timedelta or text such as "90D", and numbers a number.
+    half_life : float or duration, optional
+        In place of ``forget``: the rows, or in a timed stream the time, in which a count halves.
+    noise_half_life : float or duration, optional
+        The same for σ² alone, which is then learnt from the forecast errors.
+    noise : HeavyTailed, optional
+        Lightens each row by its forecast error.
+    timed : bool
+        Whether each row comes with a ``time``. A duration between dates implies it.
     """
 
     _last_fit: tuple[Triangles, Posterior] | None = None
@@ -80,7 +92,14 @@ class Stream(StreamCore, Online):
             stats.schema, solved.prior, solved.intercept, forget, None, **options
         )
         self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
+        self._inherit_noise([0])
         return self
+
+    @property
+    def n(self) -> float:
+        """The rows counted, as in `Posterior.n`. Those that are being forgotten count in part."""
+        count = float(self._counts()[0])
+        return int(count) if count.is_integer() and count < 2**63 else count
 
     @property
     def posterior(self) -> Posterior:
@@ -95,23 +114,44 @@ class Stream(StreamCore, Online):
         """Multiply the counts of the rows held by ``factor``, as for a gap in time."""
         self._decay(fading_factor(factor))
 
-    def run(self, X: Any, y: Any = None, weight: Any = None, count: Any = None) -> Distribution:
+    def run(
+        self,
+        X: Any,
+        y: Any = None,
+        weight: Any = None,
+        count: Any = None,
+        *,
+        time: Any = None,
+        missing: str = "raise",
+    ) -> Distribution:
         """Predict each row and then learn it; return those one-step-ahead predictives, (m,).
 
         They are NaN where the earlier rows do not determine them, with a warning if the stream
         had begun to let rows go. The arguments are those of `update`.
         """
-        settings, data = self._settings, self._settings.data(X, y, weight, count)
+        settings = self._settings
+        data, times = settings.events(X, y, weight, count, time, missing)
         trace = new_trace(settings, data.n, 1, ["forecast"])
         result = trace.carry_on(
-            self, data.rows(), lambda: forecasts(settings, trace, data, (data.n,))
+            self, data.rows(), lambda: forecasts(settings, trace, data, (data.n,)), times
         )
         if result is None:
-            data.reject("")
+            data.reject()
         self._remember_columns(data)
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
             warn_of_lost(settings, trace, lost, "forecasts")
         return result.labelled(self._settings.schema.row_axes(data.labels.rows))
+
+    def _predict_at(self, time: Any, x: Any, noise: bool, weights: Any) -> Distribution:
+        """Predict from a copy that is aged to a time, or from one for each row's own."""
+        x, time = self._settings.split_off_time(x, time)
+        query = self._settings.schema.read_new(x, weights=weights, noise=noise)
+        times = times_of_rows(time, "time", query.matrix().shape[1], index_of(x))
+        if (times.pairs == times.pairs[:1]).all():
+            return self._aged_to(times).predict(x, noise, weights)
+        # No row comes between the times, so nothing that counts rows may act.
+        settings = dataclasses.replace(self._settings, forget=1.0)
+        return forecasts_ahead(settings, self._copy(settings), query, times)
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
@@ -134,10 +174,12 @@ class Stream(StreamCore, Online):
             last = self._last_fit = data, Posterior.of(self._settings.solve(data.take(slice(None))))
         return last[1]
 
-    def _update_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
-        data = self._settings.data(x, y, weight, count)
-        if not self._learn_rows(data.rows()):
-            data.reject("")
+    def _update_rows(
+        self, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
+    ) -> None:
+        data, times = self._settings.events(x, y, weight, count, time, missing)
+        if not self._learn_rows(data.rows(), None, times):
+            data.reject()
         self._remember_columns(data)
 
     def _remove_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._common.arguments import positive_number
+from blm._common.arguments import flag, positive_number, real_number
 from blm._common.typing import Array
 from blm._core import TimeKind, Times
 from blm._data.columns import ancestry, is_pandas
 
-_DAY = 86_400 * 10**9
+DAY = 86_400 * 10**9
 _NANOSECONDS: dict[str, Any] = {
-    "W": 7 * _DAY,
-    "D": _DAY,
+    "W": 7 * DAY,
+    "D": DAY,
     "h": 3600 * 10**9,
     "m": 60 * 10**9,
     "s": 10**9,
@@ -60,15 +60,20 @@ class Duration(NamedTuple):
     part: float
     dated: bool
 
+    @classmethod
+    def of(cls, whole: Any, part: Any, dated: Any) -> "Duration":
+        """Return the duration with these fields, which are checked: they come from a file."""
+        return cls(real_number(whole, "whole"), real_number(part, "part"), flag(dated, "dated"))
+
     @property
     def length(self) -> float:
         """The number of days, or the plain number."""
-        return self.whole + self.part / (_DAY if self.dated else 1)
+        return self.whole + self.part / (DAY if self.dated else 1)
 
     def __repr__(self) -> str:
         if not self.dated:
             return f"{self.length:.15g}"
-        total = int(self.whole) * _DAY + round(self.part)
+        total = int(self.whole) * DAY + round(self.part)
         unit = next(u for u, size in _NANOSECONDS.items() if u != "W" and total % size == 0)
         return repr(f"{total // _NANOSECONDS[unit]}{'min' if unit == 'm' else unit}")
 
@@ -91,7 +96,7 @@ def read_duration(value: Any, name: str) -> Duration:
     total = _nanoseconds(value, name)
     if total <= 0:
         raise ValueError(f"{name} must be a positive duration; got {value!r}")
-    days, rest = divmod(total, _DAY)
+    days, rest = divmod(total, DAY)
     return Duration(float(days), float(rest), True)
 
 
@@ -114,9 +119,10 @@ def _nanoseconds(value: Any, name: str) -> Any:
     )
 
 
-def read_times(value: Any, name: str, n: int) -> Times:
+def read_times(value: Any, name: str, n: int | None = None) -> Times:
     """Return the times of ``n`` rows, given one for each or one for all."""
     array, zoned = _as_array(value)
+    n = array.size if n is None else n
     if array.shape not in ((), (n,)):
         raise ValueError(
             f"{name} must be one time, or one for each of the {n} rows; got shape {array.shape}"
@@ -146,7 +152,7 @@ def read_instant(value: Any) -> tuple[float, float, TimeKind] | None:
     if hasattr(value, "to_datetime64"):
         stamp = value.to_datetime64()
         total = int(stamp.view(np.int64)) * _NANOSECONDS[np.datetime_data(stamp.dtype)[0]]
-        return *divmod(total, _DAY), TimeKind.NAIVE if value.tzinfo is None else TimeKind.ZONED
+        return *divmod(total, DAY), TimeKind.NAIVE if value.tzinfo is None else TimeKind.ZONED
     offset = value.utcoffset()
     gap = value - _EPOCH if offset is None else value.replace(tzinfo=None) - _EPOCH - offset
     part = gap.seconds * 10**9 + gap.microseconds * 1000
@@ -166,11 +172,7 @@ def _as_array(value: Any) -> tuple[NDArray[Any], bool]:
     """Return times as an array, and whether they had a time zone, which is then UTC."""
     dtype = getattr(value, "dtype", None) or getattr(value, "type", None)
     zoned = (getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)) is not None
-    if (
-        zoned
-        and hasattr(dtype, "unit")
-        and any(part == "pandas" for part, _ in ancestry(type(value)))
-    ):
+    if zoned and hasattr(dtype, "unit") and "pandas" in dict(ancestry(type(value))):
         return value.to_numpy(f"datetime64[{dtype.unit}]"), True
     if isinstance(value, (list, tuple)) and not all(type(v) is type(value[0]) for v in value):
         return np.array(value, object), False  # NumPy would take a number among dates for a date
@@ -183,7 +185,7 @@ def _dates(array: NDArray[Any]) -> Array:
     unit = np.datetime_data(array.dtype)[0]
     unit = "D" if unit in ("Y", "M", "W", "generic") else "ps" if unit in ("fs", "as") else unit
     ticks = array.astype(f"datetime64[{unit}]", copy=False).view(np.int64)
-    pairs, per_day = np.empty((len(array), 2)), _DAY // _NANOSECONDS[unit]
+    pairs, per_day = np.empty((len(array), 2)), DAY // _NANOSECONDS[unit]
     pairs[:, 0] = days = ticks // per_day
     pairs[:, 1] = (ticks - days * per_day) * float(_NANOSECONDS[unit])
     pairs[np.isnat(array), 0] = np.nan

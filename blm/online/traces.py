@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from blm._backend.memory import check_memory
+from blm._backend.range import out_of_range
 from blm._common.typing import Array, Values
-from blm._core import Trace
+from blm._core import Learners, Rows, Times, Trace
 from blm._data.data import Data
 from blm._data.query import Query
 from blm._stats.triangles import footprint
@@ -71,3 +72,26 @@ def forecasts(settings: Settings, trace: Trace, data: Data, shape: tuple[int, ..
         noise=noise if data.weights is None else noise.reshape(-1, 1),
     )
     return settings.solve(trace.before, "model").solution.distribution(query)
+
+
+def forecasts_ahead(
+    settings: Settings, stream: Learners, query: Query, times: Times
+) -> Distribution:
+    """Return each row's predictive at its own time, by running ``stream`` past weightless rows."""
+    if not settings.is_compiled or query.lacks_weights:
+        raise ValueError(
+            "rows of different times need a fixed prior, and weights= if the stream reads them; "
+            "otherwise predict the rows of each time in turn"
+        )
+    X = query.matrix()[0]
+    zeros, trace = np.zeros(len(X)), new_trace(settings, len(X), 1, ["forecast"])
+    rows = Rows((X, zeros), zeros, None, True)
+    if trace.carry_on(stream, rows, lambda: True, times) is None:
+        query.reject_infinite()
+        raise out_of_range("overflow")
+    mean, spread, variance, df = trace.forecast.reshape(4, -1)
+    return (
+        conjugate(settings, mean, spread, query.noise, variance, df)
+        .labelled(query.axes)
+        .cautioned("predictions at different times are drawn independently of each other")
+    )

@@ -16,7 +16,7 @@ from blm._common.extras import require
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._common.warn import warn
-from blm._core import Learners, Trace, sort_by_code
+from blm._core import Learners, Times, Trace, sort_by_code
 from blm._data.axes import Axes
 from blm._data.batch import SINGLE
 from blm._data.data import Data
@@ -24,17 +24,29 @@ from blm._data.names import coefficient_names
 from blm._data.parts import take_series
 from blm._data.query import coefficients
 from blm._data.schema import Schema
-from blm.distributions import Distribution
+from blm.distributions import Distribution, Normal
+from blm.distributions.inverse_gamma import InverseGamma
 from blm.errors import ImproperPosteriorWarning
 from blm.noise import HeavyTailed
+from blm.online.bank import StreamBank
 from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
+from blm.online.stream import Stream
+from blm.online.timing import (
+    check_kind,
+    check_order,
+    positions_in_time,
+    settled_kind,
+    split_off_times,
+    times_of_rows,
+)
 from blm.online.traces import conjugate, forecasts, new_trace
 from blm.priors.base import Prior, y_and_prior
 from blm.priors.flat import FLAT
 
 #: A stretch of a series first refills its window, so it must be several windows long.
 _WINDOWS_PER_STRETCH = 4
+_LOOK_EVERY = 64
 
 
 def rolling(
@@ -62,12 +74,15 @@ def rolling(
     Parameters
     ----------
     X : array-like of shape (n, p) or (n,)
-        The rows, in order of time.
+        The rows, in order of time within each series.
     y : array-like of shape (n,) or (n, k)
     prior, data, intercept, weights, workers
         As for `blm.fit`.
-    window, forget
-        As for `Stream`. With neither, each fit uses all the rows so far.
+    window, forget, half_life, noise_half_life, noise
+        As for `Stream`. With none of the first three, each fit uses all the rows so far.
+    times : array-like of shape (n,) or str, optional
+        The rows' dates or numbers, or the column that has them, which is then no regressor. The
+        window and the half-lives are then lengths of time.
     min_rows : int, optional
         The fewest rows, not counting dropped ones, that give a result. By default there is one
         as soon as the posterior is proper.
@@ -77,6 +92,10 @@ def rolling(
         A dropped row keeps its place in the results, moves the window and ages the other rows.
     """
     y, prior = y_and_prior(X, y, prior, FLAT, data)
+    if isinstance(X, str):
+        y, times = split_off_times(y, times, "times")
+    else:
+        X, times = split_off_times(X, times, "times")
     data = Schema.read_first(X, y, weights, None, groups, missing)
     groups = take_series(data)
     settings = Settings.checked(
@@ -91,12 +110,19 @@ def rolling(
         drift=drift,
         timed=times is not None,
     )
+    if times is not None:
+        times = times_of_rows(times, "times", data.n, data.labels.rows)
+        check_kind(
+            "times",
+            settled_kind(True, settings.span, settings.half_life, settings.noise_half_life),
+            times.kind,
+        )
+    elif settings.timed:
+        raise TypeError("a duration needs the rows' dates; pass times=, such as times=frame.index")
     min_rows = 0 if min_rows is None else whole_number(min_rows, "min_rows", 0)
     if settings.window is not None and min_rows > settings.window:
         raise ValueError(f"min_rows must be at most window, {window}; got {min_rows}")
     reason = settings.why_never_proper()
-    if settings.window is not None and settings.window >= data.n:
-        settings = dataclasses.replace(settings, window=None)
 
     check_memory(data.size, "a copy of the rows", "take fewer rows at a time")
     bounds, order = np.array([0, data.n]), None
@@ -107,7 +133,18 @@ def rolling(
                 "no series; leave such rows out"
             )
         bounds, order = sort_by_code(groups.codes, len(groups.labels))
-    series = _Series(settings, data.copy(), bounds, order, min_rows, check_workers(workers))
+    if times is not None:
+        check_order(times, bounds, order)
+    series = _Series(
+        settings,
+        data.copy(),
+        bounds,
+        order,
+        min_rows,
+        check_workers(workers),
+        times,
+        groups is not None,
+    )
     result = Rolling(series)
     if data.n > max(min_rows, data.p + 1) and not result.ok.any():
         reason = reason or (
@@ -130,6 +167,14 @@ class _Series:
     order: Indices | None
     min_rows: int
     workers: int | None
+    times: Times | None = None
+    grouped: bool = False
+
+    def _running(self) -> Settings:
+        """Return the settings, without a window that no row leaves."""
+        if (self.settings.window or 0) < max(self.data.n, 1):
+            return self.settings
+        return dataclasses.replace(self.settings, window=None)
 
     def trace(self, *wanted: str) -> Trace:
         data, k = self.data, self.data.k
@@ -143,14 +188,14 @@ class _Series:
 
         def follow_stretches(first: int, last: int) -> bool:
             stream, valid = Learners(), True
-            self.settings.start(stream, 1)
+            self._running().start(stream, 1)
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
                 rows = data.rows(slice(series, series + 1))
                 if self.order is not None:
                     rows.split(self.bounds, self.order)
                 offset = series * len(stretches)
                 part = stretches[max(first - offset, 0) : last - offset]
-                valid = valid and trace.run(stream, rows, series, part)
+                valid = valid and trace.run(stream, rows, series, part, self.times)
             return valid
 
         if len(stretches) and k:
@@ -184,8 +229,12 @@ class _Series:
 
     def _stretches(self, row_cost: int) -> Indices:
         """Return (first, first recorded, last) for runs of rows that can be done apart."""
-        starts, stops, window = self.bounds[:-1], self.bounds[1:], self.settings.window
-        if window is None:
+        starts, stops, settings = self.bounds[:-1], self.bounds[1:], self._running()
+        window = settings.window
+        if settings.span and self.data.n * row_cost > 2 * GRAIN:
+            window = self._most_held()
+        # A row's weight, or σ²'s own memory, depends on all the rows before it.
+        if window is None or settings.noise or settings.noise_half_life:
             return np.column_stack([starts, starts, stops])
         shortest = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost)
         length = math.ceil(self.data.n / even_share(self.data.n // shortest))
@@ -199,6 +248,35 @@ class _Series:
                 np.minimum(first + length, stops[group]),
             ]
         )
+
+    def _most_held(self) -> int:
+        """Return a bound on the rows in a window of time, from a look at every few rows."""
+        assert self.times is not None
+        assert self.settings.span is not None
+        looks = np.arange(0, self.data.n, _LOOK_EVERY)
+        at = positions_in_time(self.times, looks if self.order is None else self.order[looks])
+        reach = self.settings.span.length * (1 + 1e-9) + 1e-9 * np.ptp(at)
+        series = np.searchsorted(self.bounds, looks, "right")
+        at += series * (np.ptp(at) + 2 * reach)  # which puts the series one after another
+        reach += 1e-12 * np.abs(at).max()
+        return _LOOK_EVERY * int(2 + (np.arange(len(at)) - np.searchsorted(at, at - reach)).max())
+
+    def stream(self) -> Stream | StreamBank:
+        """Return the streams as the last rows left them."""
+        data, k, count = self.data, self.data.k, len(self.bounds) - 1
+        kind = StreamBank if self.grouped or data.y.ndim > 1 else Stream
+        streams = kind.__new__(kind)
+        streams._settings = self.settings
+        self.settings.start(streams, count * k)
+        for response in range(k):
+            rows = data.rows(slice(response, response + 1))
+            streams._learn_rows(rows, self.codes() * k + response, self.times)
+        return streams
+
+    def codes(self) -> Indices:
+        """Return the series of each row."""
+        series = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+        return series if self.order is None else series[np.argsort(self.order)]
 
 
 @contextmanager
@@ -259,9 +337,7 @@ class Rolling:
     @property
     def series(self) -> Indices:
         """The series of each row, (n,): the position of its label among the sorted groups."""
-        bounds, order = self._series.bounds, self._series.order
-        series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-        return series if order is None else series[np.argsort(order)]
+        return self._series.codes()
 
     @lazy
     def coef(self) -> Distribution:
@@ -295,6 +371,27 @@ class Rolling:
         series = self._series
         forecast = forecasts(series.settings, self._trace, series.data, series.data.y.shape)
         return forecast.labelled(series.axes).cautioned(series.caveat)
+
+    @lazy
+    def noise_var(self) -> Distribution:
+        """The distribution of σ² in the fit that ends with each row, (n,)."""
+        series, shape = self._series, self._series.data.y.shape
+        if not series.settings.is_compiled:
+            solved = series.settings.solve(self._trace.after, "model", series.workers)
+            each = np.arange(math.prod(shape)).reshape(shape)
+            return solved.solution.noise_var(each).labelled(series.axes)
+        variance, df = self._trace.noise.reshape(2, *shape)
+        if series.settings.prior.noise.is_known:
+            return Normal(variance, 0 * variance, 0.0, variance).labelled(series.axes)
+        return InverseGamma(variance, df).labelled(series.axes)
+
+    def stream(self) -> Stream | StreamBank:
+        """Return a new stream that has learnt all the rows, and has the same settings.
+
+        Groups or responses give a bank, in the order of the sorted labels or of the columns of y.
+        With both, response j of group g is at ``g * k + j``.
+        """
+        return self._series.stream()
 
     @lazy
     def ok(self) -> NDArray[np.bool_]:

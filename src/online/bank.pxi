@@ -3,24 +3,20 @@
 cdef class BankCore(Learners):
     """The calls of `blm.StreamBank` that take one row. Anything else goes on to that class."""
 
-    def update(self, i, x, y, weight=None, count=None):
+    def update(self, i, x, y, weight=None, count=None, *, time=None, missing="raise"):
         """Let stream ``i`` learn a row, or give arrays of events. Only that stream ages.
 
         Parameters
         ----------
         i : int or array-like of shape (m,)
-        x, y, weight, count
+        x, y, weight, count, time, missing
             As in `Stream.update`.
         """
-        cdef Event event
         cdef double index = -1
-        self.wait()
         if type(i) is int or type(i) is NUMPY_INT64:
             take_number(i, &index)
-        if 0 <= index < self._count and self.take_event(x, y, weight, count, &event):
-            self.learn(self.learners + <Py_ssize_t>index, &event)
-        else:
-            self._update_rows(i, x, y, weight, count)
+        if not self.learn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count, time, missing):
+            self._update_rows(i, x, y, weight, count, time, missing)
 
     def predict(self, x, bint noise=True):
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
@@ -144,7 +140,9 @@ cdef class BankCore(Learners):
         with self.alone():
             if self._count == self.data.count:
                 window = None if self.windows is None else self.windows.length
-                data, ledgers, rings = new_state(2 * self._count + 1, self.p, window)
+                data, ledgers, rings = new_state(
+                    2 * self._count + 1, self.p, window, None, self.timed
+                )
                 copy(data.first, self.data.first, self._count * data.step)
                 ledgers[:self._count] = self.ledgers
                 if rings is not None:

@@ -52,7 +52,8 @@ cdef inline bint is_valid(const Event* event, Py_ssize_t p) noexcept nogil:
 
 cdef bint is_missing(const Event* event, Py_ssize_t p) noexcept nogil:
     """Whether a row has a NaN, and nothing else that is wrong."""
-    cdef bint missing = isnan(event.y) or isnan(event.weight), bad = isinf(event.y)
+    cdef bint missing = isnan(event.y) or isnan(event.weight) or isnan(event.count)
+    cdef bint bad = isinf(event.y) or isinf(event.count) or event.count < 0
     cdef Py_ssize_t j
     for j in range(p):
         missing |= isnan(event.x[j]) != 0
@@ -196,8 +197,17 @@ cdef class Events:
     cdef bint all_valid(self) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.rows.length()):
-            if not is_valid(self.at(i), self.rows.width - 1):
+            if not self.admits(self.at(i)):
                 return False
+        return True
+
+    cdef inline bint admits(self, Event* event) noexcept nogil:
+        """Whether a row can be learnt. One that is to be dropped loses its weight."""
+        if is_valid(event, self.rows.width - 1):
+            return True
+        if not (self.rows.drop_missing and is_missing(event, self.rows.width - 1)):
+            return False
+        event.weight = event.count = 0
         return True
 
 

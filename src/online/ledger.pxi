@@ -9,6 +9,15 @@ cdef struct Ledger:
     double scale  # the product of the forgetting factors since the triangle was last rebuilt
     double residual_floor  # a residual sum under this is rounding, whose falls mean nothing
     double count_peak  # the peak of the number of rows held
+    # Files hold the rest apart, and only for streams that need it.
+    double has_time  # whether `time` is set
+    Instant time  # of the last row
+    double gone  # of the rows `seen` in a window of time, those that have left it
+    double has_shed  # whether any ever has
+    double noise_squares, noise_df  # σ²'s own memory
+
+
+LEDGER_EXTRAS = (4, sizeof(Ledger) // sizeof(double))  # where that rest starts and stops
 
 
 # The scale of a stream with no window once it has faded at all, after which `remove` is refused.
@@ -113,11 +122,13 @@ cdef bint are_ledgers_of(cnp.ndarray ledgers, Triangles data) except -1:
     cdef Py_ssize_t i
     if not (
         np.shape(ledgers) == (data.count, ledger_length(data.p + 2))
-        and ledgers.dtype == FLOAT64 and cnp.PyArray_ISCARRAY(ledgers) and (ledgers >= 0).all()
+        and ledgers.dtype == FLOAT64 and cnp.PyArray_ISCARRAY(ledgers)
+        and (ledgers[:, :5] >= 0).all() and (ledgers[:, 7:] >= 0).all()  # all but the time
+        and np.isfinite(ledgers[:, LEDGER_EXTRAS[0]:LEDGER_EXTRAS[1]]).all()
     ):
         return False
     for i in range(data.count):
         ledger = ledger_at(ledgers, i)
-        if not (ledger.seen <= 2 * UNCOUNTED and 0 < ledger.scale <= 1):
+        if not (ledger.gone <= ledger.seen <= 2 * UNCOUNTED and 0 < ledger.scale <= 1):
             return False
     return True

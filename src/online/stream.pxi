@@ -4,9 +4,10 @@ cdef class StreamCore(Learners):
     """The calls of `blm.Stream` that take one row. Anything else goes on to that class."""
 
     # What `remove` works on, so that a refusal changes nothing: a triangle, a ledger, the support.
+    # `predict` ages its copy there too: two triangles and a ledger.
     cdef Buffer trial
 
-    def update(self, x, y=None, weight=None, count=None):
+    def update(self, x, y=None, weight=None, count=None, *, time=None, missing="raise"):
         """Learn one row, or a block of rows in order, in O(p²) a row.
 
         Parameters
@@ -18,21 +19,32 @@ cdef class StreamCore(Learners):
             A precision and a frequency, as in `blm.fit`. A row where either is zero teaches
             nothing, but still ages the others and moves the window. The default is 1, or the
             column that they came from in the fit that the stream carries on from.
+        time : date, number or array-like of shape (m,), or the name of a column
+            For a timed stream. It must not be earlier than the last row's.
+        missing : {"raise", "drop"}
+            A dropped row is like one of weight zero.
         """
-        cdef Event event
-        self.wait()
-        if self.take_event(x, y, weight, count, &event):
-            self.learn(self.learner(0), &event)
-        else:
-            self._update_rows(x, y, weight, count)
+        if not self.learn_one(0, x, y, weight, count, time, missing):
+            self._update_rows(x, y, weight, count, time, missing)
 
-    def predict(self, x, bint noise=True, weights=None):
+    def predict(self, x, bint noise=True, weights=None, *, time=None):
         """Return the distribution of the response at ``x``, as `Posterior.predict` does.
 
         Where the posterior is improper, the rows that the data determine are still predicted.
+        With ``time``, a copy of the stream is aged to that time, and the stream stays as it is.
         """
+        cdef Instant instant
+        cdef TimeKind kind = TimeKind.ANY
+        if time is not None:
+            kind = self.take_time(time, &instant)
+            self.prepare_trial()
         self.wait()
         cdef Learner* learner = self.learner(0)
+        cdef Learner aged
+        if time is not None:
+            if not (self.is_next(learner, instant, kind) and self.age_copy(&aged, instant)):
+                return self._predict_at(time, x, noise, weights)
+            learner = &aged
         cdef bint weighted = noise and (self.reads_weights or weights is not None)
         cdef int axes = 0 if weighted else self.take_row(x)
         if axes and self.refresh(learner):
@@ -42,7 +54,33 @@ cdef class StreamCore(Learners):
             )
             if predictive is not None:
                 return predictive
+        if time is not None:
+            return self._predict_at(time, x, noise, weights)
         return self._predictor().predict(x, noise=noise, weights=weights)
+
+    cdef bint age_copy(self, Learner* aged, Instant time) noexcept:
+        """Make the stream as it would be at a time; false if that would rebuild its window."""
+        cdef Learner* learner = self.learners
+        cdef double* memory = self.trial.values
+        cdef double elapsed = self.elapsed_by(learner, time)
+        if self.prior is None or self.windows is not None and (
+            learner.ledger.scale * left_after(elapsed, self.clock.half_life) < LEAST_SCALE
+        ):
+            return False
+        if self.fades or self.clock.half_life == INFINITY:  # the cache will outlast the ageing
+            self.refresh(learner)
+        aged[0] = learner[0]
+        aged.post = aged.data = triangle_at(memory, self.p + 1, self.p + 2)
+        assign(&aged.data, &learner.data)
+        if learner.post.upper != learner.data.upper:
+            aged.post = triangle_at(memory + self.data.step, self.p + 1, self.p + 2)
+            assign(&aged.post, &learner.post)
+        aged.ledger = <Ledger*>(memory + 2 * self.data.step)
+        copy(<double*>aged.ledger, <double*>learner.ledger, ledger_length(self.p + 2))
+        aged.ledger.time = time
+        if elapsed > 0:
+            self.elapse(aged, elapsed)
+        return self.windows is None or self.shed(aged)
 
     def remove(self, x, y=None, weight=None, count=None):
         """Unlearn rows that `update` was given, in O(p²) a row.
@@ -70,7 +108,7 @@ cdef class StreamCore(Learners):
     cdef int prepare_trial(self) except -1:
         self.wait()
         if self.trial is None:
-            self.trial = new_buffer(self.data.step + 4 * self.data.ld())
+            self.trial = new_buffer(2 * self.data.step + ledger_length(self.p + 2))
         return 0
 
     cdef Py_ssize_t unlearn(self, const Event* event, Events block) except -2:
@@ -78,8 +116,8 @@ cdef class StreamCore(Learners):
         cdef Learner* learner = self.learner(0)
         if not self.removable or learner.ledger.scale < 1:
             raise ValueError(
-                "remove cannot be used with a window or after forgetting, since the weight that "
-                "a row still has is not known"
+                "remove cannot be used with a window or after forgetting, nor with HeavyTailed or "
+                "a half-life, since the weight that a row still has is not known"
             )
         cdef Triangle trial = triangle_at(self.trial.values, self.p + 1, self.p + 2)
         cdef double* support = self.trial.values + extent(&trial)

@@ -74,21 +74,24 @@ cdef class Trace:
         if "after" in wanted:
             self.after = Triangles(n * k, p, 1, False)
 
-    def carry_on(self, Learners stream not None, Rows rows not None, finish):
+    def carry_on(self, Learners stream not None, Rows rows not None, finish, Times times=None):
         """Record a stream as it learns the rows [X, y], and return ``finish()``.
 
         If a row is not valid, none is learnt and the result is None. A call that takes long enough
         to be interrupted, or whose prior is left to ``finish``, is undone if it raises.
         """
-        cdef Pass work = self.new_pass(stream, rows, 0)
+        cdef Pass work = self.new_pass(stream, rows, 0, times)
         cdef Py_ssize_t n = rows.length()
         cdef double row_cost = (self.p + 16.0) ** 2
         cdef bint valid
         if not stream.fades:
             row_cost *= 1 + self.p / 3.0
         with stream.alone():
+            stream.check_times(times, NULL)
             backup = None
-            if stream.prior is None or n * row_cost > BRIEF_WORK:
+            if stream.is_full(stream.learners, n) or (
+                stream.prior is None or n * row_cost > BRIEF_WORK
+            ):
                 backup = stream.back_up([0])
             work.interruptible = backup is not None
             try:
@@ -102,13 +105,13 @@ cdef class Trace:
 
     def run(
         self, Learners stream not None, Rows rows not None, Py_ssize_t series,
-        const Py_ssize_t[:, ::1] stretches not None
+        const Py_ssize_t[:, ::1] stretches not None, Times times=None
     ):
         """Record stretches (first, first recorded, last) of the rows [X, y], each from scratch.
 
         Returns false at a row that is not valid, or after `cancel`.
         """
-        cdef Pass work = self.new_pass(stream, rows, series)
+        cdef Pass work = self.new_pass(stream, rows, series, times)
         cdef Py_ssize_t i
         cdef bint valid = True
         require(stretches.shape[1] == 3, "triples")
@@ -127,13 +130,15 @@ cdef class Trace:
         """Stop every thread's `run` at its next row, since only the main thread sees Ctrl-C."""
         self.cancelled = True
 
-    cdef Pass new_pass(self, Learners stream, Rows rows, Py_ssize_t series):
+    cdef Pass new_pass(self, Learners stream, Rows rows, Py_ssize_t series, Times times):
         require(stream.p == self.p and rows.n == self.n and 0 <= series < self.k, "equal shapes")
+        require(stream.timed == (times is not None), "times for a timed stream alone")
         stream.learner(0)
         cdef Pass work = Pass.__new__(Pass)
         cdef Py_ssize_t ld = leading_dimension(self.p + 2)
         cdef Py_ssize_t height = min(self.p + 1, <Py_ssize_t>SPREAD_ROWS)
-        work.events, work.series, work.watch = new_events(rows, self.p), series, new_watch(self.p)
+        work.events = new_events(rows, self.p, times)
+        work.series, work.watch = series, new_watch(self.p)
         work.block_memory = new_block(&work.block, height, ld, 0)
         work.pinned_memory = new_buffer(stream.data.step + ld)
         work.pinned = triangle_at(work.pinned_memory.values, self.p + 1, self.p + 2)
@@ -147,6 +152,7 @@ cdef class Trace:
         cdef Learner* learner = stream.learners
         cdef Event* event
         cdef Py_ssize_t i, at
+        stream.settle_kind(work.events.times)
         for i in range(first, last):
             if work.interruptible:
                 heed_signals(&work.watch)
@@ -154,16 +160,15 @@ cdef class Trace:
                 return False
             event = work.events.at(i)
             at = work.events.rows.position(i) * self.k + work.series
+            stream.arrive(learner, event)
             if i >= first_recorded:
                 if self.forecasts != NULL:
                     self.record_forecast(stream, work, event.x, at)
                 if self.before is not None:
                     self.record_triangle(self.before, learner, at)
                     self.note_due(stream, BEFORE, at)
-            if not is_valid(event, self.p):
-                if not (work.events.rows.drop_missing and is_missing(event, self.p)):
-                    return False
-                event.weight = 0
+            if not work.events.admits(event):
+                return False
             stream.learn(learner, event)
             if i >= first_recorded:
                 if self.coefs != NULL:

@@ -12,11 +12,13 @@ cdef class PriorRows:
     Two priors scale with the data. With ``standardize``, each weight is multiplied by its column's
     variance. With ``g``, plus ``g_per_row`` for each row, the slopes have Zellner's prior about
     ``targets`` instead. ``noise_var`` is zero where the noise is unknown, with prior ``nu``, ``s``.
+    The residuals' squares are multiplied by ``noise_gain``. With ``own_noise``, they and their
+    degrees of freedom are those that a stream keeps beside its triangle.
     """
 
     cdef readonly Py_ssize_t size, flat_count
-    cdef readonly bint intercept, standardize, zellner
-    cdef readonly double g, g_per_row, nu, s, noise_var
+    cdef readonly bint intercept, standardize, zellner, own_noise
+    cdef readonly double g, g_per_row, nu, s, noise_var, noise_gain
     cdef readonly cnp.ndarray weights, targets, directions, flat
     cdef const double* weight
     cdef const double* target
@@ -27,7 +29,8 @@ cdef class PriorRows:
 
     def __cinit__(
         self, weights, targets, *, bint intercept, directions=None, bint standardize=False,
-        g=None, double g_per_row=0, double nu=0, double s=0, double noise_var=0
+        g=None, double g_per_row=0, double nu=0, double s=0, double noise_var=0,
+        double noise_gain=1, bint own_noise=False
     ):
         self.weights = frozen(np.array(weights, np.float64))
         self.targets = frozen(np.array(targets, np.float64))
@@ -51,20 +54,31 @@ cdef class PriorRows:
         self.intercept, self.standardize = intercept, standardize
         self.g, self.g_per_row = g or 0, g_per_row
         self.nu, self.s, self.noise_var = nu, s, noise_var
+        self.noise_gain, self.own_noise = noise_gain, own_noise
 
     def __reduce__(self):
         options = {
             name: getattr(self, name)
-            for name in ("intercept", "directions", "standardize", "g_per_row", "nu", "s")
+            for name in (
+                "intercept", "directions", "standardize", "g_per_row", "nu", "s", "noise_gain",
+                "own_noise",
+            )
         }
         g = self.g if self.zellner else None
         build = partial(PriorRows, g=g, noise_var=self.noise_var, **options)
         return build, (self.weights, self.targets)
 
+    def replace(self, **options):
+        """Return the same rows with some other keywords."""
+        build, arguments = self.__reduce__()
+        return build(*arguments, **options)
+
     cdef inline bint changes_triangle(self) noexcept nogil:
         return self.adds_rows or self.zellner
 
     cdef inline double df(self, const Triangle* t) noexcept nogil:
+        if self.own_noise:
+            return self.nu + t.tally[<int>NOISE_DF]
         return self.nu + t.tally[<int>COUNT] - self.flat_count
 
     cdef inline bint has_df(self, const Triangle* t) noexcept nogil:
@@ -75,7 +89,9 @@ cdef class PriorRows:
         """The noise variance, or the squared scale that stands for it in a Student-t."""
         if self.noise_var > 0:
             return self.noise_var
-        return (self.s + t.pivots[t.size + response]) / self.df(t)
+        if self.own_noise:
+            return (self.s + self.noise_gain * t.tally[<int>NOISE_SQUARES]) / self.df(t)
+        return (self.s + self.noise_gain * t.pivots[t.size + response]) / self.df(t)
 
     cdef Status condition(
         self, const Triangle* data, const Triangle* post, double* scratch, double* margin

@@ -87,6 +87,18 @@ def learners(**methods):
         "_data": [0, 1],
         "_copy_state": [],
         "_conditioned": [],
+        "_counts": [],
+        "_inherit_noise": [[0]],
+    }
+
+
+def timed_learners():
+    times = core.Times(np.column_stack([np.arange(N), np.zeros(N)]), 1)
+    clock, rows = core.Clock(True, 1, (3.0, 0.0), 2.0, 2.0), prior().replace(own_noise=True)
+    state = core.new_state(1, P, 2, None, True)
+    return learners(_advance=[core.Times([[N, 0]], 1), [0]]) | {
+        "_start": [state, rows, 1.0, None, Normal, StudentT, (), clock, 4.0],
+        "_learn_rows": [core.Rows((X, Y)), np.zeros(N, np.intp), times],
     }
 
 
@@ -234,7 +246,9 @@ CALLS = {
     "square_times": lambda: ([Y, CODES[0], np.arange(0, N + 1, 3), np.ones(4), np.ones(3)], {}),
     "square_table": lambda: ([Y, CODES[0], np.arange(0, N + 1, 3), np.ones(4), 3], {}),
     "new_state": lambda: ([1, P, 4, data()], {}),
-    "Learners": lambda: ([], learners()),
+    "Times": lambda: ([np.zeros((N, 2)), 1], {}),
+    "Clock": lambda: ([True, 1, (3.0, 0.0), 2.0, 2.0], {}),
+    "Learners": lambda: ([], timed_learners()),
     "StreamCore": lambda: (
         [],
         learners(
