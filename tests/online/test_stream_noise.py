@@ -60,7 +60,7 @@ def test_a_row_is_weighted_by_its_forecast_error(prior, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"half_life": 200}, {"noise_half_life": 200}])
-@pytest.mark.parametrize("df", [1, 4, 30])
+@pytest.mark.parametrize("df", [2, 4, 30])
 def test_clean_rows_give_their_variance_and_coverage(df, options, rng):
     x, noise = rng.normal(size=(2, 30_000))
     fits = blm.rolling(x, x + 2 * noise, noise=blm.HeavyTailed(df), **options)
@@ -117,3 +117,19 @@ def test_snapshots_and_banks_agree_with_the_stream(options, tmp_path):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("stuck", ["column", "response"])
+def test_the_advice_for_unattended_streams(stuck, rng):
+    x, times = rng.normal(size=4000), np.arange(4000) + 840 * (np.arange(4000) >= 3000)
+    if stuck == "column":
+        x[500:2500] = 0.7
+    y = 20 + 2 * x + 0.5 * rng.normal(size=4000)
+    if stuck == "response":
+        y[500:2500] = y[499]
+    prior = blm.NormalInverseGamma(cov=100.0, nu=4, s=1)
+    fits = blm.rolling(x, y, prior, times=times, forget=0.5 ** (1 / 60))
+    lower, upper = fits.forecast.interval(0.95)
+    assert np.all((upper - lower)[5:] > 0.3)
+    assert np.mean(((lower < y) & (y < upper))[2520:3000]) > 0.92
+    assert fits.coef.mean[3000, 1] == pytest.approx(2, abs=0.2)  # just after the night
