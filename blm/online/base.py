@@ -348,7 +348,7 @@ class Online(Learners):
             state["forget"],
             **{"window": None if rings is None else rings.shape[1]} | keywords,
         )
-        if (rings is None) != (settings.window is settings.span is None):
+        if (rings is None) != (settings.window is None and settings.span is None):
             raise ValueError("expected a ring of rows for a window, and none otherwise")
         self = cls.__new__(cls)
         self._settings = settings

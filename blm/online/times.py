@@ -45,6 +45,8 @@ _SPELLINGS = {
 _UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 _AMOUNT = r"\s*(\d+(?:\.\d*)?|\.\d+)?\s*([^\W\d]+)(?![^\W\d])\s*"
 _EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH_IN_UTC = _EPOCH.replace(tzinfo=datetime.UTC)
+_NAIVE, _ZONED = TimeKind.NAIVE, TimeKind.ZONED  # an enum's members are slow to look up
 _KINDS = {
     TimeKind.NUMBERS: "plain numbers",
     TimeKind.DATES: "dates",
@@ -148,15 +150,12 @@ def read_instant(value: Any) -> tuple[float, float, TimeKind] | None:
     if not isinstance(value, datetime.date) or value != value:
         return None
     if not isinstance(value, datetime.datetime):
-        return (value - _EPOCH.date()).days, 0, TimeKind.NAIVE
-    if hasattr(value, "to_datetime64"):
-        stamp = value.to_datetime64()
-        total = int(stamp.view(np.int64)) * _NANOSECONDS[np.datetime_data(stamp.dtype)[0]]
-        return *divmod(total, DAY), TimeKind.NAIVE if value.tzinfo is None else TimeKind.ZONED
-    offset = value.utcoffset()
-    gap = value - _EPOCH if offset is None else value.replace(tzinfo=None) - _EPOCH - offset
-    part = gap.seconds * 10**9 + gap.microseconds * 1000
-    return gap.days, part, TimeKind.NAIVE if offset is None else TimeKind.ZONED
+        return (value - _EPOCH.date()).days, 0, _NAIVE
+    naive = value.utcoffset() is None
+    # pandas' own subtraction is slow, and overflows between far dates.
+    gap = datetime.datetime.__sub__(value, _EPOCH if naive else _EPOCH_IN_UTC)
+    part = gap.seconds * 10**9 + gap.microseconds * 1000 + getattr(value, "nanosecond", 0)
+    return gap.days, part, _NAIVE if naive else _ZONED
 
 
 def mixed_kinds(name: str, expected: int, got: int) -> TypeError:
@@ -170,14 +169,14 @@ def mixed_kinds(name: str, expected: int, got: int) -> TypeError:
 
 def _as_array(value: Any) -> tuple[NDArray[Any], bool]:
     """Return times as an array, and whether they had a time zone, which is then UTC."""
-    dtype = getattr(value, "dtype", None) or getattr(value, "type", None)
+    dtype: Any = getattr(value, "dtype", None) or getattr(value, "type", None)
     zoned = (getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)) is not None
-    if zoned and hasattr(dtype, "unit") and "pandas" in dict(ancestry(type(value))):
+    if zoned and hasattr(dtype, "unit") and "pandas" in dict(ancestry(value.__class__)):
         return value.to_numpy(f"datetime64[{dtype.unit}]"), True
     if isinstance(value, (list, tuple)) and not all(type(v) is type(value[0]) for v in value):
         return np.array(value, object), False  # NumPy would take a number among dates for a date
     if np.ma.isMaskedArray(value) and value.mask.any():
-        return np.where(value.mask, None, value.data), False
+        return np.array(value.tolist(), object), False
     return np.asarray(value.to_numpy() if is_pandas(value) else value), zoned
 
 

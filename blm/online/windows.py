@@ -264,7 +264,7 @@ class _Series:
     def stream(self) -> Stream | StreamBank:
         """Return the streams as the last rows left them."""
         data, k, count = self.data, self.data.k, len(self.bounds) - 1
-        kind = StreamBank if self.grouped or data.y.ndim > 1 else Stream
+        kind: Any = StreamBank if self.grouped or data.y.ndim > 1 else Stream
         streams = kind.__new__(kind)
         streams._settings = self.settings
         self.settings.start(streams, count * k)

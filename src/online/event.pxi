@@ -7,7 +7,7 @@ cdef struct Event:
     const double* x
     double y, weight, count
     Instant time  # only a timed stream reads it
-    double elapsed  # since the stream's last row: 1 without times, else as `Learners.arrive` sets it
+    double elapsed  # since the stream's last row: 1 without times, else set by `Learners.arrive`
 
 
 cdef inline double value_in(const Triangle* t, const Event* event, Py_ssize_t j) noexcept nogil:

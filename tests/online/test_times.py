@@ -76,6 +76,8 @@ def test_other_priors_and_several_responses(prior):
         (pa.array(ZONED), "40h"),
         ([dt.date(2020, 1, 1) + dt.timedelta(int(days)) for days in HOURS], "40D"),
         (np.datetime64("2024-01-01T23:59:59.9999999", "ns") + HOURS, "40ns"),
+        (pd.to_datetime(HOURS + 10**18 + 1, utc=True).tz_convert("Asia/Tokyo"), "40ns"),
+        (pd.to_datetime(HOURS * 3600 + 1729950000, unit="s", utc=True).tz_convert("CET"), "40h"),
         (2**62 + 1 + HOURS, 40),
         (HOURS / 8, 5.0),
     ],
