@@ -76,8 +76,7 @@ def check_order(times: Times, bounds: Indices, order: Indices | None) -> None:
     """Raise if time goes backwards within a series: ``order[bounds[i] : bounds[i + 1]]``."""
     whole, part = (times.pairs if order is None else times.pairs.take(order, axis=0)).T
     back = (whole[1:] < whole[:-1]) | ((whole[1:] == whole[:-1]) & (part[1:] < part[:-1]))
-    rows = np.setdiff1d(np.flatnonzero(back) + 1, bounds) if back.any() else []
-    if len(rows):
+    if back.any() and len(rows := np.setdiff1d(np.flatnonzero(back) + 1, bounds)):
         raise ValueError(
             f"times goes backwards at row {rows[0] if order is None else order[rows].min()}; sort "
             "the rows by time, or pass groups= if they are several series"
