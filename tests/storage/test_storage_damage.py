@@ -126,7 +126,7 @@ def test_foreign_files(path, write):
     ("changes", "reason"),
     [
         ({"format": "other"}, "not a blm file"),
-        ({"version": 5, "state": {"$new": 1}}, "version 5, newer .* upgrade blm"),
+        ({"version": 6, "state": {"$new": 1}}, "version 6, newer .* upgrade blm"),
         ({"version": "1"}, "format version is '1'"),
         ({"version": 0}, "format version is 0"),
         ({"kind": "os.getcwd"}, "'os.getcwd', which this release of blm does not know"),
