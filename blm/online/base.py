@@ -353,7 +353,7 @@ class Online(Learners):
         self = cls.__new__(cls)
         self._settings = settings
         ledgers, (first, last) = np.array(state["ledgers"], np.float64, ndmin=2), LEDGER_EXTRAS
-        extras = np.zeros((len(ledgers), last - first)) if clock is None else clock["ledgers"]
+        extras = np.zeros((data.count, last - first)) if clock is None else clock["ledgers"]
         ledgers = np.ascontiguousarray(np.hstack([ledgers[:, :first], extras, ledgers[:, first:]]))
         kind = TimeKind.ANY if clock is None else TimeKind(clock["kind"])
         if empty:
