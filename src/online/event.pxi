@@ -6,6 +6,8 @@ cdef double LARGEST_VALUE = 1e140  # its square still leaves room to sum
 cdef struct Event:
     const double* x
     double y, weight, count
+    Instant time  # only a timed stream reads it
+    double elapsed  # since the stream's last row: 1 without times, else set by `Learners.arrive`
 
 
 cdef inline double value_in(const Triangle* t, const Event* event, Py_ssize_t j) noexcept nogil:
@@ -50,7 +52,8 @@ cdef inline bint is_valid(const Event* event, Py_ssize_t p) noexcept nogil:
 
 cdef bint is_missing(const Event* event, Py_ssize_t p) noexcept nogil:
     """Whether a row has a NaN, and nothing else that is wrong."""
-    cdef bint missing = isnan(event.y) or isnan(event.weight), bad = isinf(event.y)
+    cdef bint missing = isnan(event.y) or isnan(event.weight) or isnan(event.count)
+    cdef bint bad = isinf(event.y) or isinf(event.count) or event.count < 0
     cdef Py_ssize_t j
     for j in range(p):
         missing |= isnan(event.x[j]) != 0
@@ -167,6 +170,7 @@ cdef class Events:
     """The rows [X, y] of a `Rows`, one at a time."""
 
     cdef Rows rows
+    cdef Times times
     cdef Buffer memory
     cdef Block block
     cdef Py_ssize_t start
@@ -181,25 +185,37 @@ cdef class Events:
             self.start = i
             self.rows.pack(block, rest, block.zeros, 0)
             self.rows.pack_factors(block, rest)
+        if self.times is not None:
+            self.event.time = self.times.instants[self.rows.position(i)]
         i -= self.start
         for j in range(p):
             x[j] = block.values[j * block.stride + i]
-        self.event = Event(
-            x, block.values[p * block.stride + i], block.spare[i], block.spare[block.stride + i]
-        )
+        self.event.y = block.values[p * block.stride + i]
+        self.event.weight, self.event.count = block.spare[i], block.spare[block.stride + i]
         return &self.event
 
     cdef bint all_valid(self) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.rows.length()):
-            if not is_valid(self.at(i), self.rows.width - 1):
+            if not self.admits(self.at(i)):
                 return False
         return True
 
+    cdef inline bint admits(self, Event* event) noexcept nogil:
+        """Whether a row can be learnt. One that is to be dropped loses its weight."""
+        if is_valid(event, self.rows.width - 1):
+            return True
+        if not (self.rows.drop_missing and is_missing(event, self.rows.width - 1)):
+            return False
+        event.weight = event.count = 0
+        return True
 
-cdef Events new_events(Rows rows, Py_ssize_t p):
+
+cdef Events new_events(Rows rows, Py_ssize_t p, Times times=None):
     require(rows.width == p + 1 and rows.models == 1, "a response after the columns")
+    require(times is None or times.n == rows.n, "a time for each row")
     cdef Events events = Events.__new__(Events)
-    events.rows = rows
+    events.rows, events.times = rows, times
     events.memory = new_block(&events.block, min(rows.n, 64), rows.width, padded(rows.width))
+    events.event.x, events.event.elapsed = events.memory.values, 1
     return events
