@@ -18,6 +18,7 @@ from blm._data.frames import (
     lacks_columns,
     numbers,
 )
+from blm._data.sources import refuse_source
 
 #: Types that carry no labels.
 UNLABELLED = frozenset({np.ndarray, type(None), float, int})
@@ -139,6 +140,7 @@ def has_default_labels(index: Any) -> bool:
 
 def in_memory(value: Any) -> Any:
     """Return a Dask frame or series as pandas, since as an array it would lose its labels."""
+    refuse_source(value)
     return value.compute() if is_dask_frame(value) else value
 
 

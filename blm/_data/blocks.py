@@ -4,6 +4,7 @@ Dask is imported only once one of its collections has come in.
 """
 
 import bisect
+import contextlib
 import itertools
 import math
 import re
@@ -40,11 +41,12 @@ def count_rows(value: Any) -> int:
     return value.shape[0] if hasattr(value, "shape") else len(value)
 
 
-def _take_rows(value: Any, start: int, stop: int) -> Any:
+def take_rows(value: Any, start: int, stop: int) -> Any:
+    """Return a range of the rows of something in memory."""
     return value.iloc[start:stop] if is_pandas(value) else value[start:stop]
 
 
-def _has_rows(name: str, value: Any) -> bool:
+def has_rows(name: str, value: Any) -> bool:
     """Return whether an argument has an entry a row, unlike None, a number or a column's name."""
     if isinstance(value, (str, bytes)) or (name == "y" and is_list_of_names(value)):
         return False
@@ -83,16 +85,22 @@ class Place(NamedTuple):
                     f"a chunk of {name} should have {length:,} rows but has {found:,}; its sizes "
                     "were declared wrongly, or change each time that it is computed"
                 )
-            rows[name] = _take_rows(rows[name], first, first + self.size)
+            rows[name] = take_rows(rows[name], first, first + self.size)
+        # Dask runs a task on each CPU already.
+        with self.numbering_rows(), default_workers(1):
+            return function(**rows)
+
+    @contextlib.contextmanager
+    def numbering_rows(self) -> Iterator[None]:
+        """Make an error name its row among all the rows, and not among the block's."""
         try:
-            with default_workers(1):  # Dask runs a task on each CPU already
-                return function(**rows)
+            yield
         except (TypeError, ValueError) as error:
             error.args = (_ROW_IN_MESSAGE.sub(self._renumber, str(error), count=1),)
             raise
 
     def _renumber(self, row: re.Match[str]) -> str:
-        if self.cuts is None:
+        if math.isnan(self.start):
             return f"{row[0]} of chunk {self.number}"
         return str(self.start + int(row[0]))
 
@@ -129,7 +137,7 @@ class Blocks:
             if is_dask(value):
                 self._lazy[name] = value if is_dask_frame(value) else _with_whole_rows(value)
             else:
-                (self._in_memory if _has_rows(name, value) else self.constants)[name] = value
+                (self._in_memory if has_rows(name, value) else self.constants)[name] = value
 
         # Optimised apart, frames would each repeat a shuffle that they share, perhaps in another
         # order of rows.
@@ -145,7 +153,7 @@ class Blocks:
 
     def no_rows(self) -> dict[str, Any]:
         """Return the arguments with none of their rows, for checking all but their values."""
-        empty = {name: _take_rows(value, 0, 0) for name, value in self._in_memory.items()}
+        empty = {name: take_rows(value, 0, 0) for name, value in self._in_memory.items()}
         for name, value in self._lazy.items():
             is_frame = is_dask_frame(value)
             empty[name] = value._meta if is_frame else np.empty((0, *value.shape[1:]), value.dtype)
@@ -178,7 +186,7 @@ class Blocks:
                 block[name] = self._chunks[name][i]
                 cuts[name] = (start - own[i], own[i + 1] - own[i])
             for name, value in self._in_memory.items():
-                block[name] = dask.delayed(_take_rows(value, start, stop), traverse=False)
+                block[name] = dask.delayed(take_rows(value, start, stop), traverse=False)
             yield Place(number, start, stop - start, cuts), block
 
     def _bounds(self) -> dict[str, list[int]]:

@@ -90,10 +90,7 @@ def as_frame(value: Any, name: str) -> "Frame":
         return as_frame(
             value.to_native() if is_frame(value.to_native()) else value.to_arrow(), name
         )
-    raise TypeError(
-        f"{name} is a lazy frame, whose rows are not in memory; pass {name}.collect(), "
-        "or give its batches to SufficientStats.from_batches"
-    )
+    raise TypeError(f"{name} is a lazy frame, whose rows are not in memory; pass {name}.collect()")
 
 
 def is_list_of_names(value: Any) -> bool:
@@ -122,12 +119,21 @@ class Frame:
     names : tuple of str
         Those of all the columns.
     index : pandas.Index, or None for a frame of another library
+    whole : Whole, or None
+        If this is a batch of a lazy source, what a formula has learnt from all of that.
     """
+
+    whole: Any = None
 
     def __init__(self, frame: Any, labels: list[Any], name: str, index: Any = None) -> None:
         self._frame, self._labels, self._name, self.index = frame, labels, name, index
         self.names = tuple(map(str, labels))
         self._set_aside: frozenset[str] = frozenset()
+
+    @property
+    def native(self) -> Any:
+        """The frame as its library has it."""
+        return self._frame
 
     def __len__(self) -> int:
         return len(self._frame)

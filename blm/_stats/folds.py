@@ -19,6 +19,7 @@ from blm._data.data import Data
 from blm._data.groups import Groups
 from blm._data.schema import Schema
 from blm._stats.lasso_rows import least_squares, prefers_rows, read
+from blm._stats.lazy_rows import LazyRows, is_lazy
 from blm._stats.least_squares import LeastSquares, from_rows, total_weight
 from blm._stats.rows import KeptRows, keep_rows
 from blm._stats.sufficient import SufficientStats, summarize
@@ -103,6 +104,9 @@ def make_folds(
         )
     if is_count and is_dask(X):
         labels = _deal(_count_rows(X), count, rng)
+    elif is_count and is_lazy(X, y):
+        rows = {"X": X, "y": y, "groups": None}
+        labels = _deal(LazyRows("drop", rows, rereads="dealing folds").count(), count, rng)
     try:
         source = read(X, y, groups=labels, **options)
     except (TypeError, ValueError) as error:  # the labels go through the checks of groups

@@ -8,6 +8,7 @@ from blm._backend.threads import default_workers
 from blm._data.blocks import is_dask
 from blm._data.data import Data
 from blm._data.schema import Schema
+from blm._stats.lazy_rows import is_lazy
 from blm._stats.least_squares import LeastSquares, from_rows, from_stats
 from blm._stats.rows import keep_rows
 from blm._stats.sufficient import SufficientStats, collect, summarize
@@ -22,7 +23,7 @@ _SPARSE_COST = 4
 
 def read(X: Any, y: Any, **options: Any) -> Data | SufficientStats:
     """Return a verb's rows, or their statistics if the rows are not in memory."""
-    reduced = isinstance(X, SufficientStats) or is_dask(X)
+    reduced = isinstance(X, SufficientStats) or is_dask(X) or is_lazy(X, y)
     return collect(X, y, **options) if reduced else Schema.read_first(X, y, **options)
 
 

@@ -1,4 +1,4 @@
-"""The rows of a fit that reads them more than once, whether they are in memory or in Dask."""
+"""The rows of a fit that reads them more than once, whether they are in memory or lazy."""
 
 import functools
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from blm._data.groups import Groups
 from blm._data.parts import each_model
 from blm._data.schema import Schema
 from blm._stats.effects import EffectsForm
+from blm._stats.lazy_rows import LazyRows, is_lazy
 from blm._stats.rows import KeptRows
 from blm._stats.sufficient import SufficientStats, summarize
 from blm._stats.tree import reduce_blocks
@@ -27,17 +28,22 @@ Visitor = Callable[[int, Data, list[Groups]], list[Any]]
 class Passes:
     """Reads the arguments of `read_clustered` for their ``stats``, and again at each `visit`."""
 
-    def __init__(self, missing: str, workers: int | None, **rows: Any) -> None:
+    def __init__(self, missing: str, workers: int | None, ordered: bool, **rows: Any) -> None:
         if isinstance(rows["X"], SufficientStats):
             raise TypeError(
                 "Sandwich needs each row's residual, which SufficientStats do not hold; pass the "
-                "rows, as a Dask collection if they do not fit in memory"
+                "rows, as a lazy frame or a Dask collection if they do not fit in memory"
             )
         self._read = functools.partial(read_clustered, missing=missing)
-        self._lazy = rows if is_dask(rows["X"]) else None
+        self._lazy: Any = None  # sums a function of the arguments over blocks of the rows
+        if is_dask(rows["X"]):
+            self._lazy = functools.partial(reduce_blocks, **rows)
+        elif is_lazy(rows["X"], rows["y"]):
+            source = LazyRows(missing, rows, rereads="Sandwich", ordered=ordered)
+            rows, self._lazy = (source.in_memory(), None) if source.is_kept else (rows, source.sum)
         if self._lazy:
             each = functools.partial(_summarize_block, self._read, workers)
-            self.stats: SufficientStats = reduce_blocks(each, **rows)
+            self.stats: SufficientStats = self._lazy(each)
             return
         self._data, self.ways = self._read(**rows)
         self._counts = self._data.counts
@@ -74,7 +80,7 @@ class Passes:
             return _visit(visitor, chosen, np.arange(len(chosen)), self._data, ways)
         labels = self.stats.schema.batch.labels
         each = functools.partial(_visit_block, self._read, visitor, chosen, labels)
-        return reduce_blocks(each, **self._lazy)
+        return self._lazy(each)
 
 
 class _ByModel(dict[int, list[Any]]):

@@ -24,6 +24,7 @@ from blm._stats.census import Census, plain_census, take_census
 from blm._stats.covariance import from_covariance
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import Form, TriangleForm, WideForm
+from blm._stats.lazy_rows import LazyRows, is_lazy, with_progress
 from blm._stats.reduce import reduce
 from blm._stats.rows import is_wide, keep_rows
 from blm._stats.together import (
@@ -101,7 +102,7 @@ class SufficientStats:
         """
         total: SufficientStats | None = None
         workers = check_workers(workers)
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(with_progress(batches)):
             if not isinstance(batch, (tuple, list)) or not 2 <= len(batch) <= 5:
                 raise TypeError(f"batch {number} must be a pair (X, y); got {type(batch).__name__}")
             X, y, weights, counts, groups = (*batch, None, None, None)[:5]
@@ -112,14 +113,14 @@ class SufficientStats:
                     and getattr(total.schema.formula, "text", None) == X
                 ):
                     # Of a mapping, the schema takes only the entries that it needs.
-                    frame = y if isinstance(y, Mapping) else formula_frame(y)
-                    rows = total.schema.read_more(frame, None, weights, counts, groups, missing)
-                    part = summarize(rows, workers, correlated=total.correlated)
+                    frame = y if isinstance(y, Mapping) or is_lazy(X, y) else formula_frame(y)
+                    others = {"weights": weights, "counts": counts, "groups": groups}
+                    total = add_rows(total, missing, workers, X=frame, y=None, **others)
                 else:
                     part = collect(
                         X, y, weights, counts, missing, workers, groups, False, correlated
                     )
-                total = part if total is None else total + part
+                    total = part if total is None else total + part
             except (TypeError, ValueError) as error:
                 raise type(error)(f"in batch {number}: {error}") from None
         if total is None:
@@ -361,6 +362,9 @@ def add_rows(
     each = functools.partial(
         _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows, stats.correlated
     )
+    if is_lazy(rows["X"], None, schema):
+        source = LazyRows(missing, rows, schema)
+        return stats + (each(**source.in_memory()) if source.is_kept else source.sum(each))
     lazy = has_lazy_rows(rows["X"], stats.p)
     return stats + (reduce_blocks(each, **rows) if lazy else each(**rows))
 
@@ -406,6 +410,13 @@ def collect(
             workers,
             correlated=correlated,
         )
+    if is_lazy(X, y):
+        rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
+        source = LazyRows(missing, rows, multilevel=multilevel)
+        each = functools.partial(
+            collect, missing=missing, workers=workers, multilevel=multilevel, correlated=correlated
+        )
+        return each(**source.in_memory()) if source.is_kept else source.sum(each)
     if is_frame(X):
         parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)
         return functools.reduce(

@@ -135,7 +135,9 @@ class Evaluation:
         return self._operands[name][0]
 
     def gaps(self, expression: Expression) -> Mask:
-        """Return the rows that lack a column that an evaluated factor computes with."""
+        """Return the rows that lack a column that a factor computes with."""
+        for name in self._computed(expression):
+            self.operand(name)
         masks = (self._operands[name][1] for name in self._computed(expression))
         return np.any([np.zeros(self.n, bool), *(m for m in masks if m is not None)], axis=0)
 
@@ -174,6 +176,12 @@ class Evaluation:
             values.append(getattr(value, use.attribute, None) if use.attribute else value)
         return all(map(self._keeps_rows_apart, values))
 
+    def calls_transform(self, expression: Expression) -> bool:
+        """Return whether a factor calls a function that learns from the rows, such as ``scale``."""
+        uses = (use for use in expression.uses if use.name not in self.columns)
+        values = ((self._outside(use.name), use.attribute) for use in uses)
+        return any(_is_transform(getattr(v, name, None) if name else v) for v, name in values)
+
     def _keeps_rows_apart(self, value: Any) -> bool:
         if isinstance(value, (list, tuple)):
             return len(value) != self.n
@@ -194,7 +202,7 @@ class Evaluation:
         self, expression: Expression, note: Callable[..., Any] = lambda _, value, *__: value
     ) -> Any:
         def call(key: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not getattr(function, "__is_stateful_transform__", False):
+            if not _is_transform(function):
                 return self._call(key, function, *args, **kwargs)
             self.stateful.add(expression.text)
             return self._transform(key, function, *args, **kwargs)
@@ -367,6 +375,10 @@ def _is_scalar(value: Any) -> bool:
     if value is None or hasattr(value, "__len__"):
         return isinstance(value, str)
     return is_scalar(value)
+
+
+def _is_transform(function: Any) -> bool:
+    return getattr(function, "__is_stateful_transform__", False) is True
 
 
 def _is_table(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """The value of one factor of a formula: numbers, or labels and their coding."""
 
+import copy
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from blm._data.columns import (
     refuse_numbers_as_text,
 )
 from blm._data.frames import Columns, numbers
-from blm._data.groups import Groups, factorize
+from blm._data.groups import Groups, factorize, join_labels
 
 Mask = NDArray[np.bool_]
 
@@ -54,6 +55,9 @@ class Numbers:
     def blank(self, rows: Mask) -> None:
         self.columns = {name: np.where(rows, np.nan, c) for name, c in self.columns.items()}
 
+    def take(self, rows: slice) -> "Numbers":
+        return Numbers({name: c[rows].copy() for name, c in self.columns.items()}, self.spare)
+
     def extremes(self) -> list[int]:
         """Return the rows with the least and greatest values of the first and last columns."""
         columns = list(self.columns.values())
@@ -77,6 +81,30 @@ class Numbers:
         return Columns(tuple(self.columns[name] for name in names), names)
 
 
+@dataclasses.dataclass
+class Seen:
+    """The sorted labels of some rows, their counts, and any order that their type declares."""
+
+    labels: NDArray[Any]
+    counts: NDArray[Any]
+    declared: list[Any] | None
+
+    def __add__(self, later: "Seen") -> "Seen":
+        both = join_labels(self.labels, later.labels)
+        labels, codes = factorize(both, len(both), allow_missing=False)
+        counts = np.bincount(codes, np.r_[self.counts, later.counts]).astype(np.int64)
+        declared = later.declared
+        if self.declared is not None:
+            declared = list(dict.fromkeys(self.declared + (declared or [])))
+        return Seen(labels, counts, declared)
+
+    def levels(self) -> list[Any]:
+        """Return the labels in the order of a model's columns."""
+        used = _plain(self.labels.tolist())
+        present = set(used)
+        return used if self.declared is None else [a for a in self.declared if a in present]
+
+
 class Levels:
     """A categorical factor: its ``levels``, and each row's index into them, or -1 at a null."""
 
@@ -88,13 +116,18 @@ class Levels:
             raise type(error)(str(error).replace("groups", repr(text), 1)) from None
         if labels.dtype.kind in "Mm" and np.datetime_data(labels.dtype)[0] == "ns":
             labels = labels.astype(f"{labels.dtype.kind}8[us]")  # tolist makes integers of ns
-        self.levels = _plain(labels.tolist())
+        self._labels, self.levels = labels, _plain(labels.tolist())
 
     def missing(self) -> list[Mask]:
         return [self._codes < 0]
 
     def blank(self, rows: Mask) -> None:
         self._codes = np.where(rows, -1, self._codes)
+
+    def take(self, rows: slice) -> "Levels":
+        part = copy.copy(self)
+        part._given, part._codes = self._given._replace(data=None), self._codes[rows].copy()
+        return part
 
     def extremes(self) -> list[int]:
         """Return a row with the first level and a row with the last."""
@@ -108,17 +141,21 @@ class Levels:
         places = np.array([*(place.get(level, len(place)) for level in part.levels), -1])
         return np.array_equal(places[part._codes], self._codes[rows])
 
-    def _used(self, dropped: Mask | None) -> Indices:
+    def _counts(self, dropped: Mask | None) -> Indices:
         codes = self._codes if dropped is None else self._codes[~dropped]
-        return np.flatnonzero(np.bincount(codes + 1)[1:])
+        return np.bincount(codes + 1)[1:]
 
     def choose_levels(self, dropped: Mask | None) -> list[Any]:
         """Return the levels given to ``C``, or else those of the rows that stay, in order."""
         if self._given.levels is not None:
             return _plain(self._given.levels)
-        used = [self.levels[i] for i in self._used(dropped)]
-        declared, present = declared_levels(self._given.data), set(used)
-        return used if declared is None else [a for a in _plain(declared) if a in present]
+        return self.seen(dropped).levels()
+
+    def seen(self, dropped: Mask | None) -> Seen:
+        """Return the labels of the rows that stay. It must come before `recode`."""
+        counts, declared = self._counts(dropped), declared_levels(self._given.data)
+        used = np.flatnonzero(counts)
+        return Seen(self._labels[used], counts[used], declared and _plain(declared))
 
     def recode(self, levels: list[Any], dropped: Mask | None) -> None:
         """Index the rows into other levels. Only a dropped row may have none of them."""
@@ -127,7 +164,8 @@ class Levels:
             return
         place = {level: i for i, level in enumerate(levels)}
         places = np.array([*(place.get(level, -1) for level in self.levels), -1])
-        if unseen := [self.levels[i] for i in self._used(dropped) if places[i] < 0]:
+        used = np.flatnonzero(self._counts(dropped))
+        if unseen := [self.levels[i] for i in used if places[i] < 0]:
             raise ValueError(
                 f"{self._text!r} has the unseen level{'s' * (len(unseen) > 1)} "
                 f"{', '.join(map(repr, unseen[:5]))}; the model has {levels[:20]}. To allow for "

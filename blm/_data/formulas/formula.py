@@ -95,14 +95,16 @@ class Formula:
         will be. Nothing is learnt from those rows. ``groups`` is called only for ``lag``, which
         looks back within each.
         """
-        self = cls._written(text, frame.remaining() if "." in text else ())
+        if frame.whole is not None:
+            return frame.whole.formula.apply(frame, response=response, gaps=gaps, groups=groups)
+        self = cls._written(text, frame.remaining())
         sides = self._sides if response else self._sides[1:]
         return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
 
     @classmethod
     def _written(cls, text: str, available: tuple[str, ...]) -> Self:
         """Return a formula not yet fitted. A function ``s`` of the caller's replaces the smooth."""
-        self = cls(text, available)
+        self = cls(text, available if "." in text else ())
         if SMOOTH.search(text) and callable(own := callers_scope().get("s")):
             self.scope["s()"] = own
         return self
@@ -110,8 +112,13 @@ class Formula:
     @classmethod
     def names_in(cls, text: str, available: Iterable[str]) -> set[str]:
         """Return all that a formula looks up, where a dot stands for the ``available`` columns."""
-        sides = cls._written(text, tuple(available) if "." in text else ())._sides
+        sides = cls._written(text, tuple(available))._sides
         return {name for side in sides for part in side.lookups for name in part.names}
+
+    @classmethod
+    def keeps_rows(cls, text: str, available: Iterable[str]) -> bool:
+        """Return whether a formula will have effects, whose statistics are the rows."""
+        return cls._written(text, tuple(available)).has_effects
 
     def apply(
         self,
@@ -134,6 +141,10 @@ class Formula:
     @property
     def _sides(self) -> tuple[Side, Side]:
         return parse(self.text, self.available, self.legacy, "s()" not in self.scope)
+
+    @property
+    def _memory(self) -> Memory:
+        return Memory(self.scope, self.transforms, self.summaries, self.legacy)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -249,8 +260,7 @@ class Formula:
         learn: bool,
     ) -> Evaluated:
         n, expressions = len(frame), {e.text: e for side in sides for e in side.expressions}
-        memory = Memory(self.scope, self.transforms, self.summaries, self.legacy)
-        run = Evaluation(columns, n, frame.index, memory, groups)
+        run = Evaluation(columns, n, frame.index, self._memory, groups)
         by = {
             name: read_groups(name, columns[name], n, learn)
             for bar in sides[-1].bars
@@ -259,15 +269,14 @@ class Formula:
         if by and gaps is not None:
             gaps = gaps + [part.codes < 0 for part in by.values()]
         if learn:
-            factors = self._learn(run, expressions, sides, gaps)
+            factors = self._learn(run, expressions, sides, gaps, {})
         else:
-            self._refuse_other_rows(run, expressions)
-            factors = {text: run.factor(e, text in self.levels) for text, e in expressions.items()}
-            self._refuse_new_dependence(run, expressions, factors)
+            given = {} if frame.whole is None else frame.whole.factors
+            factors = self._recall(run, expressions, sides, gaps, given)
         labels = {text: factor for text, factor in factors.items() if isinstance(factor, Levels)}
         dropped = None
         if (labels or sides[-1].smooths) and gaps is not None:
-            dropped = _incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, n)
+            dropped = incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, n)
         for text, factor in labels.items():
             if learn:
                 self.levels[text] = factor.choose_levels(dropped)
@@ -299,8 +308,12 @@ class Formula:
         expressions: dict[str, Expression],
         sides: tuple[Side, ...],
         gaps: list[Mask] | None,
+        others: dict[str, list[Mask]],
     ) -> Factors:
-        """Return the factors of the first rows, and keep just what later rows will need."""
+        """Return the factors of the first rows, and keep just what later rows will need.
+
+        ``others`` has the missing rows of any factors that are evaluated elsewhere.
+        """
         factors: Factors = {text: run.factor(e, None) for text, e in expressions.items()}
         if gaps is not None and run.stateful:
             # A row that is NaN because of a summary, as in sqrt(x - x.mean()), still counts in it.
@@ -308,7 +321,7 @@ class Formula:
                 text: [run.gaps(e)] if e.summarised(self.summaries) else factors[text].missing()
                 for text, e in expressions.items()
             }
-            run.dropped = _incomplete(sides, missing, gaps, run.n)
+            run.dropped = incomplete(sides, others | missing, gaps, run.n)
         if run.dropped is not None:
             self.transforms.clear()
             self.summaries.clear()
@@ -331,6 +344,30 @@ class Formula:
         self.scope = {name: value for name, value in self.scope.items() if name in needed}
         # A copy lets go of the frame that a value may be a view of.
         self.summaries = {k: copy.deepcopy(v) for k, v in self.summaries.items() if k in needed}
+        return factors
+
+    def _recall(
+        self,
+        run: Evaluation,
+        expressions: dict[str, Expression],
+        sides: tuple[Side, ...],
+        gaps: list[Mask] | None,
+        given: Factors,
+    ) -> Factors:
+        """Return the factors of later rows, of which some may be ``given``."""
+        own = {text: e for text, e in expressions.items() if text not in given}
+        self._refuse_other_rows(run, own)
+        factors = {text: factor for text, factor in given.items() if text in expressions}
+        # Transforms go last and skip dropped rows, which may lie outside a spline's bounds.
+        skips = gaps is not None and self.transforms
+        last = {text: e for text, e in own.items() if skips and run.calls_transform(e)}
+        factors |= {t: run.factor(e, t in self.levels) for t, e in own.items() if t not in last}
+        if last:
+            missing = {text: factor.missing() for text, factor in factors.items()}
+            missing |= {text: [run.gaps(e)] for text, e in last.items()}
+            run.dropped = incomplete(sides, missing, gaps or [], run.n)
+            factors |= {text: run.factor(e, text in self.levels) for text, e in last.items()}
+        self._refuse_new_dependence(run, own, factors)
         return factors
 
     def _refuse_other_rows(self, run: Evaluation, expressions: dict[str, Expression]) -> None:
@@ -456,7 +493,7 @@ def _is_column(value: Any, name: str, frame: Frame) -> bool:
     return True
 
 
-def _incomplete(
+def incomplete(
     sides: tuple[Side, ...], missing: dict[str, list[Mask]], gaps: list[Mask], n: int
 ) -> Mask | None:
     """Return the rows that lack a regressor or all the responses, or None if none does."""

@@ -72,7 +72,7 @@ def fit_sandwich(
         )
     ways = ways_of(noise.clusters)
     with default_workers(workers):
-        passes = Passes(missing, workers, **rows, **ways)
+        passes = Passes(missing, workers, noise.lags is not None, **rows, **ways)
         if (schema := passes.stats.schema).names is not None:
             intercept = schema.settle_intercept(intercept)
         fit = LeastSquares(passes.stats, prior, intercept, workers)
