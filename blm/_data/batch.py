@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from blm._common.arguments import position_in
 from blm._common.lazy import lazy
 from blm._common.typing import Indices
-from blm._data.groups import factorize, join_labels
+from blm._data.frames import KeyNames
+from blm._data.groups import factorize, join_labels, paired_parts
 from blm._data.names import Names, saved_names
 from blm._data.saved_labels import labels_from_state, labels_state
 
@@ -128,12 +129,17 @@ class Batch:
             )
         return other if other.responses else self, [own, own]
 
+    @property
+    def has_tuples(self) -> bool:
+        """Whether the models are groups whose labels have several parts."""
+        return self.labels is not None and any(isinstance(v, tuple) for v in self.labels[:1])
+
     def boxed(self, groups: Any) -> Any:
         """Return one label of several parts as an array of no axes, and anything else as it is."""
         if (
             isinstance(groups, tuple)
-            and self.labels is not None
-            and any(isinstance(label, tuple) for label in self.labels[:1])
+            and not isinstance(groups, KeyNames)
+            and self.has_tuples
             and not all(isinstance(part, tuple) for part in groups)
         ):
             return np.fromiter([groups], object).reshape(())
@@ -192,6 +198,8 @@ def check_unseen(known: NDArray[Any], unseen: NDArray[Any], name: str) -> None:
     """Raise if labels that would make new groups look like slips for the ``known`` ones."""
     if not (len(known) and len(unseen)):
         return
+    for ours, theirs in paired_parts(known, unseen):
+        _check_unseen_part(ours, theirs, name)
     try:
         factorize(join_labels(known[:1], unseen), 1 + len(unseen), allow_missing=True)
     except (TypeError, ValueError):
@@ -214,6 +222,14 @@ def check_unseen(known: NDArray[Any], unseen: NDArray[Any], name: str) -> None:
                 f"{name} has the unseen label {label!r}, which differs only in case or spaces from "
                 f"the fit's {meant!r}; spell it that way, or give a new group a distinct label"
             )
+
+
+def _check_unseen_part(known: NDArray[Any], asked: NDArray[Any], name: str) -> None:
+    try:
+        known, asked = (factorize(part, len(part), True).labels for part in (known, asked))
+    except TypeError:  # a part whose kind varies from label to label
+        return
+    check_unseen(known, asked[match_labels(known, asked) < 0], name)
 
 
 def _plainly(label: str) -> str:

@@ -11,13 +11,16 @@ from blm._data.blocks import is_dask_frame
 from blm._data.columns import is_pandas
 from blm._data.frames import (
     Frame,
+    KeyNames,
     as_frame,
     check_distinct,
     is_frame,
     is_list_of_names,
     lacks_columns,
+    names_keys,
     numbers,
 )
+from blm._data.groups import KeyColumns
 
 #: Types that carry no labels.
 UNLABELLED = frozenset({np.ndarray, type(None), float, int})
@@ -32,15 +35,15 @@ class Bound(NamedTuple):
         A frame has those columns set aside.
     values : dict
         The other arguments.
-    sources : dict from str to str
-        The column that each of those named, if it named one.
+    sources : dict from str to str or KeyNames
+        The column that each of those named, if it named one. ``groups`` may name several.
     rows : pandas.Index, or None
         The index that all the pandas arguments share.
     """
 
     X: Any
     values: dict[str, Any]
-    sources: dict[str, str]
+    sources: dict[str, Any]
     rows: Any
 
 
@@ -55,7 +58,8 @@ def bind(X: Any, **values: Any) -> Bound:
     index = shared_index({name: index_of(v) for name, v in ({"X": X} | labelled).items()})
     if not isinstance(X, (Frame, Mapping)):
         return Bound(X, values, {}, index)
-    sources, taken = {}, []
+    sources: dict[str, Any] = {}
+    taken: list[str] = []
     for name, value in labelled.items():
         if isinstance(value, str):
             _require_columns(X, name, [value])
@@ -65,10 +69,25 @@ def bind(X: Any, **values: Any) -> Bound:
             _require_columns(X, name, value)
             values[name] = X.read(tuple(value))
             taken += value
+        elif name == "groups" and names_keys(value, X, _length(X)):
+            _require_columns(X, name, value)
+            values[name], sources[name] = (
+                KeyColumns({key: X[key] for key in value}),
+                KeyNames(value),
+            )
+            taken += value
     return Bound(X.without(taken) if taken and isinstance(X, Frame) else X, values, sources, index)
 
 
-def _require_columns(X: Any, name: str, columns: list[str]) -> None:
+def _length(X: Frame | Mapping[Any, Any]) -> int:
+    """Return the number of rows. A mapping of single values has one."""
+    if isinstance(X, Frame):
+        return len(X)
+    columns = (v for v in X.values() if getattr(v, "ndim", isinstance(v, (list, tuple, range))))
+    return max(map(len, columns), default=1)
+
+
+def _require_columns(X: Any, name: str, columns: Sequence[str]) -> None:
     check_distinct(columns)
     if absent := [column for column in columns if column not in X]:
         raise ValueError(
@@ -110,6 +129,8 @@ def without_strays(
     if not series:
         return X
     read = {*columns, *(value for value in arguments.values() if isinstance(value, str))}
+    if names_keys(keys := arguments.get("groups"), X):
+        read.update(keys)
     index = index_of({key: value for key, value in series.items() if str(key) in read})
     return {
         key: value for key, value in X.items() if key not in series or value.index.equals(index)

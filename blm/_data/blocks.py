@@ -14,7 +14,7 @@ import numpy as np
 
 from blm._backend.threads import default_workers
 from blm._data.columns import ancestry, is_pandas
-from blm._data.frames import is_list_of_names
+from blm._data.frames import KeyNames, is_list_of_names, names_keys
 
 _ARRAY, _FRAME = ("dask", "Array"), ("dask", "FrameBase")
 _ROW_IN_MESSAGE = re.compile(r"(?<= at row )\d+")
@@ -46,7 +46,7 @@ def _take_rows(value: Any, start: int, stop: int) -> Any:
 
 def _has_rows(name: str, value: Any) -> bool:
     """Return whether an argument has an entry a row, unlike None, a number or a column's name."""
-    if isinstance(value, (str, bytes)) or (name == "y" and is_list_of_names(value)):
+    if isinstance(value, (str, bytes, KeyNames)) or (name == "y" and is_list_of_names(value)):
         return False
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
@@ -123,7 +123,10 @@ class Blocks:
         self.constants: dict[str, Any] = {}
         self._in_memory: dict[str, Any] = {}
         self._lazy: dict[str, Any] = {}
+        columns = getattr(arguments["X"], "columns", ())
         for name, value in arguments.items():
+            if name == "groups" and names_keys(value, columns):  # however few rows a block has
+                value = KeyNames(value)
             if is_dask(value) and not getattr(value, "ndim", 0):
                 value = value.compute()
             if is_dask(value):

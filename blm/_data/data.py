@@ -35,7 +35,7 @@ class DataLabels(NamedTuple):
 
     names: Names | None = None  # of the columns of X
     responses: Names | None = None
-    sources: Mapping[str, str] = {}  # the column that each other argument named, if it named one
+    sources: Mapping[str, Any] = {}  # the column that each other argument named, if it named one
     rows: Any = None  # a pandas index
     formula: Formula | None = None  # that made the columns
 

@@ -22,7 +22,7 @@ class Description:
         The number of columns of X, without any intercept.
     names : tuple of str, or None if the columns go by position
     batch : Batch
-    sources : dict from str to str
+    sources : dict from str to str or KeyNames
         The column that each of ``y``, ``weights``, ``counts`` and ``groups`` first named, if any.
     formula : Formula, or None
         What makes the columns from a frame.
@@ -31,13 +31,19 @@ class Description:
     p: int
     names: Names | None = None
     batch: Batch = SINGLE
-    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    sources: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     formula: Formula | None = None
 
     @property
     def columns(self) -> Names:
         """The names of the columns; "x0", "x1" and so on if they have none."""
         return self.names or default_names(self.p)
+
+    @property
+    def group_columns(self) -> Names:
+        """The columns that the labels of the groups came from, if they came from any."""
+        source = self.sources.get("groups", ())
+        return (source,) if isinstance(source, str) else source
 
     def terms(self, intercept: bool) -> Names:
         """Return the names of the coefficients."""

@@ -4,7 +4,7 @@ import copy
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -99,6 +99,25 @@ def as_frame(value: Any, name: str) -> "Frame":
 def is_list_of_names(value: Any) -> bool:
     """Return whether ``value`` can stand for several columns of a frame."""
     return isinstance(value, list) and bool(value) and all(isinstance(v, str) for v in value)
+
+
+class KeyNames(tuple[str, ...]):
+    """The names of the columns that ``groups`` stands for, which are never taken for labels."""
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+def names_keys(groups: Any, columns: Container[str], n: int | None = None) -> bool:
+    """Return whether ``groups`` names columns. A list with an entry for each of n rows does not.
+
+    One known name is enough, so that a slip in another is reported as such.
+    """
+    if isinstance(groups, KeyNames):
+        return True
+    if not (isinstance(groups, list) and len(groups) != n and is_list_of_names(groups)):
+        return False
+    return len(set(groups)) == len(groups) and any(name in columns for name in groups)
 
 
 def check_distinct(names: Sequence[str]) -> None:

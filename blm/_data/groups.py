@@ -1,6 +1,7 @@
 """Group labels of any ordinary type, as integer codes."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from blm._common.typing import Indices
 from blm._core import number_labels
 from blm._data.columns import is_series, read_labels
+from blm._data.frames import as_frame, is_frame, is_list_of_names
 
 
 class Groups(NamedTuple):
@@ -18,8 +20,19 @@ class Groups(NamedTuple):
     codes: Indices
 
 
+@dataclasses.dataclass(frozen=True)
+class KeyColumns:
+    """Columns, by name, whose values together make each row's label, a tuple."""
+
+    columns: Mapping[str, Any]
+
+
 def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
-    """Return the groups of ``n`` rows."""
+    """Return the groups of ``n`` rows. Those of `KeyColumns` or a frame are labelled by tuples."""
+    if is_frame(groups) and (frame := as_frame(groups, "groups")).names:
+        groups = KeyColumns({name: frame[name] for name in frame})
+    if isinstance(groups, KeyColumns):
+        return _combine([_factorize_key(*key, n, allow_missing) for key in groups.columns.items()])
     if isinstance(groups, str):
         raise ValueError(
             f"groups must have one label for each row, so shape ({n},); got {groups!r}, "
@@ -29,8 +42,10 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
     labels = _label_array(groups)
     shape = labels.shape if codes is None else codes.shape
     if shape != (n,):
+        hint = ". A list can name columns only of a frame X that has them"
         raise ValueError(
             f"groups must have one label for each row, so shape ({n},); got shape {shape}"
+            + hint * (codes is None and is_list_of_names(groups))
         )
     try:
         if codes is None:
@@ -54,11 +69,47 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
     return Groups(distinct, codes)
 
 
+def _factorize_key(name: str, column: Any, n: int, allow_missing: bool) -> Groups:
+    try:
+        return factorize(label_each(column, n), n, allow_missing)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"column {name!r} of {error}") from None
+
+
+def crossed(parts: list[Groups]) -> Groups:
+    """Return the combinations of some factors that occur. One factor keeps its own labels."""
+    return parts[0] if len(parts) == 1 else _combine(parts)
+
+
+def _combine(parts: list[Groups]) -> Groups:
+    """Return the combinations that occur, as tuples. A row that lacks any part has no label."""
+    codes, places = parts[0].codes, [np.arange(len(parts[0].labels))]
+    for part in parts[1:]:
+        width = max(len(part.labels), 1)
+        pairs = codes * width + part.codes
+        pairs[(codes < 0) | (part.codes < 0)] = -1
+        distinct, codes = factorize(pairs, len(pairs), allow_missing=True)
+        if len(distinct) and distinct[0] < 0:
+            distinct, codes = distinct[1:], codes - 1
+        earlier, own = np.divmod(distinct, width)
+        places = [*(place[earlier] for place in places), own]
+    values = (_scalars(part.labels[place]) for part, place in zip(parts, places, strict=True))
+    labels = np.fromiter(zip(*values, strict=True), object, len(places[0]))
+    labels.flags.writeable = False
+    return Groups(labels, codes)
+
+
+def _scalars(labels: NDArray[Any]) -> list[object]:
+    return list(labels) if labels.dtype.kind in "Mm" else labels.tolist()  # which keeps dates
+
+
 def label_each(groups: Any, n: int) -> Any:
     """Return a label for each of ``n`` rows, given those or one for all."""
-    if isinstance(groups, np.ndarray) and groups.ndim == 0:
-        return np.repeat(groups, n)
-    if groups is None or (hasattr(groups, "__len__") and not isinstance(groups, (str, bytes))):
+    if groups is None or isinstance(groups, KeyColumns):
+        return groups
+    if getattr(groups, "ndim", 1) == 0 and hasattr(groups, "__len__"):  # an array of no axes
+        return np.repeat(_label_array(groups), n)
+    if hasattr(groups, "__len__") and not isinstance(groups, (str, bytes)):
         return groups
     return np.repeat(label_array([groups]), n)
 
@@ -76,6 +127,9 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     """Return two arrays of labels end to end, where 1 stays apart from "1"."""
     if not (len(first) and len(second)):
         return first if len(first) else second
+    if _differ_in_times(first[0], second[0]) and (parts := paired_parts(first, second)):
+        joined = (_scalars(join_labels(*pair)) for pair in parts)
+        return np.fromiter(zip(*joined, strict=True), object, len(first) + len(second))
     kinds = {first.dtype.kind, second.dtype.kind}
     for kind, dtype in [("M", "datetime64"), ("m", "timedelta64")]:
         if kind in kinds:  # times may also be given as objects or text, but never as numbers
@@ -85,6 +139,32 @@ def join_labels(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
                 )
             return np.concatenate([labels.astype(dtype) for labels in (first, second)])
     return np.concatenate([first, second], dtype=None if len(kinds) == 1 else object)
+
+
+def _differ_in_times(first: Any, second: Any) -> bool:
+    """Return whether two tuples write a date or a duration differently, as libraries do."""
+    return (
+        isinstance(first, tuple)
+        and isinstance(second, tuple)
+        and any(
+            np.asarray(ours).dtype != np.asarray(theirs).dtype
+            for ours, theirs in zip(first, second, strict=False)
+            if {type(ours), type(theirs)} & {np.datetime64, np.timedelta64}
+        )
+    )
+
+
+def paired_parts(first: NDArray[Any], second: NDArray[Any]) -> list[tuple[Any, Any]]:
+    """Return both sides' values of each part, if all the labels are tuples of one length."""
+    if not first.dtype.kind == second.dtype.kind == "O":
+        return []
+    sizes = {len(label) if isinstance(label, tuple) else 0 for label in (*first, *second)}
+    if len(sizes) > 1:
+        return []
+    return [
+        (label_array([label[j] for label in first]), label_array([label[j] for label in second]))
+        for j in range(sizes.pop())
+    ]
 
 
 def _sort(labels: NDArray[Any]) -> Groups:

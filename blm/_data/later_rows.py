@@ -25,7 +25,7 @@ from blm._data.columns import is_pandas, is_series
 from blm._data.data import Data, noise_from_weights, readable
 from blm._data.description import Description
 from blm._data.formulas import Formula
-from blm._data.frames import Columns, Frame, is_frame
+from blm._data.frames import Columns, Frame, KeyNames, is_frame, names_keys
 from blm._data.groups import factorize, label_array, label_each
 from blm._data.query import Query
 from blm._data.sparse import is_sparse
@@ -67,6 +67,7 @@ def read_more(
     data.effects = effects
     if data.groups is not None and (known := schema.batch.labels) is not None:
         labels = data.groups.labels
+        _check_key_count(schema, labels)
         check_unseen(known, labels[match_labels(known, labels) < 0], "groups")
     return data
 
@@ -100,8 +101,8 @@ def read_new(
         raise ValueError(f"X must have shape (m, p){stacked}; got shape {shape}")
     if grouped != (groups is not None):
         column = (
-            f", or the column {schema.sources['groups']!r} in X"
-            if schema.sources.get("groups")
+            f", or the column{'s' * (len(keys) > 1)} {schema.sources['groups']!r} in X"
+            if (keys := schema.group_columns)
             else ""
         )
         raise ValueError(
@@ -154,11 +155,16 @@ def _bind(schema: Description, X: Any, **given: Any) -> Bound:
         X = bind(X).X
     columns = X if isinstance(X, (Frame, Mapping)) else ()
     for name, column in schema.sources.items():
-        if name != "y" and name in given and given[name] is None and column in columns:
-            given[name] = column
+        if name != "y" and name in given and given[name] is None:
+            keys = column if isinstance(column, KeyNames) else (column,)
+            given[name] = column if all(key in columns for key in keys) else None
     groups = given["groups"]
     if isinstance(groups, str) and not _names_a_column(schema, groups, columns):
         given["groups"] = label_array([groups]).reshape(())
+    elif names_keys(groups, columns) and schema.batch.has_tuples:
+        # Text is no label of such a fit, and the fit's own keys keep their order.
+        is_same = set(groups) == set(schema.group_columns)
+        given["groups"] = KeyNames(schema.group_columns if is_same else groups)
     elif groups is not None:
         given["groups"] = schema.batch.boxed(groups)
     if isinstance(X, Mapping):
@@ -177,14 +183,24 @@ def _names_a_column(schema: Description, groups: str, columns: Any) -> bool:
         return False
     if groups in columns and groups not in (schema.names or ()):
         return True
-    for column in (schema.sources.get("groups"), *columns):
-        if column is not None and str(column).strip().casefold() == groups.strip().casefold():
+    for column in (*schema.group_columns, *columns):
+        if str(column).strip().casefold() == groups.strip().casefold():
             raise ValueError(
                 f"groups={groups!r} is an unseen label, and like the name of the column "
                 f"{column!r}. To take the labels from a column, pass it; for a new group of "
                 "that name, pass a label for each row"
             )
     return False
+
+
+def _check_key_count(schema: Description, labels: NDArray[Any]) -> None:
+    """Raise unless new labels have a part for each of the columns that the fit's came from."""
+    if isinstance(keys := schema.sources.get("groups"), KeyNames):
+        for label in labels:
+            if not isinstance(label, tuple) or len(label) != len(keys):
+                raise ValueError(
+                    f"groups must be tuples with a part for each of {keys}; got {label}"
+                )
 
 
 def _formula_frame(schema: Description, X: Any) -> Frame | None:
@@ -248,6 +264,7 @@ def _route(
     (first, *others), known = arrays, schema.batch.labels
     assert known is not None
     labels, codes = factorize(label_each(groups, len(first)), len(first), allow_missing=True)
+    _check_key_count(schema, labels)
     models = match_labels(known, labels) if allow_unseen else schema.batch.locate(labels)
     check_unseen(known, unseen := labels[models < 0], "groups")
     models[models < 0] = -1 - np.arange(len(unseen))

@@ -16,6 +16,7 @@ from blm._data.contrasts import contrast_rows
 from blm._data.data import Data
 from blm._data.description import Description
 from blm._data.formulas import Formula
+from blm._data.frames import KeyNames, is_list_of_names
 from blm._data.lazy_predictive import LazyPredictive
 from blm._data.names import saved_names
 from blm._data.query import Query
@@ -146,7 +147,9 @@ class Schema(Description):
         """Return the entries that describe the schema in a file."""
         state: dict[str, Any] = {"names": self.formula or (self.names and list(self.names))}
         if self.batch is not SINGLE:
-            column = {"column": self.sources["groups"]} if "groups" in self.sources else {}
+            source = self.sources.get("groups")
+            source = list(source) if isinstance(source, KeyNames) else source
+            column = {} if source is None else {"column": source}
             state["batch"] = self.batch.state() | column
         if sources := {k: v for k, v in self.sources.items() if k != "groups"}:
             state["sources"] = sources
@@ -161,7 +164,9 @@ class Schema(Description):
             if batch.kind == "group" and state["batch"].get("column") is not None:
                 sources["groups"] = state["batch"]["column"]
         for name, column in sources.items():
-            if name not in _REMEMBERED or not isinstance(column, str):
+            if name == "groups" and is_list_of_names(column):
+                sources[name] = KeyNames(column)
+            elif name not in _REMEMBERED or not isinstance(column, str):
                 raise ValueError(f"expected the name of the {name}' column; got {column!r}")
         formula = state["names"] if isinstance(state["names"], Formula) else None
         names = saved_names(list(formula.names) if formula else state["names"], p)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from blm._data.effects import Effects, crossed
+from blm._data.effects import Effects
 from blm._data.formulas.factors import Levels, Mask
 from blm._data.formulas.sparse_terms import densified
 from blm._data.formulas.splines import learn_spline, spline_columns
 from blm._data.formulas.syntax import Side
 from blm._data.formulas.terms import Factors, multiply_out
-from blm._data.groups import Groups
+from blm._data.groups import Groups, crossed
 
 
 def varying_effects(side: Side, factors: Factors, by: dict[str, Groups], n: int) -> list[Effects]:

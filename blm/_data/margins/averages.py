@@ -96,11 +96,11 @@ class FormulaRows:
         self._formula, self._effects = schema.formula, effects
         self.names = self._formula.regressors
         self._given = formula_frame(by_name(frame, self.names))
-        self._n, self._grouping = len(self._given), schema.sources.get("groups")
+        self._n, self._grouping = len(self._given), schema.group_columns
         self._columns = {
             name: _as_pandas(self._given[name])
-            for name in (*self.names, self._grouping)
-            if name is not None and name in self._given
+            for name in (*self.names, *self._grouping)
+            if name in self._given
         }
         self._counts = _read_counts(schema, self._given, counts, self._n)
         self._edges = np.cumsum([1 + schema.p, *(len(part.terms) for part in effects)])
@@ -204,7 +204,8 @@ class FormulaRows:
         columns = {name: column.array.take(rows) for name, column in self._columns.items()}
         index = None if self._given.index is None else self._given.index[rows]
         table = require("pandas", "formula").DataFrame(columns | dict(values), index)
-        frame, groups = as_frame(table, "frame"), table.get(self._grouping)
+        frame, keys = as_frame(table, "frame"), list(self._grouping)
+        groups = table.get(keys) if keys else None
         with np.errstate(all="ignore"):
             X, _, _, effects = through_formula(
                 Formula.apply, self._formula, frame, {"groups": groups}, response=False
