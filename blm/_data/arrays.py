@@ -1,6 +1,7 @@
 """Array-likes to real arrays."""
 
 import numbers
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,12 @@ from numpy.typing import NDArray
 from blm._common.typing import Array
 from blm._core import is_readable
 from blm._data.cells import stray_cell
+
+
+@lru_cache(256)
+def ancestry(cls: Any) -> frozenset[tuple[str, str]]:
+    """Return the (package, name) of a class and its bases, which tells them with no import."""
+    return frozenset((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
 
 
 def real_array(value: Any, name: str) -> NDArray[Any]:
@@ -23,15 +30,18 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
     if isinstance(value, np.ma.MaskedArray):
         array = real_array(value.data, name)
         return np.where(value.mask, np.nan, array) if np.ma.is_masked(value) else array
-    if isinstance(value, (list, tuple)) and any(map(_is_masked, set(map(type, value)))):
-        value = [real_array(row, name) for row in value]  # NumPy alone would drop the masks
+    if _is_tensor(type(value)):
+        value = _from_tensor(value, name)
+    elif isinstance(value, (list, tuple)) and any(map(_needs_care, set(map(type, value)))):
+        value = [real_array(row, name) for row in value]
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
     if is_readable(array):
         return array
-    if array.dtype.kind == "f":
+    # JAX's short types, such as bfloat16, are of no kind that NumPy knows.
+    if array.dtype.kind == "f" or (array.dtype.kind == "V" and np.can_cast(array.dtype, float)):
         return array.astype(np.float64)
     if array.dtype.kind == "O":
         return _from_objects(array, name)
@@ -50,8 +60,27 @@ def _show_text(array: NDArray[Any]) -> str:
     return f", such as {stray[1]!r:.60}{where}"
 
 
-def _is_masked(kind: type) -> bool:
-    return issubclass(kind, np.ma.MaskedArray)
+def _needs_care(kind: type) -> bool:
+    """Return whether NumPy would misread a list of these: it drops masks, and fails on tensors."""
+    return issubclass(kind, np.ma.MaskedArray) or _is_tensor(kind)
+
+
+def _is_tensor(kind: type) -> bool:
+    return ("torch", "Tensor") in ancestry(kind)
+
+
+def _from_tensor(tensor: Any, name: str) -> NDArray[Any]:
+    """Return the values of a torch tensor, apart from any gradient."""
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{name} is a tensor on the device {tensor.device}; pass {name}.cpu()")
+    if str(tensor.layout) != "torch.strided":
+        raise TypeError(
+            f"{name} is a tensor of layout {tensor.layout}; pass {name}.to_dense(), or a SciPy "
+            "sparse array"
+        )
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16
+        tensor = tensor.detach().float()
+    return tensor.numpy(force=True)
 
 
 def _from_objects(array: NDArray[Any], name: str) -> Array:

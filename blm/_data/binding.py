@@ -13,12 +13,15 @@ from blm._data.frames import (
     Frame,
     KeyNames,
     as_frame,
+    check_blocks,
     check_distinct,
+    holders,
     is_frame,
     is_list_of_names,
     lacks_columns,
     names_keys,
     numbers,
+    spread_names,
 )
 from blm._data.groups import KeyColumns
 
@@ -207,7 +210,9 @@ def is_one_row(X: Mapping[Any, Any]) -> bool:
 def read_mapping(X: Mapping[Any, Any], names: Sequence[str], what: str) -> tuple[Array, bool]:
     """Return some entries side by side, (m, len(names)), and whether they were one bare row."""
     if absent := [name for name in names if name not in X]:
-        raise lacks_columns(what, absent, X)
+        X = _with_blocks_spread(X, tuple(names), what)
+        if absent := [name for name in absent if name not in X]:
+            raise lacks_columns(what, absent, X)
     columns = [numbers(X[name], f"column {name!r} of {what}") for name in names]
     shapes = {column.shape for column in columns} - {()}
     if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
@@ -218,6 +223,17 @@ def read_mapping(X: Mapping[Any, Any], names: Sequence[str], what: str) -> tuple
     for j, column in enumerate(columns):
         rows[:, j] = column
     return rows, not shapes
+
+
+def _with_blocks_spread(X: Mapping[Any, Any], names: tuple[str, ...], what: str) -> dict[Any, Any]:
+    """Return a mapping with an entry for each column of the blocks that ``names`` draw on."""
+    spread = dict(X)
+    for block in set(holders(names, X)).difference(names):
+        values = np.atleast_1d(numbers(X[block], f"column {block!r} of {what}"))
+        found = spread_names((block,), [np.atleast_2d(values)])
+        check_blocks(what, tuple(name for name in names if name.startswith(f"{block}[")), found)
+        spread.update(zip(found, values.T, strict=True))
+    return spread
 
 
 def formula_frame(data: Any) -> Frame:

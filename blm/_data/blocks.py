@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blm._backend.threads import default_workers
-from blm._data.columns import ancestry, is_pandas
+from blm._data.arrays import ancestry
+from blm._data.columns import is_pandas
 from blm._data.frames import KeyNames, is_list_of_names, names_keys
 
 _ARRAY, _FRAME = ("dask", "Array"), ("dask", "FrameBase")

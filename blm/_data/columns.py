@@ -4,14 +4,13 @@ narwhals is imported on first use. Plain numeric columns go round it, because it
 wrap one than a small fit takes.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.typing import Indices
-from blm._data.arrays import real_array
+from blm._data.arrays import ancestry, real_array
 from blm._data.cells import is_plain_number, misread_cell, stray_cell
 
 _SERIES = {
@@ -28,12 +27,6 @@ _ENCODE = (
 _CONVERT = "convert it to a number, such as days since a start, or leave it out"
 #: Up to this many labels are quicker to take as objects than for their library to code.
 _FEW_LABELS = 3000
-
-
-@lru_cache(256)
-def ancestry(cls: Any) -> frozenset[tuple[str, str]]:
-    """Return the (package, name) of a class and its bases, which tells them with no import."""
-    return frozenset((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
 
 
 def is_series(value: Any) -> bool:
@@ -57,7 +50,10 @@ def _wrap(series: Any) -> Any:
 
 
 def read_numbers(series: Any, name: str) -> NDArray[Any]:
-    """Return a column as a vector with NaN for nulls, sharing its memory where possible."""
+    """Return a column as a vector with NaN for nulls, sharing its memory where possible.
+
+    A column of lists of one fixed size gives a matrix, (n, size).
+    """
     if is_pandas(series):
         dtype = series.dtype
         if isinstance(dtype, np.dtype) and dtype.kind in "iufb":
@@ -115,6 +111,8 @@ def _through_narwhals(series: Any, name: str) -> NDArray[Any]:
         return real_array(series.to_numpy(), name)
     if dtype.is_numeric():
         return real_array(series.to_numpy(), name)
+    if isinstance(dtype, nw.Array):
+        return _read_block(series, name)
     if series.null_count() == len(series):  # any type is accepted if there are no values
         return np.full(len(series), np.nan)
     if isinstance(dtype, (nw.Object, nw.Unknown, nw.String)):
@@ -123,9 +121,35 @@ def _through_narwhals(series: Any, name: str) -> NDArray[Any]:
         found, remedy = "categorical values", _ENCODE
     elif dtype.is_temporal():
         found, remedy = f"dates or times ({type(dtype).__name__})", _CONVERT
+    elif isinstance(dtype, nw.List):
+        found, remedy = "lists", "if they have one length, cast it to an Array or fixed-size list"
     else:
         found, remedy = f"values of type {dtype}", "convert it to numbers, or leave it out"
     raise TypeError(f"{name} must hold real numbers; got {found}; {remedy}")
+
+
+def _read_block(series: Any, name: str) -> NDArray[Any]:
+    """Return a Polars Array or an Arrow fixed-size list as a matrix, with NaN for a null list."""
+    import narwhals as nw
+
+    if len(shape := series.dtype.shape) > 1:
+        raise TypeError(f"{name} must have a flat list in each row; got lists of shape {shape}")
+    present, n = series.drop_nulls() if series.null_count() else series, len(series)
+    if not len(present) * shape[0]:
+        return np.full((n, *shape), np.nan)
+    native = present.to_native()
+    if ("polars", "Series") in ancestry(native.__class__):
+        flat = native.reshape((-1,))
+    elif is_pandas(native):
+        raise TypeError(f"{name} holds lists; pass the frame as a Polars or Arrow one")
+    else:
+        flat = nw.dependencies.get_pyarrow().chunked_array([c.flatten() for c in native.chunks])
+    values = read_numbers(flat, name).reshape(len(present), *shape)
+    if len(present) == n:
+        return values
+    block = np.full((n, *shape), np.nan)
+    block[~series.is_null().to_numpy()] = values
+    return block
 
 
 def read_labels(series: Any) -> tuple[Any, Indices | None]:

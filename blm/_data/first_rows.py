@@ -15,7 +15,7 @@ from blm._data.binding import (
 from blm._data.columns import is_series, read_numbers
 from blm._data.data import Data, readable
 from blm._data.formulas import Formula
-from blm._data.frames import Columns, Frame
+from blm._data.frames import Columns, Frame, spread_names
 
 
 def read_first(
@@ -89,5 +89,6 @@ def _first_columns(X: Any) -> Any:
         return X.read()
     if not is_series(X):
         return X
-    name = getattr(X, "name", None)
-    return Columns((read_numbers(X, "X"),), None if name is None or name == "" else (str(name),))
+    name, arrays = getattr(X, "name", None), (read_numbers(X, "X"),)
+    is_unnamed = name is None or name == ""
+    return Columns(arrays, None if is_unnamed else spread_names((str(name),), arrays))

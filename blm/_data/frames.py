@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from blm._common.lazy import lazy
 from blm._core import is_readable
-from blm._data.arrays import as_columns, real_array
-from blm._data.columns import ancestry, is_series, read_numbers
+from blm._data.arrays import ancestry, as_columns, real_array
+from blm._data.columns import is_series, read_numbers
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -127,6 +127,36 @@ def check_distinct(names: Sequence[str]) -> None:
         raise ValueError(f"column names must be distinct; rename the duplicates of {repeated}")
 
 
+def spread_names(names: tuple[str, ...], arrays: Sequence[NDArray[Any]]) -> tuple[str, ...]:
+    """Return the names of the columns of some named arrays, of which a matrix has several."""
+    if all(array.ndim == 1 for array in arrays):
+        return names
+    spread: list[str] = []
+    for name, array in zip(names, arrays, strict=True):
+        spread += [name] if array.ndim == 1 else [f"{name}[{j}]" for j in range(array.shape[1])]
+    check_distinct(spread)
+    return tuple(spread)
+
+
+def holders(names: tuple[str, ...], present: Iterable[Any]) -> tuple[str, ...]:
+    """Undo `spread_names`, for the names that are absent but whose block is present."""
+    if names == present or (present := set(present)).issuperset(names):
+        return names
+    blocks = (name.rpartition("[")[0] if name.endswith("]") else name for name in names)
+    pairs = zip(names, blocks, strict=True)
+    return tuple(dict.fromkeys(b if b in present and n not in present else n for n, b in pairs))
+
+
+def check_blocks(what: str, names: tuple[str, ...], found: tuple[str, ...]) -> None:
+    """Raise unless the blocks of new rows have the widths that a model's had."""
+    if found != names:
+        differing = sorted(set(names) ^ set(found))[:20]
+        raise ValueError(
+            f"the lists in {what} must have the size that the model's had; "
+            f"only one side has the columns {differing}"
+        )
+
+
 def lacks_columns(name: str, absent: Sequence[str], present: Iterable[Any]) -> ValueError:
     """Return the error for new rows without some of a model's columns."""
     shown = list(itertools.islice(present, 20))
@@ -190,12 +220,19 @@ class Frame:
         return tuple(itertools.filterfalse(self._set_aside.__contains__, self.names))
 
     def read(self, names: tuple[str, ...] | None = None) -> Columns:
-        """Return some columns as numbers; by default, all that are not set aside."""
-        if names is None:
-            names = self.remaining()
-        if not names:
-            return Columns((np.empty((len(self), 0)),), names)
-        return join_if_small(self._arrays(self._positions(names)), names)
+        """Return some columns as numbers; by default, all that are not set aside.
+
+        A column ``v`` of fixed-size lists is a block of columns, ``v[0]``, ``v[1]`` and so on.
+        """
+        wanted = self.remaining() if names is None else holders(names, self.names)
+        if not wanted:
+            return Columns((np.empty((len(self), 0)),), wanted)
+        arrays = self._arrays(self._positions(wanted))
+        # Only in pandas, whose frames have an index, is a matrix a run of ordinary columns.
+        found = wanted if self.index is not None else spread_names(wanted, arrays)
+        if names is not None and wanted != names:
+            check_blocks(self._name, names, found)
+        return join_if_small(arrays, found)
 
     def _positions(self, names: Sequence[str]) -> list[int]:
         if names == self.names:
