@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from blm._common.extras import require
-from blm._data.columns import ancestry
+from blm._data.arrays import ancestry
 from blm._data.frames import as_frame
 
 _IN_MEMORY = {
