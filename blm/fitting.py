@@ -41,6 +41,7 @@ def fit(
         It is read in place, in any real type and layout. Arithmetic is float64. Three axes are
         a stack of B models. A pandas, Polars or Arrow frame keeps its names, and then ``y``,
         ``weights``, ``counts`` and ``groups`` may name columns of it, which are not regressors.
+        A lazy frame, a DuckDB relation, or an Arrow dataset or reader is read by batches.
         A formula with ``(1 + x | g)`` or ``s(x)`` gives a `MultilevelPosterior`, and one such as
         ``y ~ x | unit + year`` an `AbsorbedPosterior`.
     y : array-like of shape (n,), (n, k) for k responses, or (B, n) for a stack

@@ -118,15 +118,12 @@ class _ArrowDataset(Source):
         return _plain_text(self.native.schema.empty_table())
 
     def _read(self, columns: list[str], size: int) -> Generator[Any, None, None]:
-        # A dataset's own scanner reads ahead without bound, so it is given a piece at a time.
-        options = {"columns": columns, "batch_size": size, "schema": self.native.schema}
-        for piece in self._pieces():
-            yield from _tables(piece.to_batches(**options), columns)
-
-    def _pieces(self) -> Iterator[Any]:
-        for fragment in self.native.get_fragments():
-            split = getattr(fragment, "split_by_row_group", None)
-            yield from split() if split else [fragment]
+        # Left to its defaults, Arrow reads ahead until it holds whole files.
+        options = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}
+        scan = getattr(getattr(self.native, "format", None), "default_fragment_scan_options", None)
+        if hasattr(scan, "pre_buffer") and getattr(scan, "decryption_config", None) is None:
+            options["fragment_scan_options"] = type(scan)(pre_buffer=False)
+        yield from _tables(self.native.to_batches(columns, batch_size=size, **options), columns)
 
 
 class _ArrowStream(Source):

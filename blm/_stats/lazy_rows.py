@@ -14,7 +14,7 @@ from blm._data.digests import Digest, digest
 from blm._data.first_rows import needs_fit
 from blm._data.formulas import Formula
 from blm._data.formulas.survey import Survey, Whole, needs_every_row
-from blm._data.frames import Frame, as_frame
+from blm._data.frames import Frame, KeyNames, as_frame, holders, is_list_of_names, names_keys
 from blm._data.schema import Schema
 from blm._data.sources import READ_TWICE, DaskFrame, as_source, is_source
 from blm._stats.tree import reduce_blocks
@@ -34,6 +34,10 @@ def is_lazy(X: Any, y: Any, schema: Schema | None = None) -> bool:
 
 def _is_dask_table(value: Any) -> bool:
     return is_dask_frame(value) and value.ndim == 2
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, (str, KeyNames)) or is_list_of_names(value)
 
 
 class LazyRows:
@@ -83,34 +87,30 @@ class LazyRows:
         for name, value in self._others.items():
             if is_source(value):
                 raise TypeError(f"{name} cannot be lazy too; make it a column, and pass its name")
-
-        naming = {k: v for k, v in self._others.items() if isinstance(v, str) or self._names(v)}
-        self._per_row = {k for k, v in self._others.items() if k not in naming and has_rows(k, v)}
-        empty = as_frame(source.empty, "X" if self._text is None else "the frame")
-        formula: str | Formula | None = self._text
-        if schema is None:
-            empty, self._groups = bind(empty, **naming).X, rows["groups"]
-        else:
-            formula = schema.formula
-            unsaid = {k: v for k, v in schema.sources.items() if k != "y" and rows.get(k) is None}
-            naming |= unsaid
-            self._groups = rows["groups"]
-            if "groups" in unsaid and (columns := self._names(unsaid["groups"])):
-                self._groups = list(columns) if len(columns) > 1 else columns[0]
+        if names_keys(groups := rows["groups"], source.names):  # however few rows a batch has
+            self._others["groups"] = KeyNames(groups)
+        self._per_row = {name for name, value in self._others.items() if has_rows(name, value)}
+        named = {k: v for k, v in self._others.items() if k not in self._per_row and v is not None}
+        self._empty = as_frame(source.empty, "X" if self._text is None else "the frame")
+        formula = schema.formula if schema else self._text
         used: Iterable[str] = source.names
-        if isinstance(formula, str):
-            used = Formula.names_in(formula, empty.remaining())
-            self.is_kept = needs_every_row(formula, empty)
-            if not multilevel and Formula.keeps_rows(formula, empty.remaining()):
-                raise needs_fit(formula)
+        if schema:
+            named = {k: v for k, v in schema.sources.items() if k != "y"} | named
+            if schema.names is not None:
+                used = schema.formula.variables if schema.formula else holders(schema.names, used)
+            self.is_kept = bool(schema.formula and schema.formula.has_effects)
         else:
-            self.is_kept = bool(formula and formula.has_effects)
-            if schema and schema.names is not None:
-                used = formula.variables if formula else schema.names
-        self._columns = self._in_order(used, *map(self._names, naming.values()))
-        self._empty = empty
+            naming = {name: value for name, value in named.items() if _is_name(value)}
+            self._empty, self.is_kept = bind(self._empty, **naming).X, False
+        if self._text is not None:
+            used = Formula.names_in(self._text, self._empty.remaining())
+            self.is_kept = needs_every_row(self._text, self._empty)
+            if not multilevel and Formula.keeps_rows(self._text, self._empty.remaining()):
+                raise needs_fit(self._text)
+        self._groups = named.get("groups") if groups is None else self._others["groups"]
+        self._columns = self._in_order(used, *map(self._names, named.values()))
         if formula is not None and not self.is_kept:
-            self._survey = Survey(formula, empty)
+            self._survey = Survey(formula, self._empty)
         self._refuse_reader()
 
     def in_memory(self) -> dict[str, Any]:
@@ -132,10 +132,8 @@ class LazyRows:
 
     def _names(self, value: Any) -> list[str]:
         """Return the columns that an argument names."""
-        names = value if isinstance(value, (list, tuple)) else [value]
-        is_short = len(names) <= len(self._source.names)
-        is_named = is_short and all(isinstance(n, str) and n in self._source.names for n in names)
-        return list(names) if is_named else []
+        names = [value] if isinstance(value, str) else value if _is_name(value) else []
+        return [name for name in names if name in self._source.names]
 
     def _in_order(self, *names: Iterable[str]) -> Columns:
         wanted = set[str]().union(*names)
@@ -161,10 +159,11 @@ class LazyRows:
         drops = self._drops and self._text is not None
         if survey.held:
             groups = self._groups if survey.has_lags else None
-            held = self._in_order(survey.reads(survey.held.values()), self._names(groups))
+            keys = self._names(groups) if "groups" not in self._per_row else []
+            held = self._in_order(survey.reads(survey.held.values()), keys)
             find = functools.partial(_surveyed, Survey.find_gaps, survey, "drop") if drops else None
             frame, found = self._gather(held, self._columns if drops else held, find)
-            if isinstance(groups, str) and not self._names(groups):  # one label for all the rows
+            if not keys and "groups" not in self._per_row:  # one label for all the rows
                 groups = None
             _surveyed(Survey.hold, survey, "raise", as_frame(frame, "X"), found, groups=groups)
             del frame, found

@@ -182,8 +182,8 @@ def test_duplicate_lazy_and_intercept_columns(table):
     ]:
         with pytest.raises(ValueError, match="rename the duplicates"):
             blm.fit(frame, y)
-    with pytest.raises(TypeError, match=r"lazy frame.*X\.collect\(\)"):
-        blm.fit(pl.LazyFrame(pick(table, "ab")), y)
+    with pytest.raises(TypeError, match=r"not in memory.*collect\(\)"):
+        blm.rolling(pl.LazyFrame(pick(table, "ab")), y, window=9)
 
     frame = pd.DataFrame({"Intercept": 1.0, "a": table["a"]})
     for verb in (blm.fit, blm.rolling, lambda X, y: blm.Stream(list(X))):

@@ -70,7 +70,7 @@ FORMULAS = [
     "center(y) ~ scale(x) + poly(z, 2) + g",
     "y ~ bs(x, df=4) + cr(z, df=3) + I(w - w.mean())",
     "y ~ lag(x) + z.rank() + g.str.upper() + C(h, Sum)",
-    "y + z ~ . - h",
+    "y + z ~ . - g",
     "y ~ x | g",
 ]
 
@@ -120,6 +120,35 @@ def test_lags_cross_batches_within_groups(kind):
     assert_same(
         post.update(TWICE[kind](frame), missing="drop"), expected.update(frame, missing="drop")
     )
+
+
+@pytest.mark.parametrize("kind", ["polars", "duckdb", "dask"])
+def test_groups_of_several_columns(kind):
+    frame, options = make_frame(gaps=True), {"groups": ["h", "k"], "missing": "drop"}
+    for formula in ("y ~ z", "y ~ lag(z) + center(x)"):
+        post = blm.fit(formula, TWICE[kind](frame), **options)
+        expected = blm.fit(formula, frame, **options)
+        assert post.stats.groups.tolist() == expected.stats.groups.tolist()
+        assert_same(
+            post.update(TWICE[kind](frame), missing="drop"), expected.update(frame, missing="drop")
+        )
+    with pytest.raises(ValueError, match="names the column 'slip'"):
+        blm.fit("y ~ z", TWICE[kind](frame), groups=["h", "slip"])
+
+
+def test_a_block_of_columns():
+    frame = make_frame()
+    table = pl.DataFrame({"v": frame[["x", "z"]].to_numpy(), "y": frame.y.to_numpy()})
+    post, expected = blm.fit(table.lazy(), "y"), blm.fit(table, "y")
+    assert_same(post.update(table.lazy(), "y"), expected.update(table, "y"))
+    assert_same(blm.fit("y ~ center(v)", table.lazy()), blm.fit("y ~ center(v)", table))
+
+
+@pytest.mark.parametrize("kind", ["polars", "dask"])
+def test_a_formula_may_name_the_callers_values(kind):
+    frame, outside, knots = make_frame(), np.cos(np.arange(N)), np.array([0.0])  # noqa: F841
+    for formula in ("y ~ outside", "y ~ I(x * outside)", "y ~ bs(x, knots=knots)"):
+        assert_same(blm.fit(formula, TWICE[kind](frame)), blm.fit(formula, frame))
 
 
 def test_smooths_and_varying_effects_take_even_a_reader():
@@ -195,8 +224,9 @@ def test_slips_in_text_are_found_across_batches():
     frame.loc[N - 1, "g"] = "Top"
     with pytest.raises(ValueError, match="two spellings"):
         blm.fit("y ~ g", TWICE["polars"](frame))
-    with pytest.raises(TypeError, match="looks like numbers"):
-        blm.fit("y ~ x", TWICE["duckdb"](frame.astype({"x": str})))
+    for formula in ("y ~ x", "y ~ I(x + x)"):
+        with pytest.raises(TypeError, match="looks like numbers"):
+            blm.fit(formula, TWICE["duckdb"](frame.astype({"x": str})))
 
 
 def test_a_reader_is_refused_before_it_is_consumed():

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._data.columns import is_series
+from blm._data.columns import is_series, is_text
 from blm._data.formulas.evaluation import Evaluation, GroupCodes
 from blm._data.formulas.expressions import Expression
-from blm._data.formulas.factors import Levels, Mask, Seen, read_column
+from blm._data.formulas.factors import Levels, Mask, Numbers, Seen, read_column
 from blm._data.formulas.formula import Formula, incomplete
 from blm._data.formulas.scope import callers_scope
 from blm._data.formulas.terms import Factors, multiply_out
@@ -88,8 +88,8 @@ class Survey:
         if self._learns:
             run = self._run(empty)
             for text, part in self._all.items():
-                if _is_local(run, part):
-                    self._blank[text] = run.factor(part, None)
+                if (factor := _local_factor(run, part)) is not None:
+                    self._blank[text] = factor
             self.held = {t: part for t, part in self._all.items() if t not in self._blank}
         else:
             self.held = {
@@ -125,7 +125,7 @@ class Survey:
         )
         return Gaps(np.any([none, *gaps, *regressors], axis=0), np.all([~none, *responses], axis=0))
 
-    def hold(self, frame: Frame, found: list[Gaps], groups: GroupCodes, gaps: Any = None) -> None:
+    def hold(self, frame: Frame, found: list[Gaps], groups: GroupCodes, gaps: None) -> None:
         """Evaluate the held factors on their whole columns, given any gaps ``found`` by batch."""
         formula, run = self.formula, self._run(frame, groups)
         if self._learns:
@@ -208,13 +208,17 @@ class Survey:
         )
 
 
-def _is_local(run: Evaluation, part: Expression) -> bool:
-    """Return whether a factor's type is known, and its value in a row needs only that row."""
-    columns = (run.columns[name] for name in part.names if name in run.columns)
-    if any(str(getattr(column, "dtype", "")) == "object" for column in columns):
-        return False
-    is_stateless = not (run.calls_transform(part) or "lag()" in part.names)
-    return part.code is None or (is_stateless and run.is_row_by_row(part))
+def _local_factor(run: Evaluation, part: Expression) -> Numbers | Levels | None:
+    """Return a factor of no rows, if its type is known and its value in a row needs no other."""
+    columns = {name: run.columns[name] for name in part.names if name in run.columns}
+    if any(str(getattr(column, "dtype", "")) == "object" for column in columns.values()):
+        return None
+    if "lag()" in part.names or run.calls_transform(part) or not run.is_row_by_row(part):
+        return None
+    factor = run.factor(part, None)
+    # Text made from text may be arithmetic on misread numbers, which only the whole column shows.
+    from_text = any(is_text(columns[name]) for name in part.computed & columns.keys())
+    return None if from_text and isinstance(factor, Levels) else factor
 
 
 def _refuse_slips(name: str, labels: NDArray[Any], counts: NDArray[Any], blank: Any) -> None:
