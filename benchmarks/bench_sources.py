@@ -66,10 +66,12 @@ def print_memory(folder, kind=None):
     """Run each contender in a process of its own, since a peak never falls."""
     path = str(Path(folder) / "rows.parquet")
     if kind is None:
-        write(path)
-        for name in ("whole", *SOURCES):
+        for name in ("write", "whole", *SOURCES):
             subprocess.run([sys.executable, __file__, folder, name], check=True)
         Path(path).unlink()
+        return
+    if kind == "write":
+        write(path)
         return
     before = peak_megabytes()
     read_whole(path) if kind == "whole" else fit_slopes(SOURCES[kind](path), "y")

@@ -119,11 +119,13 @@ class _ArrowDataset(Source):
 
     def _read(self, columns: list[str], size: int) -> Generator[Any, None, None]:
         # Left to its defaults, Arrow reads ahead until it holds whole files.
-        options = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}
-        scan = getattr(getattr(self.native, "format", None), "default_fragment_scan_options", None)
+        options: dict[str, Any] = {"batch_readahead": 0, "fragment_readahead": 0}
+        files = getattr(self.native, "format", None)
+        scan: Any = getattr(files, "default_fragment_scan_options", None)
         if hasattr(scan, "pre_buffer") and getattr(scan, "decryption_config", None) is None:
             options["fragment_scan_options"] = type(scan)(pre_buffer=False)
-        yield from _tables(self.native.to_batches(columns, batch_size=size, **options), columns)
+        batches = self.native.to_batches(columns, batch_size=size, use_threads=False, **options)
+        yield from _tables(batches, columns)
 
 
 class _ArrowStream(Source):
@@ -147,14 +149,18 @@ class _ArrowStream(Source):
         return self.native if isinstance(self.native, reader) else reader.from_stream(self.native)
 
     def _read(self, columns: list[str], size: int) -> Generator[Any, None, None]:
-        reader, self._opened = self._opened or self._open(), None
         if self.is_reader:
             with contextlib.suppress(TypeError):  # not every class allows weak references
                 _STARTED[id(self.native)] = self.native
         count = 0
-        for table in _tables(reader, columns):
-            count += len(table)
-            yield table
+        try:
+            reader, self._opened = self._opened or self._open(), None
+            for table in _tables(reader, columns):
+                count += len(table)
+                yield table
+        except _arrow().ArrowInvalid as error:
+            if "OneShotFragment" not in str(error):  # which is a consumed reader under a scanner
+                raise
         if not count:
             raise ValueError(
                 "the Arrow stream gave no rows, so it is empty or has been consumed. If it can be "

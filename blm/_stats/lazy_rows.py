@@ -167,7 +167,7 @@ class LazyRows:
                 groups = None
             _surveyed(Survey.hold, survey, "raise", as_frame(frame, "X"), found, groups=groups)
             del frame, found
-        self._whole, seen = survey.whole, {}
+        self._whole, seen = survey.whole, _ByFactor()
         self._ordered |= bool(survey.whole.factors)
         if survey.unlisted:
             count = functools.partial(_count_levels, survey, self._missing)

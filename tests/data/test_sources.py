@@ -250,8 +250,9 @@ def test_a_consumed_reader_never_passes_for_a_short_one():
     for source in (drained, failed):
         with pytest.raises(ValueError, match="consumed"):
             blm.SufficientStats.from_data("y ~ z", source, missing="drop")
-    with pytest.raises(ValueError, match="consumed"):
-        blm.fit("y ~ h", Exporter(reader(make_frame())))
+    for hidden in (Exporter, ds.Scanner.from_batches):
+        with pytest.raises(ValueError, match="consumed"):
+            blm.fit("y ~ h", hidden(reader(make_frame())))
 
 
 def test_a_source_that_changes_is_refused_where_that_matters():
