@@ -4,7 +4,7 @@ import contextlib
 import sys
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -124,8 +124,21 @@ class _ArrowDataset(Source):
         scan: Any = getattr(files, "default_fragment_scan_options", None)
         if hasattr(scan, "pre_buffer") and getattr(scan, "decryption_config", None) is None:
             options["fragment_scan_options"] = type(scan)(pre_buffer=False)
-        batches = self.native.to_batches(columns, batch_size=size, use_threads=False, **options)
-        yield from _tables(batches, columns)
+        for read in self._pieces():
+            batches = read(columns=columns, batch_size=size, use_threads=False, **options)
+            yield from _tables(batches, columns)
+
+    def _pieces(self) -> Iterator[Any]:
+        """Yield a scan of each row group or file, since Arrow finishes any scan that it starts."""
+        try:
+            fragments = self.native.get_fragments()
+        except ValueError:  # a filtered dataset does not show them
+            yield self.native.to_batches
+            return
+        for fragment in fragments:
+            split = getattr(fragment, "split_by_row_group", None)
+            for piece in split() if split else [fragment]:
+                yield partial(piece.to_batches, schema=self.native.schema)
 
 
 class _ArrowStream(Source):
