@@ -109,3 +109,29 @@ def test_step(race, problem, p):
         peers={"NumPy Sherman-Morrison": steps_with_numpy(X, rewards)},
         per=len(y),
     )
+
+
+@pytest.mark.parametrize(("arms", "p"), [(100, 4), (10_000, 4), (10_000, 12)])
+def test_each_row_through_its_own_stream(race, problem, arms, p):
+    """Each side gives the mean and standard deviation of every row's forecast."""
+    X, y = problem(20 * arms, p)
+    post = blm.fit(X, y, PRIOR, groups=np.arange(len(y)) % arms)
+    bank, streams = post.stream(), [model.stream() for model in post]
+    rows = np.resize(X, (10_000, X.shape[1]))
+    chosen = np.random.default_rng(0).permutation(len(rows)) % arms
+
+    def with_bank():
+        forecast = bank.predict(rows, i=chosen)
+        return np.array([forecast.mean, forecast.std])
+
+    def with_streams():
+        forecasts = (streams[i].predict(x) for i, x in zip(chosen.tolist(), rows, strict=True))
+        return np.array([(forecast.mean, forecast.std) for forecast in forecasts]).T
+
+    race(
+        f"StreamBank.predict(i=), {arms:,} arms, p = {X.shape[1]}",
+        100,
+        blm=with_bank,
+        peers={"a list of streams": with_streams},
+        per=len(rows),
+    )

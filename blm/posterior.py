@@ -35,9 +35,6 @@ from blm.priors import Prior
 from blm.priors.base import check_prior
 from blm.summary import Summary, coefficient_table, summarize_posterior
 
-if TYPE_CHECKING:
-    from blm.online.stream import Stream
-
 
 class BasePosterior:
     """What every posterior offers, however it was found.
@@ -391,11 +388,15 @@ class Posterior(BasePosterior):
         noise: Any = None,
         drift: Any = None,
         timed: bool = False,
-    ) -> "Stream":
-        """Return a `Stream` that carries on from these rows, which all start at age 0."""
-        from blm.online.stream import Stream  # which is built on this class
+    ) -> Any:
+        """Return a `Stream` that carries on from these rows, which all start at age 0.
 
-        return Stream.after(
+        A batch gives a `StreamBank`, in the order of its models. Under `Pooled`, that has `prior`.
+        """
+        from blm.online.bank import StreamBank  # these are built on this class
+        from blm.online.stream import Stream
+
+        return (StreamBank if self.stats.schema.model_axes else Stream).after(
             self._solved.allowing("stream"),
             forget,
             half_life=half_life,

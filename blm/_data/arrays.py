@@ -62,7 +62,13 @@ def _show_text(array: NDArray[Any]) -> str:
 
 def _needs_care(kind: type) -> bool:
     """Return whether NumPy would misread a list of these: it drops masks, and fails on tensors."""
-    return issubclass(kind, np.ma.MaskedArray) or _is_tensor(kind)
+    return issubclass(kind, np.ma.MaskedArray) or is_foreign_array(kind)
+
+
+@lru_cache(256)
+def is_foreign_array(kind: type) -> bool:
+    """Return whether a type is the array of a library such as torch or JAX."""
+    return hasattr(kind, "__dlpack_device__") and not issubclass(kind, np.ndarray)
 
 
 def _is_tensor(kind: type) -> bool:

@@ -37,6 +37,13 @@ class Batch:
     unlabelled: int = 0
     responses: Names | None = None
 
+    @classmethod
+    def numbered(cls, count: int) -> "Batch":
+        """Return groups that are labelled by their positions."""
+        labels = np.arange(count)
+        labels.flags.writeable = False
+        return cls("group", count, labels)
+
     @lazy
     def shape(self) -> tuple[int, ...]:
         """The leading axes of a result: none for a single model."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from blm._common.typing import Indices
 from blm._core import number_labels
-from blm._data.arrays import real_array
+from blm._data.arrays import is_foreign_array, real_array
 from blm._data.columns import is_series, read_labels
 from blm._data.frames import as_frame, is_frame, is_list_of_names
 
@@ -121,7 +121,7 @@ def _label_array(groups: Any) -> NDArray[Any]:
         return np.fromiter(groups, object, len(groups))
     if np.ma.is_masked(groups):
         return np.where(groups.mask, np.array(None), groups.data.astype(object))
-    if hasattr(groups, "__dlpack_device__") and not isinstance(groups, np.ndarray):  # a tensor
+    if is_foreign_array(type(groups)):
         return real_array(groups, "groups")
     return np.asarray(groups)
 

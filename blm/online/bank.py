@@ -9,14 +9,19 @@ from numpy.typing import NDArray
 from blm._common.arguments import position_in, whole_number
 from blm._common.typing import Array, Indices
 from blm._core import BankCore, Triangles
+from blm._data.batch import Batch
 from blm._data.binding import index_of, shared_index
+from blm._data.data import Data
 from blm._solvers.solved import Solved
+from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.distributions.base import heavy_tail_error
+from blm.distributions.mean_only import MeanOnly
 from blm.errors import BadIndexError, ImproperPosteriorError
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
+from blm.online.routed import check_one_each, dense_rows, paired, predictive
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -74,12 +79,70 @@ class StreamBank(BankCore, Online):
         i = position_in(i, len(self), "streams")
         return self._posterior(i, self._data(i, i + 1))
 
-    def predict(self, x: Any, noise: bool = True, weights: Any = None) -> Distribution:
+    def __setitem__(self, i: int, post: Posterior | SufficientStats) -> None:
+        """Let stream i hold the rows of a fit under the bank's prior, or of some statistics."""
+        i, settings = position_in(i, len(self), "streams"), self._settings
+        self._require_rows_alone("loading a stream")
+        if settings.window is not None or settings.span is not None:
+            raise ValueError(
+                "a bank with a window cannot load a fit, which does not hold the rows that would "
+                "later leave the window; reset the stream, and give it those rows with update"
+            )
+        stats = self._stats_of(post)
+        stats.schema.batch.require_single("a stream")
+        # Adding them to no rows checks the columns, and puts those in the bank's order.
+        ordered = settings.stats(Triangles(1, settings.p, 1)) + stats
+        self._load(i, settings.stats(ordered.form.triangles).form.triangles)
+
+    def _stats_of(self, post: Any) -> SufficientStats:
+        if isinstance(post, SufficientStats):
+            return post
+        if not (isinstance(post, Posterior) and hasattr(post, "stream")):
+            raise TypeError(
+                "a stream can load a Posterior from blm.fit, or SufficientStats; "
+                f"got {type(post).__name__}"
+            )
+        solved, settings = post.solved.allowing("stream"), self._settings
+        if solved.intercept != settings.intercept or not (
+            settings.prior == solved.prior or settings.prior == post.prior
+        ):
+            raise ValueError(
+                f"all streams have the bank's prior, {settings.prior!r}, and intercept="
+                f"{settings.intercept}, but this fit has {solved.prior!r} and intercept="
+                f"{solved.intercept}; to take its rows under the bank's, assign post.stats"
+            )
+        return solved.stats
+
+    @property
+    def stats(self) -> SufficientStats:
+        """The statistics of the rows held, without the prior, as groups labelled by index.
+
+        They merge with another bank's index by index, even if it has more streams.
+        """
+        self._require_rows_alone("stats")
+        data = self._data()
+        stats, groups = self._settings.stats(data), Batch.numbered(data.count)
+        return SufficientStats(stats.form, stats.schema.with_batch(groups))
+
+    def _require_rows_alone(self, what: str) -> None:
+        for name in ("drift", "noise_half_life"):
+            if getattr(self._settings, name) is not None:
+                raise ValueError(
+                    f"{what} needs a bank without {name}, under which a stream's state depends on "
+                    "the order of its rows and is no sum over them; save or copy the whole bank"
+                )
+
+    def predict(
+        self, x: Any, noise: bool = True, weights: Any = None, *, i: Any = None
+    ) -> Distribution:
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
 
         It raises if a stream's rows do not determine its prediction. ``noise`` and ``weights`` are
-        those of `Posterior.predict`.
+        those of `Posterior.predict`. With ``i``, row r goes through stream ``i[r]`` alone, and the
+        shape is (m,).
         """
+        if i is not None:
+            return self._predict_each(x, i, noise, weights)
         if noise and (self.reads_weights or weights is not None):
             return self._batch(None)[0].predict(x, weights, noise=True)
         return BankCore.predict(self, x, noise)
@@ -105,8 +168,8 @@ class StreamBank(BankCore, Online):
                 f"{name} must be an integer or a vector of them; "
                 f"got dtype {indices.dtype} and shape {indices.shape}"
             )
-        outside = (indices < 0) | (indices >= len(self))
-        if outside.any():
+        if indices.size and not 0 <= indices.min() <= indices.max() < len(self):
+            outside = (indices < 0) | (indices >= len(self))
             raise BadIndexError(
                 f"{name} must be the index of a stream, from 0 to {len(self) - 1}; "
                 f"got {indices[outside][0]}"
@@ -131,16 +194,45 @@ class StreamBank(BankCore, Online):
     def _chosen(self, i: Any, name: str) -> list[int]:
         return np.flatnonzero(self._mask(i, name)).tolist()
 
-    def _update_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
-        streams, data = self._indices(i, "i"), self._settings.data(x, y, weight, count)
+    def _streams_of(self, i: Any, data: Data) -> Indices:
+        """Return the stream of each of some rows."""
+        streams = self._indices(i, "i")
         shared_index({"x": data.labels.rows, "i": index_of(i)})
-        if streams.ndim and len(streams) != data.n:
-            raise ValueError(
-                f"i must be one index, or one for each of the {data.n} rows; got {len(streams)}"
-            )
-        if not self._learn_rows(data.rows(), np.broadcast_to(streams, data.n).copy()):
+        check_one_each(streams, data.n)
+        return np.broadcast_to(streams, data.n).copy()
+
+    def _update_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
+        data = self._settings.data(x, y, weight, count)
+        if not self._learn_rows(data.rows(), self._streams_of(i, data)):
             data.reject("")
         self._remember_columns(data)
+
+    def _remove_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
+        data = self._settings.data(x, y, weight, count)
+        self._take_back(data, self._unlearn_rows(data.rows(), self._streams_of(i, data)))
+
+    def _predict_each(
+        self, x: Any, i: Any, noise: bool, weights: Any, *, drawing: bool = False
+    ) -> Distribution:
+        settings, streams = self._settings, self._indices(i, "i")
+        query = settings.schema.read_new(x, settings.intercept, weights, noise=noise)
+        if query.axes:
+            shared_index({"x": query.axes[0].labels, "i": index_of(i)})
+        query, streams = paired(query, streams)
+        if found := self._forecast_each(dense_rows(query), streams, drawing):
+            result = predictive(query, streams, *found, known_noise=settings.prior.noise.is_known)
+        else:
+            distinct, own = np.unique(streams, return_inverse=True)
+            solved = self._predictor(self._data_of(distinct), distinct, drawing=drawing)
+            result = solved.ask(query.rerouted(own, len(distinct)))
+        if query.lacks_weights:
+            result = MeanOnly(result, settings.schema.why_lacking("weights"))
+        return result.labelled(query.axes)
+
+    def _thompson_each(self, x: Any, rng: np.random.Generator, active: Any, i: Any) -> Array:
+        if active is not None:
+            raise TypeError("give active, the streams to choose among, or i, one for each row")
+        return _draw_apart(self._predict_each(x, i, False, None, drawing=True), rng)
 
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Solved, Indices]:
         """Return what predicts for some streams, each of which must be able to, and which.
@@ -151,13 +243,16 @@ class StreamBank(BankCore, Online):
             return self._settings.cached(cached, "response"), np.arange(cached.data.count)
         data = self._data()
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
-        data = data.take(streams)
+        return self._predictor(data.take(streams), streams), streams
+
+    def _predictor(self, data: Triangles, streams: Indices, *, drawing: bool = False) -> Solved:
+        """Return what predicts from the data of some streams, or raise at one that cannot."""
         solved = self._settings.solve(data, "response")
         if self._settings.is_compiled and not solved.solution.ok.all():
             solved = predictor(self._settings, data, streams)
         for at in np.flatnonzero(~solved.solution.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
-        return solved, streams
+        return _uncertain(solved, streams) if drawing else solved
 
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
         return self._batch(None)[0].predict(x, noise=noise)
@@ -173,13 +268,9 @@ class StreamBank(BankCore, Online):
                 "argmax would choose a withdrawn one"
             )
         solved, streams = self._batch(mask)
-        if (exact := solved.solution.is_exact()).any():
-            _refuse_certainty(streams[exact.argmax()])
-        mean = solved.predict(x, noise=False)
-        if np.isnan(mean.mean).any():
-            raise ValueError("x has a missing value (NaN), so there is nothing to draw")
-        draws = np.full((*mean.mean.shape[:-1], len(streams if mask is None else mask)), -np.inf)
-        draws[..., streams] = mean.sample_apart(1, rng)[0]
+        drawn = _draw_apart(_uncertain(solved, streams).predict(x, noise=False), rng)
+        draws = np.full((*drawn.shape[:-1], len(streams if mask is None else mask)), -np.inf)
+        draws[..., streams] = drawn
         return draws
 
     def _refuse_draw(self) -> NoReturn:
@@ -189,8 +280,18 @@ class StreamBank(BankCore, Online):
         return f"StreamBank(k={len(self)}, {self._describe()})"
 
 
-def _refuse_certainty(stream: int) -> NoReturn:
-    raise ImproperPosteriorError(
-        f"stream {stream} has seen no noise, so it would be certain of its mean and never explore; "
-        "give the noise a prior, as in NormalInverseGamma(..., nu=2, s=2), or a known variance"
-    )
+def _uncertain(solved: Solved, streams: Indices) -> Solved:
+    """Return the solution of some streams, or raise if one is too certain to be drawn from."""
+    if (exact := solved.solution.is_exact()).any():
+        raise ImproperPosteriorError(
+            f"stream {streams[exact.argmax()]} has seen no noise, so it would be certain of its "
+            "mean and never explore; give the noise a prior, as in "
+            "NormalInverseGamma(..., nu=2, s=2), or a known variance"
+        )
+    return solved
+
+
+def _draw_apart(mean: Distribution, rng: np.random.Generator) -> Array:
+    if np.isnan(mean.mean).any():
+        raise ValueError("x has a missing value (NaN), so there is nothing to draw")
+    return mean.sample_apart(1, rng)[0]

@@ -20,6 +20,7 @@ from blm._core import (
 )
 from blm._data.batch import SINGLE, Batch
 from blm._data.data import Data
+from blm._data.first_rows import needs_fit
 from blm._data.names import (
     Names,
     column_spec,
@@ -31,7 +32,7 @@ from blm._solvers.solve import check_range
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats
 from blm._stats.forms import TriangleForm
-from blm._stats.triangles import footprint
+from blm._stats.triangles import footprint, separate
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
 from blm.noise import HeavyTailed, check_noise
@@ -212,6 +213,16 @@ class Online(Learners):
 
     _settings: Settings
 
+    @classmethod
+    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
+        """Return what carries on from a fit, with a stream for each model."""
+        stats, self = solved.stats, cls.__new__(cls)
+        schema, prior = _carried_schema(stats.schema), _carried_prior(solved)
+        self._settings = Settings.checked(schema, prior, solved.intercept, forget, None, **options)
+        data = separate(stats.form.triangles)
+        self._settings.start(self, data.count, new_state(data.count, stats.p, None, data))
+        return self
+
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
         settings, (data, ledgers, rings) = self._settings, self._copy_state()
@@ -258,6 +269,18 @@ class Online(Learners):
             settings.start(self, data.count, (data, ledgers, rings))
         return self
 
+    def _take_back(self, data: Data, refused: int | None) -> None:
+        """Finish a removal, given what the core made of it."""
+        if refused is None:
+            data.reject("")
+        if refused >= 0:
+            raise ValueError(
+                f"cannot remove row {refused}: either the stream does not hold it, or it so "
+                "outweighs the other rows that their digits would be lost. Nothing was removed; "
+                "refit without it, or use window="
+            )
+        self._remember_columns(data)
+
     def _remember_columns(self, data: Data) -> None:
         """Keep the columns that a call was the first to name, once that call has succeeded."""
         schema = self._settings.schema.remembering(data.labels.sources)
@@ -277,6 +300,29 @@ class Online(Learners):
             + f", forget={settings.forget}" * (settings.forget < 1)
             + f", window={settings.window}" * (settings.window is not None)
         )
+
+
+def _carried_schema(schema: Schema) -> Schema:
+    """Return the columns of a fit as those of its streams."""
+    if formula := schema.formula:
+        if formula.has_effects:
+            raise needs_fit(formula.text)
+        if formula.reads_other_rows and schema.model_axes:
+            raise ValueError(
+                f"a bank cannot carry on from {formula.text!r}, which would read other streams' "
+                "rows; compute such columns beforehand"
+            )
+    return schema.with_batch(SINGLE)
+
+
+def _carried_prior(solved: Solved) -> Prior:
+    """Return the one prior of a fit's streams. One that groups learnt together stays as it is."""
+    if solved.prior.response_means is not None:
+        raise ValueError(
+            "a bank has one prior, but this fit has a prior mean for each response; "
+            "make a stream of each, as in post[i].stream()"
+        )
+    return solved.tuned_prior() if isinstance(solved.prior, Pooled) else solved.prior
 
 
 def fading_factor(factor: Any) -> float:

@@ -54,6 +54,7 @@ class _PinnedSolution(TriangularSolution):
         if columns.any():
             row, at = np.argwhere(columns.T)[0]
             name = coefficient_names(self.conditioned.data.p, self._names)[columns[at, row]]
+            at = at if query.index is None else query.index[row]
             raise ImproperPosteriorError(
                 ("" if self._streams is None else f"stream {self._streams[at]}: ")
                 + f"cannot predict row {row}, which needs the slope of {name!r}. In the rows that "
@@ -64,7 +65,7 @@ class _PinnedSolution(TriangularSolution):
 
     def _departures(self, query: Query) -> Any:
         X = query.matrix()[0, :, query.intercept :]
-        return self._pinned.departures(np.ascontiguousarray(X))
+        return self._pinned.departures(np.ascontiguousarray(X), query.index)
 
 
 def warn_of_lost(settings: Settings, trace: Trace, lost: NDArray[np.bool_], what: str) -> None:

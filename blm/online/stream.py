@@ -1,15 +1,13 @@
 """One posterior that learns a row at a time."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from blm._common.typing import Seed, Size
-from blm._core import StreamCore, Triangles, new_state
-from blm._data.first_rows import needs_fit
+from blm._core import StreamCore, Triangles
 from blm._solvers.solution import Draws
-from blm._solvers.solved import Solved
 from blm.distributions import Distribution
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
@@ -68,19 +66,6 @@ class Stream(StreamCore, Online):
         )
         settings.start(self, 1)
         self._settings, self._last_fit = settings, None
-
-    @classmethod
-    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
-        """Return a stream that carries on from a fit, as `Posterior.stream` does."""
-        stats, self = solved.stats, cls.__new__(cls)
-        stats.schema.batch.require_single("a stream")
-        if (formula := stats.schema.formula) and formula.has_effects:
-            raise needs_fit(formula.text)
-        self._settings = Settings.checked(
-            stats.schema, solved.prior, solved.intercept, forget, None, **options
-        )
-        self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
-        return self
 
     @property
     def posterior(self) -> Posterior:
@@ -142,16 +127,7 @@ class Stream(StreamCore, Online):
 
     def _remove_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
         data = self._settings.data(x, y, weight, count)
-        refused = self._unlearn_rows(data.rows())
-        if refused is None:
-            data.reject("")
-        if refused >= 0:
-            raise ValueError(
-                f"cannot remove row {refused}: either the stream does not hold it, or it so "
-                "outweighs the other rows that their digits would be lost. Nothing was removed; "
-                "refit without it, or use window="
-            )
-        self._remember_columns(data)
+        self._take_back(data, self._unlearn_rows(data.rows(), np.zeros(data.n, np.intp)))
 
     def __repr__(self) -> str:
         return f"Stream({self._describe()})"

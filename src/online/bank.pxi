@@ -1,6 +1,6 @@
 # The calls of a bank of streams.
 
-cdef class BankCore(Learners):
+cdef class BankCore(Unlearners):
     """The calls of `blm.StreamBank` that take one row. Anything else goes on to that class."""
 
     def update(self, i, x, y, weight=None, count=None):
@@ -22,6 +22,14 @@ cdef class BankCore(Learners):
         else:
             self._update_rows(i, x, y, weight, count)
 
+    def remove(self, i, x, y=None, weight=None, count=None):
+        """Let stream ``i`` unlearn a row, as `Stream.remove` does, or give arrays of events."""
+        cdef double index = -1
+        if type(i) is int or type(i) is NUMPY_INT64:
+            take_number(i, &index)
+        if not self.unlearn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count):
+            self._remove_rows(i, x, y, weight, count)
+
     def predict(self, x, bint noise=True):
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
 
@@ -35,7 +43,7 @@ cdef class BankCore(Learners):
             return self.normal(table[0], table[1], <double>noise, self.prior.noise_var)
         return self.student_t(table[0], table[1], <double>noise, table[2], table[3])
 
-    def thompson(self, x, rng=None, active=None):
+    def thompson(self, x, rng=None, active=None, *, i=None):
         """Return a draw of each stream's mean response: shape (k,), or (m, k) for m rows.
 
         Parameters
@@ -45,6 +53,8 @@ cdef class BankCore(Learners):
         rng : Generator or seed, optional
         active : array-like, optional
             The streams on offer, as a boolean mask or as indices. The others get ``-inf``.
+        i : int or array-like of shape (m,), optional
+            The one stream to draw from for each row. The result then has shape (m,).
 
         Raises
         ------
@@ -53,6 +63,8 @@ cdef class BankCore(Learners):
         ValueError
             If no stream is active.
         """
+        if i is not None:
+            return self._thompson_each(x, generator_for(rng), active, i)
         cdef cnp.ndarray mask = None if active is None else self._mask(active), table = None
         cdef const unsigned char* on = NULL
         cdef int axes
@@ -63,7 +75,7 @@ cdef class BankCore(Learners):
         if table is None:
             return self._thompson_rows(x, rng, mask)
 
-        cdef Py_ssize_t k = table.shape[1], i
+        cdef Py_ssize_t k = table.shape[1], j
         cdef cnp.ndarray result = new_vector(k)
         cdef double* draws = values_of(result)
         cdef double* mean = values_of(table)
@@ -74,13 +86,13 @@ cdef class BankCore(Learners):
         source = rng.bit_generator
         cdef bitgen_t* bits = bits_of(source)
         with source.lock:
-            for i in range(k):
-                draws[i] = -INFINITY
-                if on == NULL or on[i]:
-                    draws[i] = mean[i] + sqrt(spread[i]) * sqrt(variance[i]) * (
-                        random_standard_normal(bits) if known else random_standard_t(bits, df[i])
+            for j in range(k):
+                draws[j] = -INFINITY
+                if on == NULL or on[j]:
+                    draws[j] = mean[j] + sqrt(spread[j]) * sqrt(variance[j]) * (
+                        random_standard_normal(bits) if known else random_standard_t(bits, df[j])
                     )
-                    overflows |= not isfinite(draws[i])
+                    overflows |= not isfinite(draws[j])
         if overflows:
             self._refuse_draw()
         return result if axes == 1 else result[None]
@@ -104,13 +116,16 @@ cdef class BankCore(Learners):
         for i in range(k):
             if active == NULL or active[i]:
                 post, offered = &self.learners[i].post, offered + 1
-                if not self.refresh(self.learners + i) or (
-                    drawing and self.prior.noise_var == self.prior.s == 0
-                    and fits_exactly(post, 0)
-                ):
+                if not self.can_forecast(self.learners + i, drawing):
                     return None
                 out[2 * k + i], out[3 * k + i] = self.prior.variance(post, 0), self.prior.df(post)
         return table if offered and self.fill_moments(noise, active, out, out + k) else None
+
+    cdef inline bint can_forecast(self, Learner* learner, bint drawing) noexcept nogil:
+        """Refresh a stream; false if it is improper, or too certain to be drawn from."""
+        return self.refresh(learner) and not (
+            drawing and self.prior.noise_var == self.prior.s == 0 and fits_exactly(&learner.post, 0)
+        )
 
     cdef bint fill_moments(
         self, bint noise, const unsigned char* active, double* means, double* spreads
@@ -137,6 +152,74 @@ cdef class BankCore(Learners):
                         return False
                 waiting = 0
         return True
+
+    def _forecast_each(
+        self, const double[:, ::1] X not None, const Py_ssize_t[::1] streams not None, bint drawing
+    ):
+        """Forecast each row by its own stream; None if Python must take over.
+
+        Returns the rows [mean, spread, variance, df], and the signed squares of roots, (m, 1 + p),
+        whose products are the covariances of one stream's rows in units of σ². There are none if
+        the rows are drawn apart, or if the streams rise and so cannot repeat.
+        """
+        cdef Py_ssize_t m = streams.shape[0], row
+        cdef bint apart = True, done
+        self.wait()
+        require(X.shape[0] == m and X.shape[1] == self.p, "a row for each index")
+        for row in range(1, 0 if drawing else m):
+            apart &= streams[row - 1] < streams[row]
+        cdef cnp.ndarray table = new_matrix(4, m)
+        cdef cnp.ndarray squares = None if apart else new_matrix(m, 1 + self.p)
+        cdef double* out = values_of(table)
+        cdef double* parts = NULL if apart else values_of(squares)
+        with self.alone():
+            done = self.prior is not None and self.fill_each(X, streams, drawing, out, parts)
+        return (table, squares) if done else None
+
+    cdef bint fill_each(
+        self, const double[:, ::1] X, const Py_ssize_t[::1] streams, bint drawing, double* out,
+        double* squares
+    ) except -1:
+        cdef Py_ssize_t m = streams.shape[0], size = 1 + self.p, i, row, j
+        cdef const double* solved = self.scratch + self.data.ld()
+        cdef const Triangle* post
+        cdef Moments moments
+        cdef Watch watch = new_watch(self.p)
+        with nogil:
+            for row in range(m):
+                i = streams[row]
+                if not (0 <= i < self._count and self.can_forecast(self.learners + i, drawing)):
+                    return False
+                post = &self.learners[i].post
+                moments = predict_row(post, &X[row, 0], self.scratch)
+                if not isfinite(moments.mean + moments.variance) or is_faint(moments):
+                    return False
+                out[row], out[m + row] = moments.mean, moments.variance
+                out[2 * m + row] = self.prior.variance(post, 0)
+                out[3 * m + row] = self.prior.df(post)
+                if squares != NULL:
+                    for j in range(size):
+                        squares[row * size + j] = solved[j] / post.pivots[j] * fabs(solved[j])
+                heed_signals(&watch)
+        return True
+
+    def _data_of(self, streams):
+        """Return a copy of the data of the streams at some indices."""
+        with self.alone():
+            return self.data.take(streams)
+
+    def _load(self, Py_ssize_t i, Triangles rows not None):
+        """Let stream i hold the rows behind a triangle, and no others."""
+        require(rows.count == rows.k == 1 and rows.p == self.p, "one triangle of the bank's width")
+        cdef cnp.ndarray ledgers = new_ledgers(rows)
+        cdef Triangle source = rows.at(0)
+        cdef Learner* learner
+        with self.alone():
+            require(self.windows is None, "no window")
+            learner = self.learner(i)
+            self.restart(learner)
+            assign(&learner.data, &source)
+            copy(<double*>learner.ledger, values_of(ledgers), ledgers.shape[1])
 
     def add(self):
         """Add a stream that has seen nothing, and return its index."""

@@ -143,19 +143,27 @@ cdef class Pinned:
     def __reduce__(self):
         return Pinned, (self.posteriors.prior, self.posteriors.data)
 
-    def departures(self, const double[:, ::1] X not None):
-        """Return, for each triangle and row of X, the column of [1 X] that departs, or 0."""
+    def departures(self, const double[:, ::1] X not None, const Py_ssize_t[::1] own=None):
+        """Return, for each triangle and row of X, the column of [1 X] that departs, or 0.
+
+        If each row has its ``own`` triangle, the result has one line.
+        """
         cdef Triangles triangles = self.posteriors.triangles
         require(X.shape[1] == triangles.p, "a column for each slope")
         cdef Buffer memory = new_buffer(2 * triangles.ld())
-        cdef Py_ssize_t[:, ::1] columns = np.zeros((triangles.count, X.shape[0]), np.intp)
+        cdef bint shared = own is None
+        require(shared or own.shape[0] == X.shape[0], "a triangle for each row")
+        cdef Py_ssize_t[:, ::1] columns = np.zeros(
+            (triangles.count if shared else 1, X.shape[0]), np.intp
+        )
         cdef Py_ssize_t i, row
         cdef Triangle post
         for i in np.flatnonzero((self.floors >= 0).any(axis=1)):
             post = triangles.at(i)
             for row in range(X.shape[0]):
-                columns[i, row] = find_departure(
-                    &post, values_of(self.floors) + i * post.size,
-                    predict_row(&post, &X[row, 0], memory.values), memory.values + post.ld,
-                )
+                if shared or own[row] == i:
+                    columns[i * shared, row] = find_departure(
+                        &post, values_of(self.floors) + i * post.size,
+                        predict_row(&post, &X[row, 0], memory.values), memory.values + post.ld,
+                    )
         return np.asarray(columns)

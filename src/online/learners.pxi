@@ -72,7 +72,7 @@ cdef class Learners:
         require(prior is None or prior.size == 1 + data.p, "a prior for each coefficient")
         require(keys is None or len(keys) == data.p, "a name for each column")
         self.p, self.prior, self.forget, self.keys = data.p, prior, forget, keys
-        self.removable = forget == 1 and rings is None and isinstance(self, StreamCore)
+        self.removable = forget == 1 and rings is None and isinstance(self, Unlearners)
         self.reads_weights, self.reads_counts = "weights" in sources, "counts" in sources
         self.normal, self.student_t = normal, student_t
         self.follows = prior is not None and not (prior.standardize or prior.zellner)
@@ -82,6 +82,9 @@ cdef class Learners:
         self.scratch = self.x + data.ld()
         self.lock, self.forks = RLock(), forks
         self.adopt(data, ledgers, rings, data.count)
+        cdef Py_ssize_t i
+        for i in range(data.count if self.removable else 0):  # older files' banks kept no count
+            note_uncounted(&self.learners[i].data, self.learners[i].ledger)
 
     cdef int adopt(
         self, Triangles data, cnp.ndarray ledgers, cnp.ndarray rings, Py_ssize_t count

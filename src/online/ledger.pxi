@@ -96,15 +96,21 @@ cdef cnp.ndarray new_ledgers(Triangles data):
     cdef cnp.ndarray ledgers = new_matrix(data.count, ledger_length(data.p + 2))
     cdef Ledger* ledger
     cdef Triangle t
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i
     for i in range(data.count):
         t, ledger = data.at(i), ledger_at(ledgers, i)
         reset_ledger(&t, ledger)
-        if t.pivots[0] > 0:
-            ledger.seen = UNCOUNTED
-            for j in range(t.width):
-                census_of(&t, ledger)[j] = 1
+        note_uncounted(&t, ledger)
     return ledgers
+
+
+cdef inline void note_uncounted(const Triangle* t, Ledger* ledger) noexcept nogil:
+    """Mark a ledger that has counted none of the rows in its triangle."""
+    cdef Py_ssize_t j
+    if t.pivots[0] > 0 and ledger.seen == 0:
+        ledger.seen = UNCOUNTED
+        for j in range(t.width):
+            census_of(t, ledger)[j] = 1
 
 
 cdef bint are_ledgers_of(cnp.ndarray ledgers, Triangles data) except -1:

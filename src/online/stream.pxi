@@ -1,10 +1,7 @@
 # The calls of one stream.
 
-cdef class StreamCore(Learners):
+cdef class StreamCore(Unlearners):
     """The calls of `blm.Stream` that take one row. Anything else goes on to that class."""
-
-    # What `remove` works on, so that a refusal changes nothing: a triangle, a ledger, the support.
-    cdef Buffer trial
 
     def update(self, x, y=None, weight=None, count=None):
         """Learn one row, or a block of rows in order, in O(p²) a row.
@@ -51,75 +48,5 @@ cdef class StreamCore(Learners):
         cannot have been in it, or outweighs the rest so far that too few digits would be left.
         It also raises with a window, or after any forgetting.
         """
-        cdef Event event
-        self.prepare_trial()
-        self.wait()
-        if not (self.take_event(x, y, weight, count, &event) and self.unlearn(&event, None) < 0):
+        if not self.unlearn_one(0, x, y, weight, count):
             self._remove_rows(x, y, weight, count)
-
-    def _unlearn_rows(self, Rows rows not None):
-        """Remove all the rows and return -1, or none and return the first that could not be.
-
-        Returns None if a row is not valid.
-        """
-        cdef Events events = new_events(rows, self.p)
-        self.prepare_trial()
-        with self.alone():
-            return self.unlearn(NULL, events) if events.all_valid() else None
-
-    cdef int prepare_trial(self) except -1:
-        self.wait()
-        if self.trial is None:
-            self.trial = new_buffer(self.data.step + 4 * self.data.ld())
-        return 0
-
-    cdef Py_ssize_t unlearn(self, const Event* event, Events block) except -2:
-        """Remove one row, or a block; return -1, or the index of the row that stopped it."""
-        cdef Learner* learner = self.learner(0)
-        if not self.removable or learner.ledger.scale < 1:
-            raise ValueError(
-                "remove cannot be used with a window or after forgetting, since the weight that "
-                "a row still has is not known"
-            )
-        cdef Triangle trial = triangle_at(self.trial.values, self.p + 1, self.p + 2)
-        cdef double* support = self.trial.values + extent(&trial)
-        cdef Ledger* ledger = <Ledger*>(support + trial.ld)
-        cdef Py_ssize_t entries = ledger_length(trial.width), i
-        assign(&trial, &learner.data)
-        copy(<double*>ledger, <double*>learner.ledger, entries)
-        self.find_support(support)
-        if block is None:
-            if not withdraw(&trial, event, ledger, support, self.scratch):
-                return 0
-        else:
-            for i in range(block.rows.length()):
-                if not withdraw(&trial, block.at(i), ledger, support, self.scratch):
-                    return i
-                PyErr_CheckSignals()
-        assign(&learner.data, &trial)
-        copy(<double*>learner.ledger, <double*>ledger, entries)
-        if block is not None or learner.post.upper == learner.data.upper:
-            learner.margin = 0
-        elif event.weight * event.count > 0:
-            self.unlearn_in_cache(learner, event)
-        return -1
-
-    cdef void unlearn_in_cache(self, Learner* learner, const Event* event) noexcept:
-        """The cache follows a removal only if that leaves most of it standing."""
-        cdef double* residual = learner.post.pivots + self.p + 1
-        cdef double before = residual[0], ratio = 0
-        cdef Py_ssize_t j
-        if self.follows and learner.margin > 1 and learner.data.pivots[0] > 0:
-            ratio = rotate_event(&learner.post, event, -1, self.scratch)
-        learner.margin = learner.margin * ratio if ratio > 0.5 and 2 * residual[0] >= before else 0
-        for j in range(learner.post.size):
-            if learner.post.pivots[j] == 0:
-                learner.margin = 0
-
-    cdef void find_support(self, double* support) noexcept:
-        """The least that the prior adds to each pivot."""
-        clear(support, self.p + 2)
-        if self.follows and self.prior.direction == NULL:
-            copy(support + 1, self.prior.weight + 1, self.p)
-        if self.prior is not None:
-            support[self.p + 1] = self.prior.s + self.prior.noise_var

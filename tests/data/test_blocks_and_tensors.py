@@ -108,7 +108,7 @@ def test_tensors_are_arrays(library):
             stream.run(rows, values).mean,
             blm.fit(rows, values, groups=weights).predict(rows, groups=weights[0]).mean,
             blm.rolling(rows, values, window=20).coef.mean,
-            blm.sample(rows, values, blm.Laplace(1.0), draws=20, rng=0).coef.mean,
+            blm.sample(rows, values, blm.BayesianLasso(), rng=0).coef.mean,
             blm.lasso_path(rows, values).coef,
         ]
 
