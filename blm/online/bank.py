@@ -1,5 +1,6 @@
 """Many streams side by side: the arms of a bandit."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -214,13 +215,18 @@ class StreamBank(BankCore, Online):
     def _predict_each(
         self, x: Any, i: Any, noise: bool, weights: Any, *, drawing: bool = False
     ) -> Distribution:
-        settings, streams = self._settings, self._indices(i, "i")
+        settings = self._settings
+        is_plain = weights is None and settings.schema.takes_plain_rows
+        if is_plain and (found := self._forecast_each(x, i, drawing)):
+            return predictive(i, *found, float(bool(noise)), known_noise=self._knows_noise)
+        streams, noise = self._indices(i, "i"), bool(noise)
         query = settings.schema.read_new(x, settings.intercept, weights, noise=noise)
         if query.axes:
             shared_index({"x": query.axes[0].labels, "i": index_of(i)})
         query, streams = paired(query, streams)
         if found := self._forecast_each(dense_rows(query), streams, drawing):
-            result = predictive(query, streams, *found, known_noise=settings.prior.noise.is_known)
+            table, scatter = found[0][:, 0] if query.bare else found[0], query.arranged_noise()
+            result = predictive(streams, table, found[1], scatter, known_noise=self._knows_noise)
         else:
             distinct, own = np.unique(streams, return_inverse=True)
             solved = self._predictor(self._data_of(distinct), distinct, drawing=drawing)
@@ -228,6 +234,10 @@ class StreamBank(BankCore, Online):
         if query.lacks_weights:
             result = MeanOnly(result, settings.schema.why_lacking("weights"))
         return result.labelled(query.axes)
+
+    @functools.cached_property
+    def _knows_noise(self) -> bool:
+        return self._settings.prior.noise.is_known
 
     def _thompson_each(self, x: Any, rng: np.random.Generator, active: Any, i: Any) -> Array:
         if active is not None:

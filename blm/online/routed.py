@@ -21,7 +21,7 @@ def paired(query: Query, streams: Indices) -> tuple[Query, Indices]:
     if query.bare and (repeated := query.take(np.zeros(len(streams), np.intp))):
         query, repeated.bare, repeated.axes = repeated, False, (ROWS,)
     check_one_each(streams, query.m)
-    return query, streams
+    return query, np.ascontiguousarray(streams)
 
 
 def check_one_each(streams: Indices, rows: int) -> None:
@@ -42,12 +42,13 @@ def dense_rows(query: Query) -> Array:
 
 
 def predictive(
-    query: Query, streams: Indices, table: Array, squares: Array | None, *, known_noise: bool
+    streams: Indices, table: Array, squares: Array | None, noise: Values, *, known_noise: bool
 ) -> Distribution:
     """Return the distribution of what the core's ``_forecast_each`` found."""
-    mean, spread, variance, df = table[:, 0] if query.bare else table
-    df, noise = None if known_noise else df, query.arranged_noise()
-    joint = None if squares is None else _SharedStreams(streams, squares, mean, noise, variance, df)
+    mean, spread, variance, df = table
+    df, joint = None if known_noise else df, None
+    if squares is not None:
+        joint = _SharedStreams(streams.copy(), squares, mean, noise, variance, df)
     return (Normal if known_noise else StudentT)(mean, spread, noise, variance, df, joint)
 
 

@@ -1,5 +1,18 @@
 # The calls of a bank of streams.
 
+cdef enum:
+    ROUTED_ROWS = 8
+
+
+cdef struct Routes:  # rows that each go through one stream, and where their forecasts go
+    const double* rows
+    const Py_ssize_t* streams
+    Py_ssize_t count
+    bint drawing
+    double* table
+    double* squares
+
+
 cdef class BankCore(Unlearners):
     """The calls of `blm.StreamBank` that take one row. Anything else goes on to that class."""
 
@@ -153,54 +166,75 @@ cdef class BankCore(Unlearners):
                 waiting = 0
         return True
 
-    def _forecast_each(
-        self, const double[:, ::1] X not None, const Py_ssize_t[::1] streams not None, bint drawing
-    ):
-        """Forecast each row by its own stream; None if Python must take over.
+    def _forecast_each(self, X, indices, bint drawing):
+        """Forecast each row of a plain matrix by its own stream; None if Python must take over.
 
         Returns the rows [mean, spread, variance, df], and the signed squares of roots, (m, 1 + p),
         whose products are the covariances of one stream's rows in units of σ². There are none if
         the rows are drawn apart, or if the streams rise and so cannot repeat.
         """
-        cdef Py_ssize_t m = streams.shape[0], row
-        cdef bint apart = True, done
         self.wait()
-        require(X.shape[0] == m and X.shape[1] == self.p, "a row for each index")
-        for row in range(1, 0 if drawing else m):
-            apart &= streams[row - 1] < streams[row]
-        cdef cnp.ndarray table = new_matrix(4, m)
-        cdef cnp.ndarray squares = None if apart else new_matrix(m, 1 + self.p)
-        cdef double* out = values_of(table)
-        cdef double* parts = NULL if apart else values_of(squares)
-        with self.alone():
-            done = self.prior is not None and self.fill_each(X, streams, drawing, out, parts)
+        if not (
+            is_float64(X) and cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_ISCARRAY_RO(X)
+            and type(indices) is cnp.ndarray and cnp.PyArray_TYPE(indices) == cnp.NPY_INTP
+            and cnp.PyArray_NDIM(indices) == 1 and cnp.PyArray_ISCARRAY_RO(indices)
+            and cnp.PyArray_DIMS(X)[0] == len(indices) and cnp.PyArray_DIMS(X)[1] == self.p
+        ):
+            return None
+        cdef Routes routes = Routes(
+            values_of(X), <Py_ssize_t*>cnp.PyArray_DATA(indices), len(indices), drawing, NULL, NULL
+        )
+        cdef Py_ssize_t row
+        cdef bint apart = True, done = self.prior is not None
+        for row in range(1, 0 if drawing else routes.count):
+            apart &= routes.streams[row - 1] < routes.streams[row]
+        cdef cnp.ndarray table = new_matrix(4, routes.count)
+        cdef cnp.ndarray squares = None if apart else new_matrix(routes.count, 1 + self.p)
+        cdef Buffer memory = new_buffer(2 * ROUTED_ROWS * self.data.ld())
+        cdef Watch watch = new_watch(self.p)
+        routes.table, routes.squares = values_of(table), NULL if apart else values_of(squares)
+        with self.alone(), nogil:
+            row = 0
+            while done and row < routes.count:
+                done = self.forecast_some(&routes, row, memory.values)
+                row += ROUTED_ROWS
+                heed_signals(&watch)
         return (table, squares) if done else None
 
-    cdef bint fill_each(
-        self, const double[:, ::1] X, const Py_ssize_t[::1] streams, bint drawing, double* out,
-        double* squares
-    ) except -1:
-        cdef Py_ssize_t m = streams.shape[0], size = 1 + self.p, i, row, j
-        cdef const double* solved = self.scratch + self.data.ld()
-        cdef const Triangle* post
-        cdef Moments moments
-        cdef Watch watch = new_watch(self.p)
-        with nogil:
-            for row in range(m):
-                i = streams[row]
-                if not (0 <= i < self._count and self.can_forecast(self.learners + i, drawing)):
-                    return False
-                post = &self.learners[i].post
-                moments = predict_row(post, &X[row, 0], self.scratch)
-                if not isfinite(moments.mean + moments.variance) or is_faint(moments):
-                    return False
-                out[row], out[m + row] = moments.mean, moments.variance
-                out[2 * m + row] = self.prior.variance(post, 0)
-                out[3 * m + row] = self.prior.df(post)
-                if squares != NULL:
-                    for j in range(size):
-                        squares[row * size + j] = solved[j] / post.pivots[j] * fabs(solved[j])
-                heed_signals(&watch)
+    cdef bint forecast_some(
+        self, const Routes* routes, Py_ssize_t first, double* rows
+    ) noexcept nogil:
+        """Forecast a few rows, one stage at a time, so that their chains of steps overlap."""
+        cdef Py_ssize_t m = routes.count, count = min(<Py_ssize_t>ROUTED_ROWS, m - first)
+        cdef Py_ssize_t ld = self.data.ld(), size = 1 + self.p, i, r, j
+        cdef double* solved = rows + ROUTED_ROWS * ld
+        cdef double* out = routes.table + first
+        cdef const Triangle* posts[ROUTED_ROWS]
+        for r in range(first + count, min(first + count + ROUTED_ROWS, m)):
+            i = routes.streams[r]
+            if 0 <= i < self._count and self._count * self.data.step > CACHED_VALUES:
+                self.cache.prefetch(i)
+                simd.prefetch(<double*>(self.learners + i))
+                simd.prefetch(<double*>(self.learners + i + 1) - 1)
+                simd.prefetch(self.data.first + i * self.data.step + size * ld + size)
+        for r in range(count):
+            i = routes.streams[first + r]
+            if not (0 <= i < self._count and self.can_forecast(self.learners + i, routes.drawing)):
+                return False
+            posts[r] = &self.learners[i].post
+            new_row(posts[r], routes.rows + (first + r) * self.p, rows + r * ld)
+            out[2 * m + r] = self.prior.variance(posts[r], 0)
+            out[3 * m + r] = self.prior.df(posts[r])
+        for r in range(count):
+            kernels.forecast(posts + r, 1, rows + r * ld, solved + r * ld, out + m + r)
+        for r in range(count):
+            out[r] = 0 - solved[r * ld + size]
+            if not isfinite(out[r] + out[m + r]) or is_faint(Moments(out[r], out[m + r])):
+                return False
+            for j in range(0 if routes.squares == NULL else size):
+                routes.squares[(first + r) * size + j] = (
+                    solved[r * ld + j] / posts[r].pivots[j] * fabs(solved[r * ld + j])
+                )
         return True
 
     def _data_of(self, streams):
