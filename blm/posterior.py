@@ -391,6 +391,7 @@ class Posterior(BasePosterior):
     ) -> Any:
         """Return a `Stream` that carries on from these rows, which all start at age 0.
 
+        The keywords are those of `Stream`. In a timed one, the rows take the first new row's time.
         A batch gives a `StreamBank`, in the order of its models. Under `Pooled`, that has `prior`.
         """
         from blm.online.bank import StreamBank  # these are built on this class

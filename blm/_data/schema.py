@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from blm._common.typing import Indices
+from blm._common.versions import since
 from blm._data import first_rows, later_rows
 from blm._data.axes import Axis
 from blm._data.batch import SINGLE, Batch
@@ -148,9 +149,9 @@ class Schema(Description):
         state: dict[str, Any] = {"names": self.formula or (self.names and list(self.names))}
         if self.batch is not SINGLE:
             source = self.sources.get("groups")
-            source = list(source) if isinstance(source, KeyNames) else source
-            column = {} if source is None else {"column": source}
-            state["batch"] = self.batch.state() | column
+            state["batch"] = self.batch.state() | ({} if source is None else {"column": source})
+            if isinstance(source, KeyNames):
+                state["batch"] = since(5, state["batch"] | {"column": list(source)})
         if sources := {k: v for k, v in self.sources.items() if k != "groups"}:
             state["sources"] = sources
         return state

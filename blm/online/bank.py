@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.arguments import position_in, whole_number
 from blm._common.typing import Array, Indices
-from blm._core import BankCore, Triangles
+from blm._core import BankCore, Times, Triangles, number_labels
 from blm._data.batch import Batch
 from blm._data.binding import index_of, shared_index
 from blm._data.data import Data
@@ -23,6 +23,8 @@ from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
 from blm.online.routed import check_one_each, dense_rows, paired, predictive
+from blm.online.times import read_times
+from blm.online.timing import times_of_rows
 from blm.posterior import Posterior
 from blm.priors.base import Prior
 from blm.priors.flat import FLAT
@@ -38,7 +40,7 @@ class StreamBank(BankCore, Online):
     ----------
     k : int
         The number of streams to start with.
-    p, prior, intercept, forget, window
+    p, prior, intercept, forget, window, half_life, noise_half_life, noise, timed
         As for `Stream`. To draw from a stream before its first row, the prior must be proper
         and include the intercept.
     """
@@ -83,7 +85,7 @@ class StreamBank(BankCore, Online):
     def __setitem__(self, i: int, post: Posterior | SufficientStats) -> None:
         """Let stream i hold the rows of a fit under the bank's prior, or of some statistics."""
         i, settings = position_in(i, len(self), "streams"), self._settings
-        self._require_rows_alone("loading a stream")
+        self._require_none("loading a stream", "drift")
         if settings.window is not None or settings.span is not None:
             raise ValueError(
                 "a bank with a window cannot load a fit, which does not hold the rows that would "
@@ -120,30 +122,34 @@ class StreamBank(BankCore, Online):
 
         They merge with another bank's index by index, even if it has more streams.
         """
-        self._require_rows_alone("stats")
+        self._require_none("stats", "drift", "noise", "noise_half_life")
         data = self._data()
         stats, groups = self._settings.stats(data), Batch.numbered(data.count)
         return SufficientStats(stats.form, stats.schema.with_batch(groups))
 
-    def _require_rows_alone(self, what: str) -> None:
-        for name in ("drift", "noise_half_life"):
+    def _require_none(self, what: str, *keywords: str) -> None:
+        for name in keywords:
             if getattr(self._settings, name) is not None:
                 raise ValueError(
-                    f"{what} needs a bank without {name}, under which a stream's state depends on "
+                    f"{what} needs a bank without {name}=, under which a stream's state depends on "
                     "the order of its rows and is no sum over them; save or copy the whole bank"
                 )
 
     def predict(
-        self, x: Any, noise: bool = True, weights: Any = None, *, i: Any = None
+        self, x: Any, noise: bool = True, weights: Any = None, *, i: Any = None, time: Any = None
     ) -> Distribution:
         """Return each stream's distribution of the response: shape (k,), or (m, k) for m rows.
 
         It raises if a stream's rows do not determine its prediction. ``noise`` and ``weights`` are
         those of `Posterior.predict`. With ``i``, row r goes through stream ``i[r]`` alone, and the
-        shape is (m,).
+        shape is (m,). With ``time``, a copy of each stream is aged to that time; with both, each
+        row may have a time of its own.
         """
         if i is not None:
-            return self._predict_each(x, i, noise, weights)
+            return self._predict_each(x, i, noise, weights, time)
+        if time is not None:
+            x, time = self._settings.split_off_time(x, time)
+            return self._aged_to(read_times(time, "time")).predict(x, noise, weights)
         if noise and (self.reads_weights or weights is not None):
             return self._batch(None)[0].predict(x, weights, noise=True)
         return BankCore.predict(self, x, noise)
@@ -202,10 +208,12 @@ class StreamBank(BankCore, Online):
         check_one_each(streams, data.n)
         return np.broadcast_to(streams, data.n).copy()
 
-    def _update_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
-        data = self._settings.data(x, y, weight, count)
-        if not self._learn_rows(data.rows(), self._streams_of(i, data)):
-            data.reject("")
+    def _update_rows(
+        self, i: Any, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
+    ) -> None:
+        data, times = self._settings.events(x, y, weight, count, time, missing)
+        if not self._learn_rows(data.rows(), self._streams_of(i, data), times):
+            data.reject()
         self._remember_columns(data)
 
     def _remove_rows(self, i: Any, x: Any, y: Any, weight: Any, count: Any) -> None:
@@ -213,27 +221,44 @@ class StreamBank(BankCore, Online):
         self._take_back(data, self._unlearn_rows(data.rows(), self._streams_of(i, data)))
 
     def _predict_each(
-        self, x: Any, i: Any, noise: bool, weights: Any, *, drawing: bool = False
+        self, x: Any, i: Any, noise: bool, weights: Any, time: Any = None, *, drawing: bool = False
     ) -> Distribution:
-        settings = self._settings
-        is_plain = weights is None and settings.schema.takes_plain_rows
+        settings, noise = self._settings, bool(noise)
+        is_plain = weights is time is None and settings.schema.takes_plain_rows
         if is_plain and (found := self._forecast_each(x, i, drawing)):
-            return predictive(i, *found, float(bool(noise)), known_noise=self._knows_noise)
-        streams, noise = self._indices(i, "i"), bool(noise)
+            return predictive(i, *found, float(noise), known_noise=self._knows_noise)
+        x, time = settings.split_off_time(x, time)
         query = settings.schema.read_new(x, settings.intercept, weights, noise=noise)
-        if query.axes:
-            shared_index({"x": query.axes[0].labels, "i": index_of(i)})
-        query, streams = paired(query, streams)
-        if found := self._forecast_each(dense_rows(query), streams, drawing):
+        index = query.axes[0].labels if query.axes else None
+        shared_index({"x": index, "i": index_of(i)})
+        query, streams = paired(query, self._indices(i, "i"))
+        bank, places = self, streams
+        if time is not None and query.m:
+            bank, places = self._aged_for(streams, times_of_rows(time, "time", query.m, index))
+
+        if found := bank._forecast_each(dense_rows(query), places, drawing):
             table, scatter = found[0][:, 0] if query.bare else found[0], query.arranged_noise()
-            result = predictive(streams, table, found[1], scatter, known_noise=self._knows_noise)
+            result = predictive(places, table, found[1], scatter, known_noise=self._knows_noise)
         else:
-            distinct, own = np.unique(streams, return_inverse=True)
-            solved = self._predictor(self._data_of(distinct), distinct, drawing=drawing)
-            result = solved.ask(query.rerouted(own, len(distinct)))
+            used, firsts, own = np.unique(places, return_index=True, return_inverse=True)
+            solved = self._predictor(bank._data_of(used), streams[firsts])
+            solved = _uncertain(solved, streams[firsts]) if drawing else solved
+            result = solved.ask(query.rerouted(own, len(used)))
         if query.lacks_weights:
             result = MeanOnly(result, settings.schema.why_lacking("weights"))
         return result.labelled(query.axes)
+
+    def _aged_for(self, streams: Indices, times: Times) -> tuple[Self, Indices]:
+        """Return a bank of copies, one for each stream and time of some rows, and each row's."""
+        keys = np.ascontiguousarray(np.column_stack([streams, times.pairs]))
+        firsts, places = number_labels(keys.view(f"V{3 * keys.itemsize}")[:, 0])
+        copies = self._copy(streams=streams[firsts])
+        if (late := copies._advance_each(Times(times.pairs[firsts], times.kind))) >= 0:
+            raise ValueError(
+                f"time at row {firsts[late]} is earlier than the last row of stream "
+                f"{streams[firsts[late]]}, which cannot go backwards"
+            )
+        return copies, places
 
     @functools.cached_property
     def _knows_noise(self) -> bool:
@@ -255,14 +280,14 @@ class StreamBank(BankCore, Online):
         streams = np.arange(data.count) if mask is None else np.flatnonzero(mask)
         return self._predictor(data.take(streams), streams), streams
 
-    def _predictor(self, data: Triangles, streams: Indices, *, drawing: bool = False) -> Solved:
+    def _predictor(self, data: Triangles, streams: Indices) -> Solved:
         """Return what predicts from the data of some streams, or raise at one that cannot."""
         solved = self._settings.solve(data, "response")
         if self._settings.is_compiled and not solved.solution.ok.all():
             solved = predictor(self._settings, data, streams)
         for at in np.flatnonzero(~solved.solution.ok):
             self._posterior(streams[at], data.take(slice(at, at + 1)))
-        return _uncertain(solved, streams) if drawing else solved
+        return solved
 
     def _predict_rows(self, x: Any, noise: bool) -> Distribution:
         return self._batch(None)[0].predict(x, noise=noise)

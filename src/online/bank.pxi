@@ -16,24 +16,20 @@ cdef struct Routes:  # rows that each go through one stream, and where their for
 cdef class BankCore(Unlearners):
     """The calls of `blm.StreamBank` that take one row. Anything else goes on to that class."""
 
-    def update(self, i, x, y, weight=None, count=None):
+    def update(self, i, x, y=None, weight=None, count=None, *, time=None, missing="raise"):
         """Let stream ``i`` learn a row, or give arrays of events. Only that stream ages.
 
         Parameters
         ----------
         i : int or array-like of shape (m,)
-        x, y, weight, count
+        x, y, weight, count, time, missing
             As in `Stream.update`.
         """
-        cdef Event event
         cdef double index = -1
-        self.wait()
         if type(i) is int or type(i) is NUMPY_INT64:
             take_number(i, &index)
-        if 0 <= index < self._count and self.take_event(x, y, weight, count, &event):
-            self.learn(self.learners + <Py_ssize_t>index, &event)
-        else:
-            self._update_rows(i, x, y, weight, count)
+        if not self.learn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count, time, missing):
+            self._update_rows(i, x, y, weight, count, time, missing)
 
     def remove(self, i, x, y=None, weight=None, count=None):
         """Let stream ``i`` unlearn a row, as `Stream.remove` does, or give arrays of events."""
@@ -254,6 +250,20 @@ cdef class BankCore(Unlearners):
             self.restart(learner)
             assign(&learner.data, &source)
             copy(<double*>learner.ledger, values_of(ledgers), ledgers.shape[1])
+            self.inherit_noise(learner)
+
+    def _advance_each(self, Times times not None):
+        """Move each stream on to its own time; return -1, or the first that is past it already."""
+        cdef Py_ssize_t i
+        with self.alone():
+            require(self.timed and times.n == self._count, "a time for each timed stream")
+            self.check_kind(times.kind)
+            for i in range(self._count):
+                if self.elapsed_by(self.learners + i, times.instants[i]) < 0:
+                    return i
+                if self.learners[i].ledger.has_time:
+                    self.advance(self.learners + i, times.instants[i])
+        return -1
 
     def add(self):
         """Add a stream that has seen nothing, and return its index."""
@@ -261,7 +271,9 @@ cdef class BankCore(Unlearners):
         with self.alone():
             if self._count == self.data.count:
                 window = None if self.windows is None else self.windows.length
-                data, ledgers, rings = new_state(2 * self._count + 1, self.p, window)
+                data, ledgers, rings = new_state(
+                    2 * self._count + 1, self.p, window, None, self.timed
+                )
                 copy(data.first, self.data.first, self._count * data.step)
                 ledgers[:self._count] = self.ledgers
                 if rings is not None:

@@ -54,7 +54,7 @@ def test_a_bank_carries_on_from_any_batch():
     post = blm.fit("y ~ a + np.log(b)", FRAME, groups="arm")
     bank = post.stream()
     assert_allclose(bank.predict(FRAME, i=3 - ARMS).std, post.predict(FRAME).std)
-    bank.update(3 - ARMS, FRAME, None)
+    bank.update(3 - ARMS, FRAME)
     assert_same(bank, post.update(FRAME))
     with pytest.raises(ValueError, match="other streams' rows"):
         blm.fit("y ~ lag(a)", FRAME, groups="arm", missing="drop").stream()
@@ -202,3 +202,33 @@ def test_only_the_streams_asked_must_be_able_to_answer():
         bank.thompson(X[0], 0, [0], i=0)
     with pytest.raises(ValueError, match="indexes of x and i differ"):
         bank.predict(FRAME[["a", "b", "c"]], i=pd.Series(ARMS)[::-1])
+
+
+@pytest.mark.parametrize("prior", [UNKNOWN, blm.Ridge()], ids=repr)
+@pytest.mark.parametrize("memory", ["half_life", "window"])
+def test_each_row_at_its_own_time(prior, memory):
+    bank, times = blm.StreamBank(4, 3, prior, timed=True, **{memory: 90}), np.arange(160.0)
+    bank.update(ARMS, X, Y, time=times)
+    before, arms, later = pickle.dumps(bank), [3, 1, 3, 3], [170, 165, 200, 170]
+    found = bank.predict(X[:4], i=arms, time=later)
+    for row, (arm, now) in enumerate(zip(arms, later, strict=True)):
+        counts = 0.5 ** ((now - times) / 90) if memory == "half_life" else times > now - 90
+        expected = blm.fit(X, Y, prior, counts=counts * (arm == ARMS)).predict(X[row])
+        assert_allclose([found.mean[row], found.std[row]], [expected.mean, expected.std], 1e-6)
+    assert_allclose(bank.predict(X[:4], i=1, time=165).std[1], found.std[1])
+    with pytest.raises(ValueError, match="row 1 is earlier than the last row of stream 3"):
+        bank.predict(X[:2], i=[1, 3], time=[170, 10])
+    with pytest.raises(ValueError, match="remove cannot be used"):
+        bank.remove(ARMS[0], X[0], Y[0])
+    assert pickle.dumps(bank) == before
+
+
+@pytest.mark.parametrize("options", [{"noise": blm.HeavyTailed()}, {"noise_half_life": 9}])
+def test_noise_of_its_own_is_inherited_and_cannot_merge(options):
+    post, loaded = blm.fit(X, Y, groups=ARMS), blm.StreamBank(4, 3, **options)
+    for arm in range(4):
+        loaded[arm] = post[arm]
+    for bank in (loaded, post.stream(**options)):
+        assert_allclose(bank.predict(X, i=ARMS).std, post.predict(X, groups=ARMS).std)
+        with pytest.raises(ValueError, match="no sum over them"):
+            _ = bank.stats
