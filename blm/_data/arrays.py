@@ -65,13 +65,12 @@ def _needs_care(kind: type) -> bool:
     return issubclass(kind, np.ma.MaskedArray) or is_foreign_array(kind)
 
 
-@lru_cache(256)
 def is_foreign_array(kind: type) -> bool:
     """Return whether a type is the array of a library such as torch or JAX."""
     return hasattr(kind, "__dlpack_device__") and not issubclass(kind, np.ndarray)
 
 
-def _is_tensor(kind: type) -> bool:
+def _is_tensor(kind: Any) -> bool:
     return ("torch", "Tensor") in ancestry(kind)
 
 

@@ -132,7 +132,7 @@ def without_strays(
     if not series:
         return X
     read = {*columns, *(value for value in arguments.values() if isinstance(value, str))}
-    if names_keys(keys := arguments.get("groups"), X):
+    if names_keys(keys := arguments.get("groups", ()), X):
         read.update(keys)
     index = index_of({key: value for key, value in series.items() if str(key) in read})
     return {

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from blm._common.arguments import flag, positive_number, real_number
 from blm._common.typing import Array
 from blm._core import TimeKind, Times
-from blm._data.columns import ancestry, is_pandas
+from blm._data.arrays import ancestry
+from blm._data.columns import is_pandas
 
 DAY = 86_400 * 10**9
 _NANOSECONDS: dict[str, Any] = {
