@@ -125,6 +125,9 @@ cdef extern from "simd/kernels.h" nogil:
         void (*rotate)(
             const Triangle* t, double* rows, double* weights, Py_ssize_t count
         ) noexcept nogil
+        void (*wander)(
+            const Triangle* t, const double* variances, double elapsed, double* scratch
+        ) noexcept nogil
         void (*forward)(const Triangle* t, double* row) noexcept nogil
         void (*forecast)(
             const Triangle** t, Py_ssize_t count, const double* row, double* solved,

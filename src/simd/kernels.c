@@ -13,6 +13,7 @@
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
+#include "wander.h"
 
 const blm_kernels KERNELS = {
     .lanes = LANES,
@@ -29,6 +30,7 @@ const blm_kernels KERNELS = {
     .eliminate_abreast = eliminate_abreast,
     .reflect = reflect,
     .rotate = rotate,
+    .wander = wander,
     .forward = forward,
     .forecast = forecast,
     .forward_block = forward_block,

@@ -119,6 +119,7 @@ typedef struct {
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
+    void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
     void (*forward)(const blm_triangle *t, double *row);
     void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *row,
                      double *solved, double *variances);
