@@ -1,4 +1,4 @@
-"""Rolling betas of ten large US stocks, from their closing prices of 2013 to 2018.
+"""Drifting betas of ten large US stocks, from their closing prices of 2013 to 2018.
 
 The daily returns, in per cent, ship with river as `datasets.SP500Stocks`. The market here is the
 equally weighted portfolio of the ten, and a stock's beta is the slope of its return on that.
@@ -11,6 +11,7 @@ from river.datasets import SP500Stocks
 import blm
 
 YEAR = 250  # trading days
+TRAINING = 3 * YEAR
 
 
 def load_returns() -> pd.DataFrame:
@@ -19,33 +20,40 @@ def load_returns() -> pd.DataFrame:
 
 
 def show_betas(returns: pd.DataFrame, market: np.ndarray) -> None:
-    fits = blm.rolling(market, returns.to_numpy(), window=YEAR, min_rows=YEAR)
+    """Look back: each day's beta uses the days after it too."""
+    fits = blm.rolling(market, returns.to_numpy(), drift="auto", smooth=True, times=returns.index)
     betas = pd.DataFrame(fits.coef.mean[..., 1], index=returns.index, columns=returns.columns)
-    print(f"Betas over the last {YEAR} trading days, at each year's end")
-    print(betas[:"2017"].dropna().resample("YE").last().round(2).to_string())
+    print("Betas at each year's end")
+    print(betas[:"2017"].resample("YE").last().round(2).to_string())
 
     lower, upper = fits.coef.interval(0.95)
-    print(f"\nWith 95% intervals, on {returns.index[-1]:%d %B %Y}")
+    yearly = np.sqrt(365 * fits.drift[:, 1] * fits.noise_var.mean[-1])
+    print(f"\nWith 95% intervals on {returns.index[-1]:%d %B %Y}, and a typical year's change")
     for j, stock in enumerate(returns.columns):
         beta, low, high = betas[stock].iloc[-1], lower[-1, j, 1], upper[-1, j, 1]
-        print(f"  {stock:<5}{beta:5.2f}  ({low:.2f} to {high:.2f})")
+        print(f"  {stock:<5}{beta:5.2f}  ({low:.2f} to {high:.2f})  ±{yearly[j]:.2f}")
 
 
 def compare_memories(returns: np.ndarray, market: np.ndarray) -> None:
-    """Score each memory on days that it had not seen, given the market's return on the day."""
-    print("\nMemory             Mean log score  Inside the 95% interval")
-    for label, memory in {
-        "20-day window": {"window": 20},
-        "60-day window": {"window": 60},
-        "250-day window": {"window": YEAR},
-        "60-day half-life": {"forget": 0.5 ** (1 / 60)},
-        "Every day so far": {},
+    """Score each model on days that it had not seen, given the market's return on the day."""
+    learnt = blm.rolling(market[:TRAINING], returns[:TRAINING], drift="auto").drift
+    stocks = list(zip(returns.T, learnt, strict=True))
+    print("\nModel                    Mean log score  Inside the 95% interval")
+    for label, options in {
+        "60-day window": lambda drift: {"window": 60},
+        "250-day window": lambda drift: {"window": YEAR},
+        "Every day so far": lambda drift: {},
+        "Drift": lambda drift: {"drift": drift},
+        "Drift and volatility": lambda drift: {"drift": drift, "noise_half_life": 30},
+        "Drift and heavy tails": lambda drift: {"drift": drift, "noise": blm.HeavyTailed()},
     }.items():
-        forecast = blm.rolling(market, returns, **memory).forecast
-        lower, upper = forecast.interval(0.95)
-        inside = (lower <= returns) & (returns <= upper)
-        score = forecast.logpdf(returns)
-        print(f"{label:<19}{score[YEAR:].mean():14.3f}{inside[YEAR:].mean():25.1%}")
+        scores, inside = [], []
+        for y, drift in stocks:
+            forecast = blm.rolling(market, y, **options(drift)).forecast
+            lower, upper = forecast.interval(0.95)
+            scores.append(forecast.logpdf(y)[TRAINING:])
+            inside.append(((lower <= y) & (y <= upper))[TRAINING:])
+        print(f"{label:<25}{np.mean(scores):14.3f}{np.mean(inside):25.1%}")
 
 
 def main() -> None:
