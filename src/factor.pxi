@@ -46,6 +46,15 @@ cdef inline void adopt_origin(const Triangle* t, Py_ssize_t column, double origi
     t.origin[column] = origin
 
 
+cdef inline bint is_blank(const Triangle* t) noexcept nogil:
+    """Whether a triangle holds nothing. The rows of a prior may leave its first pivot zero."""
+    cdef Py_ssize_t j
+    for j in range(t.size):
+        if t.pivots[j] > 0:
+            return False
+    return True
+
+
 cdef void merge(
     const Triangle* to, const Triangle* source, double* scratch, double* lapack_memory
 ) noexcept nogil:
@@ -60,7 +69,7 @@ cdef void merge(
         to.tally[j] += source.tally[j]
     if source.pivots[0] == 0:
         return
-    if to.pivots[0] == 0:
+    if is_blank(to):
         copy(to.upper, source.upper, to.tally - to.upper)
         return
     if source.pivots[0] > to.pivots[0]:

@@ -39,7 +39,7 @@ from numpy.random.c_distributions cimport (
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from simd cimport (
     ABREAST, BATCH, BLOCK_ROWS, DEFICIENT, FLOORS, MASS, NODE_NOISE, PADDING, SIZE, SUBSET, TERMS,
-    Lookahead, Span, Triangle, ascent_entries, descent_entries
+    Covariance, Lookahead, Span, Triangle, ascent_entries, descent_entries
 )
 
 

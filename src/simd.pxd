@@ -38,6 +38,13 @@ cdef extern from "simd/kernels.h" nogil:
         double* tally
         Py_ssize_t size, width, ld
 
+    ctypedef struct Covariance "blm_covariance":
+        double* between
+        double* diagonal
+        double* mean
+        double* gain
+        Py_ssize_t size, ld
+
     ctypedef struct Lookahead "blm_lookahead":
         const char** next
         const char** end
@@ -128,6 +135,11 @@ cdef extern from "simd/kernels.h" nogil:
         void (*wander)(
             const Triangle* t, const double* variances, double elapsed, double* scratch
         ) noexcept nogil
+        void (*foresee)(
+            const Covariance* c, const double* row, const double* variances, double elapsed,
+            double* out
+        ) noexcept nogil
+        void (*correct)(const Covariance* c, double error, double precision) noexcept nogil
         void (*forward)(const Triangle* t, double* row) noexcept nogil
         void (*forecast)(
             const Triangle** t, Py_ssize_t count, const double* row, double* solved,

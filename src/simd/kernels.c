@@ -1,5 +1,6 @@
 /* Compiled once per instruction set, with LANES and the table's name KERNELS defined. */
 #include "columns.h"
+#include "covariance.h"
 #include "elementary.h"
 #include "eliminate.h"
 #include "gram.h"
@@ -31,6 +32,8 @@ const blm_kernels KERNELS = {
     .reflect = reflect,
     .rotate = rotate,
     .wander = wander,
+    .foresee = foresee,
+    .correct = correct,
     .forward = forward,
     .forecast = forecast,
     .forward_block = forward_block,

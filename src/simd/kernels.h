@@ -35,6 +35,13 @@ typedef struct {
     ptrdiff_t size, width, ld;
 } blm_triangle;
 
+/* The mean and covariance of `size` coefficients. `between` has the covariances, in rows `ld` apart,
+ * and zeros in place of the `diagonal`. All are padded with zeros. */
+typedef struct {
+    double *between, *diagonal, *mean, *gain;
+    ptrdiff_t size, ld;
+} blm_covariance;
+
 /* Cache lines of the caller's data that the next block will read. The kernels fetch them as they
  * work on this one, so that memory and the multipliers work at the same time. */
 typedef struct {
@@ -120,6 +127,9 @@ typedef struct {
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
     void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
+    void (*foresee)(const blm_covariance *c, const double *row, const double *variances,
+                    double elapsed, double *out);
+    void (*correct)(const blm_covariance *c, double error, double precision);
     void (*forward)(const blm_triangle *t, double *row);
     void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *row,
                      double *solved, double *variances);
