@@ -49,10 +49,10 @@ cdef inline void adopt_origin(const Triangle* t, Py_ssize_t column, double origi
 cdef inline bint is_blank(const Triangle* t) noexcept nogil:
     """Whether a triangle holds nothing. The rows of a prior may leave its first pivot zero."""
     cdef Py_ssize_t j
-    for j in range(t.size):
-        if t.pivots[j] > 0:
+    for j in range(1, t.size):
+        if t.pivots[j] > UNDERFLOWED:
             return False
-    return True
+    return t.pivots[0] == 0
 
 
 cdef void merge(
