@@ -67,7 +67,7 @@ cdef void merge(
     cdef Py_ssize_t rows_to_rotate = to.size, i, j
     for j in range(TALLIES):
         to.tally[j] += source.tally[j]
-    if source.pivots[0] == 0:
+    if is_blank(source):
         return
     if is_blank(to):
         copy(to.upper, source.upper, to.tally - to.upper)

@@ -123,6 +123,14 @@ class Data:
             y, weights, counts = (a[:, responses] if np.ndim(a) == 2 else a for a in parts)
         return Rows((*self.X, y), weights, counts, self.drop_missing, self.stacked)
 
+    def response(self, j: int) -> "Data":
+        """Return the same rows with only response j. Nothing is copied."""
+        one = copy.copy(self)
+        parts: list[Any] = [self.y, self.weights, self.counts]
+        one.y, one.weights, one.counts = (a[:, j] if np.ndim(a) == 2 else a for a in parts)
+        one.k = 1
+        return one
+
     def responses_differ_in_rows(self) -> bool:
         """Return whether several responses may each have weights or missing rows of their own."""
         own_factors = any(a is not None and a.ndim == 2 for a in (self.weights, self.counts))

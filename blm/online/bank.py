@@ -33,7 +33,7 @@ class StreamBank(BankCore, Online):
     ----------
     k : int
         The number of streams to start with.
-    p, prior, intercept, forget, window, half_life, noise_half_life, noise, timed
+    p, prior, intercept, forget, window, half_life, noise_half_life, noise, drift, timed
         As for `Stream`. To draw from a stream before its first row, the prior must be proper
         and include the intercept.
     """
@@ -84,8 +84,8 @@ class StreamBank(BankCore, Online):
         those of `Posterior.predict`. With ``time``, a copy of each stream is aged to that time.
         """
         if time is not None:
-            x, time = self._settings.split_off_time(x, time)
-            return self._aged_to(read_times(time, "time")).predict(x, noise, weights)
+            aged, x = self._at_time(x, time)
+            return aged.predict(x, noise, weights)
         if noise and (self.reads_weights or weights is not None):
             return self._batch(None)[0].predict(x, weights, noise=True)
         return BankCore.predict(self, x, noise)
@@ -97,6 +97,11 @@ class StreamBank(BankCore, Online):
     def reset(self, i: Any) -> None:
         """Return the stream or streams at ``i`` to the prior."""
         self._restart(self._chosen(i, "i"))
+
+    def _at_time(self, x: Any, time: Any) -> tuple["StreamBank", Any]:
+        """Return a copy that is aged to ``time``, and the rows without any column of times."""
+        x, time = self._settings.split_off_time(x, time)
+        return self._aged_to(read_times(time, "time")), x
 
     def _posterior(self, i: int, data: Triangles) -> Posterior:
         try:
@@ -156,6 +161,8 @@ class StreamBank(BankCore, Online):
 
         They answer the same rows, as the responses of one fit do.
         """
+        if (ahead := self._at_next_row()) is not self:
+            return ahead._batch(mask)
         if mask is None and (cached := self._conditioned()) is not None:
             return self._settings.cached(cached, "response"), np.arange(cached.data.count)
         data = self._data()

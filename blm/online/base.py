@@ -19,6 +19,7 @@ from blm._core import (
     TimeKind,
     Times,
     Triangles,
+    Walk,
     erase_quiet_columns,
     from_fields,
     new_state,
@@ -40,6 +41,7 @@ from blm._stats.triangles import footprint
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
 from blm.noise import HeavyTailed, StreamNoise, check_noise
+from blm.online.drift import Drift
 from blm.online.times import Duration, is_dated, mixed_kinds, read_duration, read_instant
 from blm.online.timing import new_clock, split_off_times, times_of_rows
 from blm.priors import Pooled
@@ -64,7 +66,7 @@ class Settings:
     half_life: Duration | None = None  # in time; one in rows becomes `forget`
     noise_half_life: Duration | None = None  # in time if there are times, and otherwise in rows
     noise: HeavyTailed | None = None
-    drift: Any = None
+    drift: Drift | None = None  # with it, `prior` is only what its triangles leave to be added
 
     @classmethod
     def checked(
@@ -125,10 +127,25 @@ class Settings:
             half_life,
             noise_half_life,
             noise,
-            drift,
         )
         settings._check_noise()
-        return settings
+        return settings if drift is None else settings.drifting(drift)
+
+    def drifting(self, drift: Any) -> Self:
+        """Return these settings, which have no drift, with a user's."""
+        if self.forget < 1 or self.window or self.span or self.half_life:
+            raise ValueError(
+                "drift cannot be used with window, forget or half_life, since it already loosens "
+                "the hold of old rows; choose one. For σ² alone there is noise_half_life"
+            )
+        own_noise = self.noise_half_life is not None
+        walk = Drift.checked(drift, self.prior, self.schema, self.intercept, own_noise)
+        return dataclasses.replace(self, prior=walk.rest, drift=walk)
+
+    @property
+    def given_prior(self) -> Prior:
+        """The prior as the user gave it."""
+        return self.drift.prior if self.drift else self.prior
 
     def _check_noise(self) -> None:
         if self.noise is None and self.noise_half_life is None:
@@ -175,7 +192,8 @@ class Settings:
 
     def new_state(self, count: int) -> Any:
         """Return the state of ``count`` streams that hold nothing."""
-        return new_state(count, self.p, _FIRST_ROOM if self.span else self.window, None, self.timed)
+        start = self.drift and self.drift.start.take(np.zeros(count, np.intp))
+        return new_state(count, self.p, _FIRST_ROOM if self.span else self.window, start, self.timed)
 
     def start(
         self, learners: Learners, count: int, state: Any = None, kind: int = TimeKind.ANY
@@ -193,6 +211,7 @@ class Settings:
             self.schema.sources,
             new_clock(self.timed, self.span, self.half_life, self.noise_half_life, kind),
             (self.noise and self.noise.df) or math.inf,
+            self.drift and Walk(self.drift.variances, self.drift.start),
         )
 
     def _keys(self) -> tuple[Any, ...] | None:
@@ -279,10 +298,11 @@ class Settings:
 
     def timing_state(self) -> dict[str, Any]:
         """Return the entries for times and noise that `blm.save` writes: none, without those."""
-        if not (self.timed or self.noise or self.noise_half_life):
+        if not (self.timed or self.noise or self.noise_half_life or self.drift):
             return {}
         durations = {name: (value := getattr(self, name)) and list(value) for name in _DURATIONS}
-        return {"timed": self.timed, **durations, "tails": self.noise and self.noise.df}
+        drift = {"drift": self.drift.values} if self.drift else {}
+        return {"timed": self.timed, **durations, "tails": self.noise and self.noise.df, **drift}
 
 
 def _timing_keywords(state: dict[str, Any]) -> dict[str, Any]:
@@ -294,6 +314,7 @@ def _timing_keywords(state: dict[str, Any]) -> dict[str, Any]:
         "timed": state["timed"],
         "half_life": half_life,
         "noise_half_life": noise_half_life,
+        "drift": state.get("drift"),
         "noise": None if state["tails"] is None else HeavyTailed(state["tails"]),
     } | ({"window": span} if state["timed"] else {})
 
@@ -317,7 +338,7 @@ class Online(Learners):
         return {
             "triangles": data.fields(),
             **settings.schema.state(),
-            "prior": settings.prior.state(),
+            "prior": settings.given_prior.state(),
             "intercept": settings.intercept,
             "forget": settings.forget,
             "ledgers": np.delete(ledgers, extras, axis=1),
@@ -378,6 +399,15 @@ class Online(Learners):
             copied._advance(times, streams)
         return copied
 
+    def _at_next_row(self) -> Self:
+        """Return the streams as their next rows will find them: without times, a step further."""
+        if self._settings.timed or not self._settings.drift:
+            return self
+        copied = self._copy()
+        copied._take_step()
+        copied._settings = dataclasses.replace(self._settings, drift=None)
+        return copied
+
     _read_instant = staticmethod(read_instant)
 
     def _refuse_kind(self, kind: int) -> NoReturn:
@@ -401,9 +431,10 @@ class Online(Learners):
             "half_life": settings.half_life,
             "noise_half_life": settings.noise_half_life,
             "noise": settings.noise,
+            "drift": settings.drift and settings.drift.values.tolist(),
         }
         return (
-            f"p={settings.p}, prior={settings.prior!r}"
+            f"p={settings.p}, prior={settings.given_prior!r}"
             + ", intercept=False" * (not settings.intercept)
             + f", forget={settings.forget}" * (settings.forget < 1)
             + "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)

@@ -47,8 +47,11 @@ class Drift:
     rest: Prior
 
     @classmethod
-    def checked(cls, drift: Any, prior: Prior, schema: Schema, intercept: bool) -> Self:
-        """Return the walk that a user's ``drift`` stands for."""
+    def checked(cls, drift: Any, prior: Prior, schema: Schema, intercept: bool, own_noise: bool) -> Self:
+        """Return the walk that a user's ``drift`` stands for.
+
+        With ``own_noise``, a stream counts the degrees of freedom of σ² for itself.
+        """
         values, rows = _per_coefficient(drift, schema, intercept), _rows(prior, schema, intercept)
         variances = np.pad(values, (int(not intercept), 0)) / (rows.noise_var or 1)
         fixed = np.isinf(rows.weights) & (variances == 0)
@@ -59,7 +62,7 @@ class Drift:
         directions = np.eye(rows.size) if rows.directions is None else rows.directions
         start = Triangles(1, schema.p, 1)
         start.absorb(np.column_stack([directions, rows.targets])[None], weights[None])
-        rest = prior if isinstance(prior, Flat) else _rest(rows, fixed)
+        rest = prior if isinstance(prior, Flat) else _rest(rows, fixed, own_noise)
         return cls(values, prior, variances, start, rest)
 
 
@@ -96,7 +99,7 @@ def _rows(prior: Prior, schema: Schema, intercept: bool) -> PriorRows:
     return rows
 
 
-def _rest(rows: PriorRows, fixed: Any) -> Prior:
+def _rest(rows: PriorRows, fixed: Any, own_noise: bool) -> Prior:
     first = int(not rows.intercept)
     fields: dict[str, Any] = {
         "mean": np.where(fixed, rows.targets, 0)[first:],
@@ -106,5 +109,5 @@ def _rest(rows: PriorRows, fixed: Any) -> Prior:
     if rows.noise_var:
         return Gaussian(noise_var=rows.noise_var, **fields)
     # A flat coefficient costs a degree of freedom, which those that had a prior must get back.
-    absorbed = np.count_nonzero(~fixed) - rows.flat_count
+    absorbed = 0 if own_noise else np.count_nonzero(~fixed) - rows.flat_count
     return NormalInverseGamma(nu=rows.nu + absorbed, s=rows.s, **fields)

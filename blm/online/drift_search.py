@@ -5,11 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from blm._backend.blas import call_blas, dot
-from blm._common.typing import Array
+from blm._common.typing import Array, Indices
+from blm._core import Times
+from blm._data.data import Data
+from blm.noise import GaussianNoise
+from blm.online.timing import positions_in_time
 
 #: The most variance that one coefficient's step may add to a typical row, over that of its noise.
 #: The evidence can rise all the way to σ² = 0, where no drift in units of σ² describes the walk.
-MOST_RATIO = 1e4
+_MOST_RATIO = 1e4
+_BEYOND_ROUNDING = 1e16
 
 _DIFFERENCE, _LONGEST_STEP, _LEAST_CURVATURE = 1e-4, 4.0, 0.01
 _LEAST_GAIN, _MOST_STEPS, _MOST_RESTARTS = 1e-5, 100, 3
@@ -18,13 +23,30 @@ _GRID = 10
 Scores = Callable[[Array], Array]
 
 
-def learn_drift(scores: Scores, units: Array, length: float, most_ratio: float) -> Array:
+def drift_units(data: Data, intercept: bool, times: Times | None, series: Indices) -> Array:
+    """Return the drift, over σ², with which each coefficient adds a noise's worth to a typical row."""
+    columns = np.pad(data.matrix(), [(0, 0), (int(intercept), 0)], constant_values=1)
+    squares = np.square(columns, dtype=np.float64)
+    if data.weights is not None:
+        squares *= np.reshape(data.weights, (-1, 1))
+    step = 1.0
+    if times is not None and data.n:
+        order = np.argsort(series, kind="stable")
+        gaps = np.diff(positions_in_time(times, order))[np.diff(series[order]) == 0]
+        step = gaps.mean() if gaps.any() else step
+    typical = step * np.nansum(squares, axis=0) / max(data.n, 1)
+    return np.divide(1, typical, out=np.zeros(len(typical)), where=typical > 1e-250)
+
+
+def learn_drift(scores: Scores, units: Array, length: float, noise: GaussianNoise) -> Array:
     """Return the drift, (q,), under which the sum of the rows' log ``scores`` is greatest.
 
     A drift of ``units`` adds as much variance to a typical row as its noise has, and a series has
     about ``length`` rows. Drift shows from about ``units / length**2``, so the search is linear
     below that, which lets it reach zero, and logarithmic above.
     """
+    most_ratio = _BEYOND_ROUNDING if noise.is_known else _MOST_RATIO
+    units = units * (noise.noise_var or 1)
     faint, top = units / length**2, np.log1p(most_ratio * length**2)
     # Rows with no forecast, and those whose forecast has seen no noise yet, tell nothing.
     scored = np.isfinite(scores(units / length))

@@ -46,6 +46,9 @@ class Stream(StreamCore, Online):
         The same for σ² alone, which is then learnt from the forecast errors.
     noise : HeavyTailed, optional
         Lightens each row by its forecast error.
+    drift : float, array-like of shape (q,), or mapping from name to float, optional
+        The variance that each coefficient gains from row to row, or in a unit of time, in the
+        units of the prior's ``cov``. The stream is then a Kalman filter.
     timed : bool
         Whether each row comes with a ``time``. A duration between dates implies it.
     """
@@ -91,7 +94,10 @@ class Stream(StreamCore, Online):
         self._settings = Settings.checked(
             stats.schema, solved.prior, solved.intercept, forget, None, **options
         )
-        self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
+        state = new_state(1, stats.p, None, stats.form.triangles)
+        if drift := self._settings.drift:
+            state[0].merge(drift.start, np.zeros(1, np.intp))
+        self._settings.start(self, 1, state)
         self._inherit_noise([0])
         return self
 
@@ -155,6 +161,8 @@ class Stream(StreamCore, Online):
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
+        if (ahead := self._at_next_row()) is not self:
+            return ahead._predictor()
         if (cached := self._conditioned()) is not None:
             return Posterior.of(self._settings.cached(cached))
         if self._settings.is_compiled:

@@ -30,7 +30,7 @@ def new_trace(
     p = settings.p
     if not settings.is_compiled:
         wanted = [_TRIANGLES_FOR[part] for part in wanted]
-    each = sum(footprint(p) if part in ("before", "after") else p + 4 for part in wanted)
+    each = sum(footprint(p) if part in ("before", "after", "smoothed") else p + 4 for part in wanted)
     check_memory(n * k * each, f"the results for {n * k:,} rows", "take fewer rows at a time")
     return Trace(n, k, p, settings.intercept, wanted, min_rows)
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
 from blm._backend.threads import GRAIN, check_workers, even_share, run_ranges
-from blm._common.arguments import whole_number
+from blm._common.arguments import flag, whole_number
 from blm._common.extras import require
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
@@ -31,6 +32,7 @@ from blm.noise import HeavyTailed
 from blm.online.bank import StreamBank
 from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
+from blm.online.drift_search import drift_units, learn_drift
 from blm.online.stream import Stream
 from blm.online.timing import (
     check_kind,
@@ -61,6 +63,7 @@ def rolling(
     noise_half_life: Any = None,
     noise: HeavyTailed | None = None,
     drift: Any = None,
+    smooth: bool = False,
     times: Any = None,
     min_rows: int | None = None,
     groups: Any = None,
@@ -80,6 +83,10 @@ def rolling(
         As for `blm.fit`.
     window, forget, half_life, noise_half_life, noise
         As for `Stream`. With none of the first three, each fit uses all the rows so far.
+    drift : float, array-like, mapping or "auto", optional
+        As for `Stream`. "auto" learns it by the evidence, from all the rows.
+    smooth : bool
+        With drift, whether `Rolling.coef` uses the later rows too.
     times : array-like of shape (n,) or str, optional
         The rows' dates or numbers, or the column that has them, which is then no regressor. The
         window and the half-lives are then lengths of time.
@@ -107,9 +114,14 @@ def rolling(
         half_life=half_life,
         noise_half_life=noise_half_life,
         noise=noise,
-        drift=drift,
         timed=times is not None,
     )
+    learns_drift = isinstance(drift, str) and drift == "auto"
+    still = settings
+    if drift is not None:
+        settings = still.drifting(0.0 if learns_drift else drift)
+    elif flag(smooth, "smooth"):
+        raise ValueError("smooth=True needs drift; without it every row's fit would be the last")
     if times is not None:
         times = times_of_rows(times, "times", data.n, data.labels.rows)
         check_kind(
@@ -144,7 +156,10 @@ def rolling(
         check_workers(workers),
         times,
         groups is not None,
+        flag(smooth, "smooth"),
     )
+    if learns_drift:
+        series = series.with_learnt_drift(still)
     result = Rolling(series)
     if data.n > max(min_rows, data.p + 1) and not result.ok.any():
         reason = reason or (
@@ -169,9 +184,32 @@ class _Series:
     workers: int | None
     times: Times | None = None
     grouped: bool = False
+    smooth: bool = False
+    learnt: tuple[Settings, ...] = ()  # for each response, where the drift was learnt
 
-    def _running(self) -> Settings:
+    def with_learnt_drift(self, still: Settings) -> "_Series":
+        """Return this with each response's own drift, given the settings without any."""
+        data, noise = self.data, still.prior.noise
+        length = max(data.n / max(len(self.bounds) - 1, 1), 1)
+        learnt = []
+        for response in range(data.k):
+            alone = dataclasses.replace(self, data=data.response(response), min_rows=0)
+            units = drift_units(alone.data, still.intercept, self.times, self.codes())
+            scores = partial(alone._scores, still)
+            learnt.append(still.drifting(learn_drift(scores, units, length, noise)))
+        return dataclasses.replace(self, learnt=tuple(learnt))
+
+    def _scores(self, still: Settings, drift: Array) -> Array:
+        """Return the log density of each row's forecast under some drift."""
+        settings, y = still.drifting(drift), self.data.y
+        trace = dataclasses.replace(self, settings=settings).trace("forecast")
+        with np.errstate(all="ignore"):
+            return forecasts(settings, trace, self.data, y.shape).logpdf(y)
+
+    def _running(self, response: int = 0) -> Settings:
         """Return the settings, without a window that no row leaves."""
+        if self.learnt:
+            return self.learnt[response]
         if (self.settings.window or 0) < max(self.data.n, 1):
             return self.settings
         return dataclasses.replace(self.settings, window=None)
@@ -187,9 +225,10 @@ class _Series:
                 return follow_stretches(first, last)
 
         def follow_stretches(first: int, last: int) -> bool:
-            stream, valid = Learners(), True
-            self._running().start(stream, 1)
+            stream, valid = None, True
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
+                if stream is None or self.learnt:
+                    self._running(series).start(stream := Learners(), 1)
                 rows = data.rows(slice(series, series + 1))
                 if self.order is not None:
                     rows.split(self.bounds, self.order)
@@ -266,8 +305,13 @@ class _Series:
         data, k, count = self.data, self.data.k, len(self.bounds) - 1
         kind = StreamBank if self.grouped or data.y.ndim > 1 else Stream
         streams = kind.__new__(kind)
-        streams._settings = self.settings
-        self.settings.start(streams, count * k)
+        if len(self.learnt) > 1:
+            raise ValueError(
+                "the streams of a bank share one drift, but each response has learnt its own; "
+                "roll one response at a time, or give them all the same drift"
+            )
+        streams._settings = self.learnt[0] if self.learnt else self.settings
+        streams._settings.start(streams, count * k)
         for response in range(k):
             rows = data.rows(slice(response, response + 1))
             streams._learn_rows(rows, self.codes() * k + response, self.times)
@@ -316,7 +360,19 @@ class Rolling:
 
     def __init__(self, series: _Series) -> None:
         self._series = series
-        self._trace = series.trace("coef", "forecast")
+        self._trace = series.trace("smoothed") if series.smooth else series.trace("coef", "forecast")
+        self._is_stacked = series.smooth or not series.settings.is_compiled
+
+    @property
+    def drift(self) -> Array | None:
+        """The drift of each coefficient, (q,), or None. If k responses learnt theirs, (k, q)."""
+        series = self._series
+        if series.settings.drift is None:
+            return None
+        if not series.learnt:
+            return series.settings.drift.values
+        values = [each.drift.values for each in series.learnt if each.drift]
+        return np.reshape(values, (*series.data.y.shape[1:], len(self.names)))
 
     @property
     def names(self) -> Sequence[str]:
@@ -347,7 +403,7 @@ class Rolling:
         """
         series, trace, settings = self._series, self._trace, self._series.settings
         axes = series.axes + settings.schema.coefficients[settings.intercept].axes
-        if not series.settings.is_compiled:
+        if self._is_stacked:
             return _StackedCoef(series, trace).distribution.labelled(axes).cautioned(series.caveat)
         shape = (*series.data.y.shape, len(self.names))
         variance, df = trace.noise.reshape(2, *shape[:-1], 1)
@@ -369,14 +425,15 @@ class Rolling:
     def forecast(self) -> Distribution:
         """The distribution of each response given the rows before it, (n,)."""
         series = self._series
-        forecast = forecasts(series.settings, self._trace, series.data, series.data.y.shape)
+        trace = series.trace("forecast") if series.smooth else self._trace
+        forecast = forecasts(series.settings, trace, series.data, series.data.y.shape)
         return forecast.labelled(series.axes).cautioned(series.caveat)
 
     @lazy
     def noise_var(self) -> Distribution:
         """The distribution of σ² in the fit that ends with each row, (n,)."""
         series, shape = self._series, self._series.data.y.shape
-        if not series.settings.is_compiled:
+        if self._is_stacked:
             solved = series.settings.solve(self._trace.after, "model", series.workers)
             each = np.arange(math.prod(shape)).reshape(shape)
             return solved.solution.noise_var(each).labelled(series.axes)
@@ -396,7 +453,7 @@ class Rolling:
     @lazy
     def ok(self) -> NDArray[np.bool_]:
         """Whether each row's fit is proper and has ``min_rows`` rows, (n,). If not, it is NaN."""
-        if self._series.settings.is_compiled:
+        if not self._is_stacked:
             return ~np.isnan(self._trace.noise[0].reshape(self._series.data.y.shape))
         return ~np.isnan(self.coef.mean).any(axis=-1)
 
@@ -441,4 +498,4 @@ class Rolling:
 
     def __repr__(self) -> str:
         data = self._series.data
-        return f"Rolling(n={data.n}, p={data.p}, prior={self._series.settings.prior!r})"
+        return f"Rolling(n={data.n}, p={data.p}, prior={self._series.settings.given_prior!r})"

@@ -31,7 +31,7 @@ cdef class BankCore(Learners):
             return self.normal(table[0], table[1], <double>noise, self.prior.noise_var)
         return self.student_t(table[0], table[1], <double>noise, table[2], table[3])
 
-    def thompson(self, x, rng=None, active=None):
+    def thompson(self, x, rng=None, active=None, *, time=None):
         """Return a draw of each stream's mean response: shape (k,), or (m, k) for m rows.
 
         Parameters
@@ -41,6 +41,8 @@ cdef class BankCore(Learners):
         rng : Generator or seed, optional
         active : array-like, optional
             The streams on offer, as a boolean mask or as indices. The others get ``-inf``.
+        time : date or number, optional
+            As in `predict`.
 
         Raises
         ------
@@ -49,6 +51,9 @@ cdef class BankCore(Learners):
         ValueError
             If no stream is active.
         """
+        if time is not None:
+            aged, x = self._at_time(x, time)
+            return aged.thompson(x, rng, active)
         cdef cnp.ndarray mask = None if active is None else self._mask(active), table = None
         cdef const unsigned char* on = NULL
         cdef int axes
@@ -126,6 +131,8 @@ cdef class BankCore(Learners):
                 kernels.forecast(posts, waiting, self.scratch, solved, variances)
                 for j in range(waiting):
                     means[streams[j]] = 0 - solved[j * ld + self.p + 1]
+                    if self.steps_ahead(self.learners + streams[j]):
+                        variances[j] += self.walk.widening(self.x)
                     spreads[streams[j]] = variances[j]
                     if not isfinite(means[streams[j]] + variances[j]):
                         return False
@@ -148,6 +155,7 @@ cdef class BankCore(Learners):
                 if rings is not None:
                     rings[:self._count] = self.windows.rings
                 self.adopt(data, ledgers, rings, self._count)
+            self.restart(self.learners + self._count)
             self._count += 1
             return self._count - 1
 

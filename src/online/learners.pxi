@@ -58,6 +58,7 @@ cdef class Learners:
     cdef bint timed
     cdef readonly TimeKind _time_kind  # what the times so far, or the durations, have settled
     cdef Errors errors  # None for Gaussian noise that shares the coefficients' memory
+    cdef Walk walk  # None unless the coefficients drift
     cdef bint own_noise
     cdef tuple keys  # the names of the columns, or None if only Python may read a row
     cdef public bint reads_weights, reads_counts  # whether those come from a column of x
@@ -74,7 +75,7 @@ cdef class Learners:
 
     def _start(
         self, state, PriorRows prior, double forget, tuple keys, normal, student_t, sources=(),
-        Clock clock=None, double tails=INFINITY
+        Clock clock=None, double tails=INFINITY, Walk walk=None
     ):
         """Take over ``state``, which is as `new_state` makes it."""
         require(self.data is None, "a new stream")
@@ -83,6 +84,8 @@ cdef class Learners:
         require(data is not None, "triangles")
         require(prior is None or prior.size == 1 + data.p, "a prior for each coefficient")
         require(keys is None or len(keys) == data.p, "a name for each column")
+        require(walk is None or walk.start.p == data.p and rings is None, "a walk, and no window")
+        self.walk = walk
         self.p, self.prior, self.forget, self.keys = data.p, prior, forget, keys
         self.clock = Clock() if clock is None else clock
         self.timed, self._time_kind = self.clock.timed, self.clock.kind
@@ -92,7 +95,7 @@ cdef class Learners:
             self.errors = new_errors(prior, tails, data)
         self.removable = (
             forget == 1 and rings is None and isinstance(self, StreamCore)
-            and self.errors is None and self.clock.half_life == INFINITY
+            and self.errors is None and self.clock.half_life == INFINITY and walk is None
         )
         self.reads_weights, self.reads_counts = "weights" in sources, "counts" in sources
         self.normal, self.student_t = normal, student_t
@@ -143,13 +146,27 @@ cdef class Learners:
         return self.learners + i
 
     cdef inline int arrive(self, Learner* learner, Event* event) except -1 nogil:
-        """Bring a timed stream to a row's time, which comes before forecasting or learning it."""
+        """Bring a stream to a row's time, which comes before forecasting or learning it."""
         if self.timed:
             event.elapsed = self.advance(learner, event.time)
             if self.is_full(learner):
                 with gil:
                     self.lengthen_windows()
+        elif self.walk is not None:
+            self.wander(learner, self.steps_ahead(learner))
+            learner.ledger.has_time = True
         return 0
+
+    cdef inline double steps_ahead(self, const Learner* learner) noexcept nogil:
+        """The step of the walk that comes before the next row, where there are no times."""
+        return self.walk is not None and not self.timed and (
+            learner.ledger.has_time != 0 or learner.data.tally[<int>COUNT] > 0
+        )
+
+    cdef inline void wander(self, Learner* learner, double elapsed) noexcept nogil:
+        self.walk.step(&learner.data, elapsed, self.scratch)
+        if learner.post.upper != learner.data.upper and learner.margin > 1:
+            self.walk.step(&learner.post, elapsed, self.scratch)
 
     cdef inline double advance(self, Learner* learner, Instant time) noexcept nogil:
         """Move a stream on to a time, and return how much has passed: none, before a first row."""
@@ -167,10 +184,12 @@ cdef class Learners:
         return time_between(learner.ledger.time, time, self._time_kind)
 
     cdef inline void elapse(self, Learner* learner, double elapsed) noexcept nogil:
-        """Let the half-lives act."""
+        """Let the half-lives and the drift act."""
         cdef double factor = left_after(elapsed, self.clock.half_life)
         if factor < 1:
             self.age(learner, factor)
+        if self.walk is not None:
+            self.wander(learner, elapsed)
         if self.own_noise:
             fade_noise(learner.ledger, left_after(elapsed, self.clock.noise_half_life))
             self.show_noise(learner)
@@ -214,6 +233,7 @@ cdef class Learners:
             fade_noise(learner.ledger, left_after(1, self.clock.noise_half_life))
         if event.weight * event.count > 0:
             self.errors.score(&learner.data, post, learner.ledger, &event, self.scratch)
+        self.errors.last_weight = event.weight
         self.absorb(learner, &event)
         self.show_noise(learner)
 
@@ -298,6 +318,8 @@ cdef class Learners:
     cdef inline void restart(self, Learner* learner) noexcept nogil:
         reset(&learner.data)
         reset_ledger(&learner.data, learner.ledger)
+        if self.walk is not None:
+            self.walk.begin(&learner.data)
         learner.live = learner.unread = 0
         learner.margin = 0
 
@@ -396,7 +418,7 @@ cdef class Learners:
                 self.learners + i
             ):
                 return False
-            self.arrive(self.learners + i, &event)
+        self.arrive(self.learners + i, &event)
         self.learn(self.learners + i, &event)
         return True
 
@@ -445,6 +467,15 @@ cdef class Learners:
             for i in streams:
                 if self.learner(i).ledger.has_time:
                     self.advance(self.learner(i), times.instants[0])
+
+    def _take_step(self):
+        """Take the step of the walk that comes before each stream's next row, and end the walk."""
+        cdef Py_ssize_t i
+        with self.alone():
+            if self.walk is not None:
+                for i in range(self._count):
+                    self.wander(self.learners + i, self.steps_ahead(self.learners + i))
+            self.walk = None
 
     def _inherit_noise(self, streams):
         """Let streams that were given a fit's rows start from its σ², whatever their noise."""
@@ -556,6 +587,8 @@ cdef class Learners:
     def _decay(self, double factor, streams=None):
         """Multiply the counts in some streams, or in all, by ``factor``."""
         cdef Py_ssize_t i
+        if self.walk is not None:
+            raise ValueError("decay cannot be used with drift; give the rows times for a gap")
         with self.alone():
             if streams is None:
                 streams = range(self._count)

@@ -9,6 +9,7 @@ cdef class Errors:
     cdef PriorRows prior
     cdef PriorRows fixed_noise  # the same with σ² known, which forecasts before σ² is determined
     cdef double tails  # the noise's degrees of freedom
+    cdef double last_weight  # that the last row was left with
     cdef Triangle pinned
     cdef double* floors
     cdef Buffer memory

@@ -41,6 +41,7 @@ cdef class StreamCore(Learners):
         self.wait()
         cdef Learner* learner = self.learner(0)
         cdef Learner aged
+        cdef Moments moments
         if time is not None:
             if not (self.is_next(learner, instant, kind) and self.age_copy(&aged, instant)):
                 return self._predict_at(time, x, noise, weights)
@@ -48,9 +49,11 @@ cdef class StreamCore(Learners):
         cdef bint weighted = noise and (self.reads_weights or weights is not None)
         cdef int axes = 0 if weighted else self.take_row(x)
         if axes and self.refresh(learner):
+            moments = predict_row(&learner.post, self.x, self.scratch)
+            if self.steps_ahead(learner):
+                moments.variance += self.walk.widening(self.x)
             predictive = row_predictive(
-                self.prior, &learner.post, predict_row(&learner.post, self.x, self.scratch),
-                axes == 1, noise, self.normal, self.student_t,
+                self.prior, &learner.post, moments, axes == 1, noise, self.normal, self.student_t
             )
             if predictive is not None:
                 return predictive
@@ -116,8 +119,8 @@ cdef class StreamCore(Learners):
         cdef Learner* learner = self.learner(0)
         if not self.removable or learner.ledger.scale < 1:
             raise ValueError(
-                "remove cannot be used with a window or after forgetting, nor with HeavyTailed or "
-                "a half-life, since the weight that a row still has is not known"
+                "remove cannot be used with a window or after forgetting, nor with HeavyTailed, "
+                "a half-life or drift, since the weight that a row still has is not known"
             )
         cdef Triangle trial = triangle_at(self.trial.values, self.p + 1, self.p + 2)
         cdef double* support = self.trial.values + extent(&trial)

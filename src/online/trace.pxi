@@ -21,7 +21,7 @@ cdef class Pass:
     cdef Block block  # for the variances of the coefficients
     cdef Triangle pinned  # this and `floors` are for `condition_pinned`
     cdef double* floors
-    cdef Buffer block_memory, pinned_memory
+    cdef Buffer block_memory, pinned_memory, covariance_memory
     cdef CacheLines padding
 
 
@@ -33,7 +33,7 @@ cdef class Trace:
     ``forecast`` is (4, n, k): the mean, spread, variance and df from the rows before each.
     ``noise`` is (2, n, k), the variance and df after it; ``coef`` and ``spread`` are (n, k, q).
     ``before`` and ``after`` hold the data's triangles, or no rows where there are too few.
-    Only the parts named in ``wanted`` are kept.
+    Only the parts named in ``wanted`` are kept. With "smoothed", ``after`` has later rows too.
 
     ``due`` is (2, n, k), for the fits before and after each row. Where one of them is NaN, it says
     whether the stream was past its start, so that a result was to be expected. ``pinned`` marks the
@@ -49,6 +49,9 @@ cdef class Trace:
     cdef double* spreads
     cdef unsigned char* dues
     cdef unsigned char* pins
+    cdef Buffer weight_memory
+    cdef double* weights  # that the rows were learnt with, for smoothing
+    cdef Py_ssize_t least_smoothed  # `min_rows`, which then applies to a whole series
     cdef bint cancelled
 
     def __cinit__(
@@ -71,7 +74,10 @@ cdef class Trace:
             self.spreads = values_of(self.spread)
         if "before" in wanted:
             self.before = Triangles(n * k, p, 1, False)
-        if "after" in wanted:
+        if "smoothed" in wanted:
+            self.weight_memory, self.least_smoothed, self.min_rows = new_buffer(n * k), min_rows, 0
+            self.weights = self.weight_memory.values
+        if "after" in wanted or "smoothed" in wanted:
             self.after = Triangles(n * k, p, 1, False)
 
     def carry_on(self, Learners stream not None, Rows rows not None, finish, Times times=None):
@@ -112,18 +118,30 @@ cdef class Trace:
         Returns false at a row that is not valid, or after `cancel`.
         """
         cdef Pass work = self.new_pass(stream, rows, series, times)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, first, last
         cdef bint valid = True
         require(stretches.shape[1] == 3, "triples")
         for i in range(stretches.shape[0]):
             require(0 <= stretches[i, 0] and stretches[i, 2] <= rows.length(), "rows in range")
+        require(self.weights == NULL or stream.walk is not None, "a walk to smooth")
+        cdef bint has_covariance_form = (
+            stream.walk is not None and stream.errors is None and self.before is self.after is None
+        )
+        if has_covariance_form:
+            work.covariance_memory = new_buffer((self.p + 5) * stream.data.ld())
         work.interruptible = True
         with stream.alone(), nogil:
             for i in range(stretches.shape[0]):
                 stream.restart(stream.learners)
-                valid = self.follow(stream, work, stretches[i, 0], stretches[i, 1], stretches[i, 2])
+                first, last = stretches[i, 0], stretches[i, 2]
+                if has_covariance_form:
+                    valid = follow_walk(self, stream, work, first, last)
+                else:
+                    valid = self.follow(stream, work, first, stretches[i, 1], last)
                 if not valid:
                     break
+                if self.weights != NULL:
+                    smooth_back(self, stream, work, first, last)
         return valid
 
     def cancel(self):
@@ -170,6 +188,10 @@ cdef class Trace:
             if not work.events.admits(event):
                 return False
             stream.learn(learner, event)
+            if self.weights != NULL:
+                self.weights[at] = (
+                    event.weight if stream.errors is None else stream.errors.last_weight
+                )
             if i >= first_recorded:
                 if self.coefs != NULL:
                     self.record_coef(stream, at)

@@ -23,13 +23,13 @@ cdef class Walk:
     cdef inline void step(self, const Triangle* t, double elapsed, double* scratch) noexcept nogil:
         kernels.wander(t, self.variances, elapsed, scratch)
 
-    cdef inline double widening(self, const double* x, double elapsed) noexcept nogil:
-        """What a step adds to the variance of the mean at ``x``."""
+    cdef inline double widening(self, const double* x) noexcept nogil:
+        """What a unit of time adds to the variance of the mean at ``x``."""
         cdef double total = self.variances[0]
         cdef Py_ssize_t j
         for j in range(self.start.p):
             total += self.variances[1 + j] * x[j] * x[j]
-        return elapsed * total
+        return total
 
 
 cdef void read_covariance(const Triangle* t, const Covariance* c, double* row) noexcept nogil:

@@ -1,7 +1,7 @@
 # What a trace adds for a random walk: a fast route down a series, and the way back that smooths.
 
 # The covariance form subtracts. It gives up at a row that leaves less than this share of the terms.
-cdef double LEAST_SHARE_LEFT = 1e-4
+cdef double LEAST_UNCANCELLED = 1e-4
 
 
 cdef bint follow_walk(
@@ -58,7 +58,7 @@ cdef Py_ssize_t follow_covariance(
             trace.forecasts[at + 2 * step], trace.forecasts[at + 3 * step] = variance, df
         weight = event.weight * event.count
         kept = 1 / (1 + weight * moments[1]) if weight > 0 else 1
-        if not (moments[1] * kept >= LEAST_SHARE_LEFT * moments[2] and moments[2] < LARGEST_VALUE):
+        if not LEAST_UNCANCELLED * moments[2] <= moments[1] * kept < LARGEST_VALUE:
             if weight > 0 or not isnan(moments[0]):
                 return i
         if weight > 0:
