@@ -19,7 +19,7 @@ from blm._core import (
     TimeKind,
     Times,
     Triangles,
-    Walk,
+    RandomWalk,
     erase_quiet_columns,
     from_fields,
     new_state,
@@ -211,7 +211,7 @@ class Settings:
             self.schema.sources,
             new_clock(self.timed, self.span, self.half_life, self.noise_half_life, kind),
             (self.noise and self.noise.df) or math.inf,
-            self.drift and Walk(self.drift.variances, self.drift.start),
+            self.drift and RandomWalk(self.drift.variances, self.drift.start),
         )
 
     def _keys(self) -> tuple[Any, ...] | None:

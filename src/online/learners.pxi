@@ -58,7 +58,7 @@ cdef class Learners:
     cdef bint timed
     cdef readonly TimeKind _time_kind  # what the times so far, or the durations, have settled
     cdef Errors errors  # None for Gaussian noise that shares the coefficients' memory
-    cdef Walk walk  # None unless the coefficients drift
+    cdef RandomWalk walk  # None unless the coefficients drift
     cdef bint own_noise
     cdef tuple keys  # the names of the columns, or None if only Python may read a row
     cdef public bint reads_weights, reads_counts  # whether those come from a column of x
@@ -75,7 +75,7 @@ cdef class Learners:
 
     def _start(
         self, state, PriorRows prior, double forget, tuple keys, normal, student_t, sources=(),
-        Clock clock=None, double tails=INFINITY, Walk walk=None
+        Clock clock=None, double tails=INFINITY, RandomWalk walk=None
     ):
         """Take over ``state``, which is as `new_state` makes it."""
         require(self.data is None, "a new stream")

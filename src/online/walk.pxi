@@ -2,7 +2,7 @@
 
 @cython.final
 @cython.no_gc
-cdef class Walk:
+cdef class RandomWalk:
     """The ``variances`` that [intercept, slopes] gain in a unit of time, from a ``start``."""
 
     cdef Triangles start

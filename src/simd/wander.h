@@ -26,13 +26,17 @@ static void wander(const blm_triangle *t, const double *variances, double elapse
         double reciprocal = step < 1e200 ? step : 1e200, total = 1 / reciprocal, lead = 1;
         vec gathered = splat(0);
         for (ptrdiff_t i = j; i >= 0; i--) {
-            const double pivot = pivots[i], share = pivot * lead, before = total;
-            const double loss = pivot > 0 ? lead * reciprocal : 0;
-            total += share * lead;
-            reciprocal = 1 / total;
-            pivots[i] = pivot * (before * reciprocal);
-            losses[i] = loss, shares[i] = share;
-            gathered = pass_row(upper + i * ld + last, gathered, loss, share, i - last);
+            const double pivot = pivots[i], before = total;
+            losses[i] = shares[i] = 0;
+            /* An empty row says nothing, and a constraint is on a coefficient that stays put. */
+            if (pivot > 0 && pivot <= DBL_MAX) {
+                const double loss = lead * reciprocal, share = pivot * lead;
+                total += share * lead;
+                reciprocal = 1 / total;
+                pivots[i] = pivot * (before * reciprocal);
+                losses[i] = loss, shares[i] = share;
+                gathered = pass_row(upper + i * ld + last, gathered, loss, share, i - last);
+            }
             /* Row 0 is that of the level at the origin, which a slope's step moves too. */
             lead = i > 1 ? upper[(i - 1) * ld + j] : upper[j] + t->origin[j];
         }

@@ -263,7 +263,7 @@ CALLS = {
         [],
         learners(update=[0, X[0], 1.0], predict=[X[0]], thompson=[X[0], 0], add=[], _restart=[[1]]),
     ),
-    "Walk": lambda: ([np.ones(1 + P), core.Triangles(1, P, 1)], {}),
+    "RandomWalk": lambda: ([np.ones(1 + P), core.Triangles(1, P, 1)], {}),
     "Trace": lambda: (
         [N, 1, P, True, ["forecast", "coef", "spread", "before", "after"], 0],
         {
