@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import blm
+from blm.distributions import Normal
 
 N, DRIFT = 60, np.array([0.02, 0.1, 0.0])
 COV = np.array([[2.0, 0.5, 0.1], [0.5, 1.0, 0.2], [0.1, 0.2, 3.0]])
@@ -42,9 +43,13 @@ def kalman(design, y, drift, noise=1.0, times=None, start=None):
     return model.smooth()
 
 
+def scale(distribution):
+    return distribution.std if isinstance(distribution, Normal) else distribution.scale
+
+
 def assert_states(coef, mean, cov, variance=1.0, rows=slice(None)):
     assert_allclose(coef.mean[rows], mean.T[rows], rtol=1e-8, atol=1e-10)
-    assert_allclose(coef.scale[rows] ** 2, (cov.diagonal() * variance)[rows], rtol=1e-8, atol=1e-12)
+    assert_allclose(scale(coef)[rows] ** 2, (cov.diagonal() * variance)[rows], rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize("timed", [False, True])
@@ -64,7 +69,7 @@ def test_equals_the_kalman_filter_and_smoother(prior, timed):
     assert_states(fits.coef, peer.filtered_state, peer.filtered_state_cov, variance[:, None], rows)
     assert fits.ok[rows].all()
     assert_allclose(fits.forecast.mean[4 * flat :], peer.forecasts[0, 4 * flat :], rtol=1e-8)
-    assert_allclose(fits.forecast.scale[4:] ** 2, spread[4:] * variance[3:-1], rtol=1e-8)
+    assert_allclose(scale(fits.forecast)[4:] ** 2, spread[4:] * variance[3:-1], rtol=1e-8)
 
     smooth = blm.rolling(X, y, prior, smooth=True, **options)
     assert_states(smooth.coef, peer.smoothed_state, peer.smoothed_state_cov, variance[-1])
@@ -102,6 +107,14 @@ def test_large_offsets_keep_their_digits():
     fits = blm.rolling(shifted, y, blm.Gaussian(cov=np.inf, noise_var=1.0), drift=drift)
     assert_allclose(fits.coef.mean[-1], [float(value) for value in mean], rtol=1e-8)
     assert_allclose(fits.coef.var[-1], [float(cov[j, j]) for j in range(3)], rtol=1e-8)
+
+
+def test_rolling_keeps_its_digits_through_a_row_of_huge_leverage():
+    X, y, *_ = series(400)
+    X[[100, 300]] *= 1e7
+    fits, stream = blm.rolling(X, y, drift=DRIFT), blm.Stream(2, drift=DRIFT)
+    assert_allclose(fits.forecast.scale, stream.run(X, y).scale, rtol=1e-10)
+    assert_allclose(fits.coef.scale[-1], stream.posterior.coef.scale, rtol=1e-10)
 
 
 @pytest.mark.parametrize("smooth", [False, True])
