@@ -40,7 +40,7 @@ class StreamBank(BankCore, Online):
     ----------
     k : int
         The number of streams to start with.
-    p, prior, intercept, forget, window, half_life, noise_half_life, noise, timed
+    p, prior, intercept, forget, window, half_life, noise_half_life, noise, drift, timed
         As for `Stream`. To draw from a stream before its first row, the prior must be proper
         and include the intercept.
     """
@@ -148,8 +148,8 @@ class StreamBank(BankCore, Online):
         if i is not None:
             return self._predict_each(x, i, noise, weights, time)
         if time is not None:
-            x, time = self._settings.split_off_time(x, time)
-            return self._aged_to(read_times(time, "time")).predict(x, noise, weights)
+            aged, x = self._at_time(x, time)
+            return aged.predict(x, noise, weights)
         if noise and (self.reads_weights or weights is not None):
             return self._batch(None)[0].predict(x, weights, noise=True)
         return BankCore.predict(self, x, noise)
@@ -161,6 +161,11 @@ class StreamBank(BankCore, Online):
     def reset(self, i: Any) -> None:
         """Return the stream or streams at ``i`` to the prior."""
         self._restart(self._chosen(i, "i"))
+
+    def _at_time(self, x: Any, time: Any) -> tuple["StreamBank", Any]:
+        """Return a copy that is aged to ``time``, and the rows without any column of times."""
+        x, time = self._settings.split_off_time(x, time)
+        return self._aged_to(read_times(time, "time")), x
 
     def _posterior(self, i: int, data: Triangles) -> Posterior:
         try:
@@ -235,6 +240,9 @@ class StreamBank(BankCore, Online):
         bank, places = self, streams
         if time is not None and query.m:
             bank, places = self._aged_for(streams, times_of_rows(time, "time", query.m, index))
+        elif settings.drift and not settings.timed:
+            used, places = np.unique(streams, return_inverse=True)
+            bank = self._copy(streams=used)._at_next_row()
 
         if found := bank._forecast_each(dense_rows(query), places, drawing):
             table, scatter = found[0][:, 0] if query.bare else found[0], query.arranged_noise()
@@ -264,16 +272,20 @@ class StreamBank(BankCore, Online):
     def _knows_noise(self) -> bool:
         return self._settings.prior.noise.is_known
 
-    def _thompson_each(self, x: Any, rng: np.random.Generator, active: Any, i: Any) -> Array:
+    def _thompson_each(
+        self, x: Any, rng: np.random.Generator, active: Any, i: Any, time: Any
+    ) -> Array:
         if active is not None:
             raise TypeError("give active, the streams to choose among, or i, one for each row")
-        return _draw_apart(self._predict_each(x, i, False, None, drawing=True), rng)
+        return _draw_apart(self._predict_each(x, i, False, None, time, drawing=True), rng)
 
     def _batch(self, mask: NDArray[np.bool_] | None) -> tuple[Solved, Indices]:
         """Return what predicts for some streams, each of which must be able to, and which.
 
         They answer the same rows, as the responses of one fit do.
         """
+        if (ahead := self._at_next_row()) is not self:
+            return ahead._batch(mask)
         if mask is None and (cached := self._conditioned()) is not None:
             return self._settings.cached(cached, "response"), np.arange(cached.data.count)
         data = self._data()

@@ -52,7 +52,7 @@ cdef class BankCore(Unlearners):
             return self.normal(table[0], table[1], <double>noise, self.prior.noise_var)
         return self.student_t(table[0], table[1], <double>noise, table[2], table[3])
 
-    def thompson(self, x, rng=None, active=None, *, i=None):
+    def thompson(self, x, rng=None, active=None, *, i=None, time=None):
         """Return a draw of each stream's mean response: shape (k,), or (m, k) for m rows.
 
         Parameters
@@ -64,6 +64,8 @@ cdef class BankCore(Unlearners):
             The streams on offer, as a boolean mask or as indices. The others get ``-inf``.
         i : int or array-like of shape (m,), optional
             The one stream to draw from for each row. The result then has shape (m,).
+        time : date or number, optional
+            As in `predict`.
 
         Raises
         ------
@@ -73,7 +75,10 @@ cdef class BankCore(Unlearners):
             If no stream is active.
         """
         if i is not None:
-            return self._thompson_each(x, generator_for(rng), active, i)
+            return self._thompson_each(x, generator_for(rng), active, i, time)
+        if time is not None:
+            aged, x = self._at_time(x, time)
+            return aged.thompson(x, rng, active)
         cdef cnp.ndarray mask = None if active is None else self._mask(active), table = None
         cdef const unsigned char* on = NULL
         cdef int axes
@@ -154,6 +159,8 @@ cdef class BankCore(Unlearners):
                 kernels.forecast(posts, waiting, self.scratch, solved, variances)
                 for j in range(waiting):
                     means[streams[j]] = 0 - solved[j * ld + self.p + 1]
+                    if self.steps_ahead(self.learners + streams[j]):
+                        variances[j] += self.walk.widening(self.x)
                     spreads[streams[j]] = variances[j]
                     if not isfinite(means[streams[j]] + variances[j]):
                         return False
@@ -181,7 +188,7 @@ cdef class BankCore(Unlearners):
             values_of(X), <Py_ssize_t*>cnp.PyArray_DATA(indices), len(indices), drawing, NULL, NULL
         )
         cdef Py_ssize_t row
-        cdef bint apart = True, done = self.prior is not None
+        cdef bint apart = True, done = self.prior is not None and (self.walk is None or self.timed)
         for row in range(1, 0 if drawing else routes.count):
             apart &= routes.streams[row - 1] < routes.streams[row]
         cdef cnp.ndarray table = new_matrix(4, routes.count)
@@ -279,6 +286,7 @@ cdef class BankCore(Unlearners):
                 if rings is not None:
                     rings[:self._count] = self.windows.rings
                 self.adopt(data, ledgers, rings, self._count)
+            self.restart(self.learners + self._count)
             self._count += 1
             return self._count - 1
 

@@ -37,6 +37,7 @@ cdef class StreamCore(Unlearners):
         self.wait()
         cdef Learner* learner = self.learner(0)
         cdef Learner aged
+        cdef Moments moments
         if time is not None:
             if not (self.is_next(learner, instant, kind) and self.age_copy(&aged, instant)):
                 return self._predict_at(time, x, noise, weights)
@@ -44,9 +45,11 @@ cdef class StreamCore(Unlearners):
         cdef bint weighted = noise and (self.reads_weights or weights is not None)
         cdef int axes = 0 if weighted else self.take_row(x)
         if axes and self.refresh(learner):
+            moments = predict_row(&learner.post, self.x, self.scratch)
+            if self.steps_ahead(learner):
+                moments.variance += self.walk.widening(self.x)
             predictive = row_predictive(
-                self.prior, &learner.post, predict_row(&learner.post, self.x, self.scratch),
-                axes == 1, noise, self.normal, self.student_t,
+                self.prior, &learner.post, moments, axes == 1, noise, self.normal, self.student_t
             )
             if predictive is not None:
                 return predictive

@@ -78,8 +78,8 @@ cdef class Unlearners(Learners):
         cdef Learner* learner = self.learner(i)
         if not self.removable or learner.ledger.scale < 1:
             raise ValueError(
-                "remove cannot be used with a window or after forgetting, nor with HeavyTailed or "
-                "a half-life, since the weight that a row still has is not known"
+                "remove cannot be used with a window or after forgetting, nor with HeavyTailed, "
+                "a half-life or drift, since the weight that a row still has is not known"
             )
         return learner
 

@@ -232,3 +232,23 @@ def test_noise_of_its_own_is_inherited_and_cannot_merge(options):
         assert_allclose(bank.predict(X, i=ARMS).std, post.predict(X, groups=ARMS).std)
         with pytest.raises(ValueError, match="no sum over them"):
             _ = bank.stats
+
+
+@pytest.mark.parametrize("time", [None, 7.0])
+def test_a_drifting_bank_is_its_streams(time):
+    post, options = blm.fit(X, Y, UNKNOWN, groups=ARMS), {"drift": 0.1, "timed": bool(time)}
+    bank, stream = post.stream(**options), post[2].stream(**options)
+    bank.update(2, X[0], Y[0], time=time)
+    stream.update(X[0], Y[0], time=time)
+    expected = stream.predict(X[:3], time=time and 9)
+    found = bank.predict(X[:4], i=np.array([2, 2, 2, 0]), time=time and 9)
+    assert_allclose(found.mean[:3], expected.mean)
+    assert_allclose(found.cov[:3, :3], expected.cov)
+    assert bank.thompson(X[:2], 0, i=[2, 0], time=time and 9).shape == (2,)
+    for call in (
+        lambda: bank.stats,
+        lambda: bank.remove(2, X[0], Y[0]),
+        lambda: bank.__setitem__(0, post[0]),
+    ):
+        with pytest.raises(ValueError, match="drift"):
+            call()

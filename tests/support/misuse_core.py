@@ -87,6 +87,7 @@ def learners(**methods):
         "_data": [0, 1],
         "_copy_state": [],
         "_conditioned": [],
+        "_take_step": [],
         "_counts": [],
         "_inherit_noise": [[0]],
     }
@@ -275,6 +276,7 @@ CALLS = {
             _load=[1, data()],
         ),
     ),
+    "RandomWalk": lambda: ([np.ones(1 + P), core.Triangles(1, P, 1)], {}),
     "Trace": lambda: (
         [N, 1, P, True, ["forecast", "coef", "spread", "before", "after"], 0],
         {
