@@ -16,7 +16,7 @@ from blm._data.binding import formula_frame, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
 from blm._data.data import Data, DataLabels, drops_missing
 from blm._data.first_rows import needs_fit
-from blm._data.frames import as_frame, is_frame
+from blm._data.frames import KeyNames, as_frame, is_frame, is_list_of_names
 from blm._data.names import Names
 from blm._data.schema import Schema, plain_schema
 from blm._data.slabs import slabs
@@ -105,6 +105,8 @@ class SufficientStats:
             if not isinstance(batch, (tuple, list)) or not 2 <= len(batch) <= 5:
                 raise TypeError(f"batch {number} must be a pair (X, y); got {type(batch).__name__}")
             X, y, weights, counts, groups = (*batch, None, None, None)[:5]
+            if total and is_list_of_names(groups) and total.schema.batch.has_tuples:
+                groups = KeyNames(groups)  # even if the batch has as many rows as names
             try:
                 if (
                     isinstance(X, str)

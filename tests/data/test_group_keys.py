@@ -87,6 +87,8 @@ def test_dask_blocks_of_as_many_rows_as_keys():
     lazy = dd.from_pandas(frame, chunksize=20)
     post, whole = blm.fit(lazy, "y", groups=KEYS), blm.fit(frame, "y", groups=KEYS)
     assert_allclose(post.coef.mean, whole.coef.mean)
+    batches = [(part, "y", None, None, KEYS) for part in (frame[:40], frame[40:])]
+    assert_allclose(blm.SufficientStats.from_batches(batches).mean, whole.stats.mean)
     for groups in (None, KEYS):
         assert_allclose(post.predict(lazy, groups=groups).mean.compute(), whole.predict(frame).mean)
         assert_allclose(post.update(lazy, "y", groups=groups).n, 2 * whole.n)
