@@ -105,8 +105,9 @@ class SufficientStats:
             if not isinstance(batch, (tuple, list)) or not 2 <= len(batch) <= 5:
                 raise TypeError(f"batch {number} must be a pair (X, y); got {type(batch).__name__}")
             X, y, weights, counts, groups = (*batch, None, None, None)[:5]
-            if total and is_list_of_names(groups) and total.schema.batch.has_tuples:
-                groups = KeyNames(groups)  # even if the batch has as many rows as names
+            has_keys = total and total.schema.batch.has_tuples
+            if has_keys and is_list_of_names(groups):
+                groups = KeyNames(groups or ())  # even if the batch has as many rows as names
             try:
                 if (
                     isinstance(X, str)
