@@ -28,7 +28,7 @@ def test_all_of_the_core_is_misused():
         or (getattr(value, "__module__", None) == _core.__name__ and callable(value))
     }
     enums, fork_hooks = (
-        {"Status", "Pattern", "Reading", "Tails"},
+        {"Status", "Pattern", "Reading", "Tails", "TimeKind"},
         {"_forget_unseeded", "_count_fork"},
     )
     assert names - enums - fork_hooks == set(misuse_core.CALLS)

@@ -77,7 +77,7 @@ def stack_cut_at(column):
 
 
 def learners(**methods):
-    state = core.new_state(1, P, None if "remove" in methods else 4)
+    state = core.new_state(1, P, None if {"remove", "_unlearn_rows"} & set(methods) else 4)
     start = [state, prior(), 1.0, ("a", "b", "c"), Normal, StudentT]
     return {
         "_start": start,
