@@ -15,6 +15,7 @@ from blm._core import (
     Conditioned,
     Learners,
     PriorRows,
+    RandomWalk,
     StreamCore,
     TimeKind,
     Times,
@@ -25,6 +26,7 @@ from blm._core import (
 )
 from blm._data.batch import SINGLE, Batch
 from blm._data.data import Data
+from blm._data.first_rows import needs_fit
 from blm._data.names import (
     Names,
     column_spec,
@@ -36,10 +38,11 @@ from blm._solvers.solve import check_range
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats
 from blm._stats.forms import TriangleForm
-from blm._stats.triangles import footprint
+from blm._stats.triangles import footprint, separate
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
 from blm.noise import HeavyTailed, StreamNoise, check_noise
+from blm.online.drift import Drift
 from blm.online.times import Duration, is_dated, mixed_kinds, read_duration, read_instant
 from blm.online.timing import new_clock, split_off_times, times_of_rows
 from blm.priors import Pooled
@@ -64,7 +67,7 @@ class Settings:
     half_life: Duration | None = None  # in time; one in rows becomes `forget`
     noise_half_life: Duration | None = None  # in time if there are times, and otherwise in rows
     noise: HeavyTailed | None = None
-    drift: Any = None
+    drift: Drift | None = None  # with it, `prior` is only what its triangles leave to be added
 
     @classmethod
     def checked(
@@ -125,10 +128,25 @@ class Settings:
             half_life,
             noise_half_life,
             noise,
-            drift,
         )
         settings._check_noise()
-        return settings
+        return settings if drift is None else settings.drifting(drift)
+
+    def drifting(self, drift: Any) -> Self:
+        """Return these settings, which have no drift, with a user's."""
+        if self.forget < 1 or self.window or self.span or self.half_life:
+            raise ValueError(
+                "drift cannot be used with window, forget or half_life, since it already loosens "
+                "the hold of old rows; choose one. For σ² alone there is noise_half_life"
+            )
+        own_noise = self.noise_half_life is not None
+        walk = Drift.checked(drift, self.prior, self.schema, self.intercept, own_noise)
+        return dataclasses.replace(self, prior=walk.rest, drift=walk)
+
+    @property
+    def given_prior(self) -> Prior:
+        """The prior as the user gave it."""
+        return self.drift.prior if self.drift else self.prior
 
     def _check_noise(self) -> None:
         if self.noise is None and self.noise_half_life is None:
@@ -175,7 +193,10 @@ class Settings:
 
     def new_state(self, count: int) -> Any:
         """Return the state of ``count`` streams that hold nothing."""
-        return new_state(count, self.p, _FIRST_ROOM if self.span else self.window, None, self.timed)
+        start = self.drift and self.drift.start.take(np.zeros(count, np.intp))
+        return new_state(
+            count, self.p, _FIRST_ROOM if self.span else self.window, start, self.timed
+        )
 
     def start(
         self, learners: Learners, count: int, state: Any = None, kind: int = TimeKind.ANY
@@ -193,6 +214,7 @@ class Settings:
             self.schema.sources,
             new_clock(self.timed, self.span, self.half_life, self.noise_half_life, kind),
             (self.noise and self.noise.df) or math.inf,
+            self.drift and RandomWalk(self.drift.variances, self.drift.start),
         )
 
     def _keys(self) -> tuple[Any, ...] | None:
@@ -279,10 +301,11 @@ class Settings:
 
     def timing_state(self) -> dict[str, Any]:
         """Return the entries for times and noise that `blm.save` writes: none, without those."""
-        if not (self.timed or self.noise or self.noise_half_life):
+        if not (self.timed or self.noise or self.noise_half_life or self.drift):
             return {}
         durations = {name: (value := getattr(self, name)) and list(value) for name in _DURATIONS}
-        return {"timed": self.timed, **durations, "tails": self.noise and self.noise.df}
+        drift = {"drift": self.drift.values} if self.drift else {}
+        return {"timed": self.timed, **durations, "tails": self.noise and self.noise.df, **drift}
 
 
 def _timing_keywords(state: dict[str, Any]) -> dict[str, Any]:
@@ -294,6 +317,7 @@ def _timing_keywords(state: dict[str, Any]) -> dict[str, Any]:
         "timed": state["timed"],
         "half_life": half_life,
         "noise_half_life": noise_half_life,
+        "drift": state.get("drift"),
         "noise": None if state["tails"] is None else HeavyTailed(state["tails"]),
     } | ({"window": span} if state["timed"] else {})
 
@@ -302,6 +326,20 @@ class Online(Learners):
     """Saving and copying, for the subclasses of the core's streams."""
 
     _settings: Settings
+
+    @classmethod
+    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
+        """Return what carries on from a fit, with a stream for each model."""
+        stats, self = solved.stats, cls.__new__(cls)
+        schema, prior = _carried_schema(stats.schema), _carried_prior(solved)
+        self._settings = Settings.checked(schema, prior, solved.intercept, forget, None, **options)
+        data = separate(stats.form.triangles)
+        state = new_state(data.count, stats.p, None, data)
+        if drift := self._settings.drift:
+            state[0].merge(drift.start.take(np.zeros(data.count, np.intp)), np.arange(data.count))
+        self._settings.start(self, data.count, state)
+        self._inherit_noise(range(data.count))
+        return self
 
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
@@ -317,7 +355,7 @@ class Online(Learners):
         return {
             "triangles": data.fields(),
             **settings.schema.state(),
-            "prior": settings.prior.state(),
+            "prior": settings.given_prior.state(),
             "intercept": settings.intercept,
             "forget": settings.forget,
             "ledgers": np.delete(ledgers, extras, axis=1),
@@ -362,10 +400,22 @@ class Online(Learners):
             settings.start(self, data.count, (data, ledgers, rings), kind)
         return self
 
-    def _copy(self, settings: Settings | None = None) -> Self:
-        """Return the same streams in memory of their own, perhaps with other settings."""
+    def _take_back(self, data: Data, refused: int | None) -> None:
+        """Finish a removal, given what the core made of it."""
+        if refused is None:
+            data.reject("")
+        if refused >= 0:
+            raise ValueError(
+                f"cannot remove row {refused}: either the stream does not hold it, or it so "
+                "outweighs the other rows that their digits would be lost. Nothing was removed; "
+                "refit without it, or use window="
+            )
+        self._remember_columns(data)
+
+    def _copy(self, settings: Settings | None = None, streams: Any = None) -> Self:
+        """Return all the streams, or some, in memory of their own, perhaps with other settings."""
         copied = type(self).__new__(type(self))
-        copied._settings, state = settings or self._settings, self._copy_state()
+        copied._settings, state = settings or self._settings, self._copy_state(streams)
         copied._settings.start(copied, state[0].count, state, self._time_kind)
         return copied
 
@@ -376,6 +426,15 @@ class Online(Learners):
             if (times.pairs != times.pairs[0]).any():
                 raise ValueError("time must be the same for all the rows; predict them in turn")
             copied._advance(times, streams)
+        return copied
+
+    def _at_next_row(self) -> Self:
+        """Return the streams as their next rows will find them: without times, a step further."""
+        if self._settings.timed or not self._settings.drift:
+            return self
+        copied = self._copy()
+        copied._take_step()
+        copied._settings = dataclasses.replace(self._settings, drift=None)
         return copied
 
     _read_instant = staticmethod(read_instant)
@@ -401,14 +460,38 @@ class Online(Learners):
             "half_life": settings.half_life,
             "noise_half_life": settings.noise_half_life,
             "noise": settings.noise,
+            "drift": settings.drift and settings.drift.values.tolist(),
         }
         return (
-            f"p={settings.p}, prior={settings.prior!r}"
+            f"p={settings.p}, prior={settings.given_prior!r}"
             + ", intercept=False" * (not settings.intercept)
             + f", forget={settings.forget}" * (settings.forget < 1)
             + "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)
             + ", timed=True" * settings.timed
         )
+
+
+def _carried_schema(schema: Schema) -> Schema:
+    """Return the columns of a fit as those of its streams."""
+    if formula := schema.formula:
+        if formula.has_effects:
+            raise needs_fit(formula.text)
+        if formula.reads_other_rows and schema.model_axes:
+            raise ValueError(
+                f"a bank cannot carry on from {formula.text!r}, which would read other streams' "
+                "rows; compute such columns beforehand"
+            )
+    return schema.with_batch(SINGLE)
+
+
+def _carried_prior(solved: Solved) -> Prior:
+    """Return the one prior of a fit's streams. One that groups learnt together stays as it is."""
+    if solved.prior.response_means is not None:
+        raise ValueError(
+            "a bank has one prior, but this fit has a prior mean for each response; "
+            "make a stream of each, as in post[i].stream()"
+        )
+    return solved.tuned_prior() if isinstance(solved.prior, Pooled) else solved.prior
 
 
 def _held_rows(rings: Any, ledgers: Any) -> Any:

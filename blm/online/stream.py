@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from blm._common.typing import Seed, Size
-from blm._core import StreamCore, Triangles, new_state
+from blm._core import StreamCore, Triangles
 from blm._data.binding import index_of
-from blm._data.first_rows import needs_fit
 from blm._solvers.solution import Draws
-from blm._solvers.solved import Solved
 from blm.distributions import Distribution
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
@@ -46,6 +44,9 @@ class Stream(StreamCore, Online):
         The same for σ² alone, which is then learnt from the forecast errors.
     noise : HeavyTailed, optional
         Lightens each row by its forecast error.
+    drift : float, array-like of shape (q,), or mapping from name to float, optional
+        The variance that each coefficient gains from row to row, or in a unit of time, in the
+        units of the prior's ``cov``. The stream is then a Kalman filter.
     timed : bool
         Whether each row comes with a ``time``. A duration between dates implies it.
     """
@@ -80,20 +81,6 @@ class Stream(StreamCore, Online):
         )
         settings.start(self, 1)
         self._settings, self._last_fit = settings, None
-
-    @classmethod
-    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
-        """Return a stream that carries on from a fit, as `Posterior.stream` does."""
-        stats, self = solved.stats, cls.__new__(cls)
-        stats.schema.batch.require_single("a stream")
-        if (formula := stats.schema.formula) and formula.has_effects:
-            raise needs_fit(formula.text)
-        self._settings = Settings.checked(
-            stats.schema, solved.prior, solved.intercept, forget, None, **options
-        )
-        self._settings.start(self, 1, new_state(1, stats.p, None, stats.form.triangles))
-        self._inherit_noise([0])
-        return self
 
     @property
     def n(self) -> float:
@@ -155,6 +142,8 @@ class Stream(StreamCore, Online):
 
     def _predictor(self) -> Posterior:
         """Return `posterior`, or if it is improper, what predicts the rows that are determined."""
+        if (ahead := self._at_next_row()) is not self:
+            return ahead._predictor()
         if (cached := self._conditioned()) is not None:
             return Posterior.of(self._settings.cached(cached))
         if self._settings.is_compiled:
@@ -184,16 +173,7 @@ class Stream(StreamCore, Online):
 
     def _remove_rows(self, x: Any, y: Any, weight: Any, count: Any) -> None:
         data = self._settings.data(x, y, weight, count)
-        refused = self._unlearn_rows(data.rows())
-        if refused is None:
-            data.reject("")
-        if refused >= 0:
-            raise ValueError(
-                f"cannot remove row {refused}: either the stream does not hold it, or it so "
-                "outweighs the other rows that their digits would be lost. Nothing was removed; "
-                "refit without it, or use window="
-            )
-        self._remember_columns(data)
+        self._take_back(data, self._unlearn_rows(data.rows(), np.zeros(data.n, np.intp)))
 
     def __repr__(self) -> str:
         return f"Stream({self._describe()})"

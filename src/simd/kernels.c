@@ -1,5 +1,6 @@
 /* Compiled once per instruction set, with LANES and the table's name KERNELS defined. */
 #include "columns.h"
+#include "covariance.h"
 #include "elementary.h"
 #include "eliminate.h"
 #include "gram.h"
@@ -13,6 +14,7 @@
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
+#include "wander.h"
 
 const blm_kernels KERNELS = {
     .lanes = LANES,
@@ -29,6 +31,9 @@ const blm_kernels KERNELS = {
     .eliminate_abreast = eliminate_abreast,
     .reflect = reflect,
     .rotate = rotate,
+    .wander = wander,
+    .foresee = foresee,
+    .correct = correct,
     .forward = forward,
     .forecast = forecast,
     .forward_block = forward_block,

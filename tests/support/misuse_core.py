@@ -77,7 +77,7 @@ def stack_cut_at(column):
 
 
 def learners(**methods):
-    state = core.new_state(1, P, None if "remove" in methods else 4)
+    state = core.new_state(1, P, None if {"remove", "_unlearn_rows"} & set(methods) else 4)
     start = [state, prior(), 1.0, ("a", "b", "c"), Normal, StudentT]
     return {
         "_start": start,
@@ -87,6 +87,7 @@ def learners(**methods):
         "_data": [0, 1],
         "_copy_state": [],
         "_conditioned": [],
+        "_take_step": [],
         "_counts": [],
         "_inherit_noise": [[0]],
     }
@@ -255,13 +256,27 @@ CALLS = {
             update=[X[0], 1.0, 1.0, 1.0],
             predict=[X[0], True],
             remove=[X[1], Y[1], 1.0, 1.0],
-            _unlearn_rows=[core.Rows((X[2:4], Y[2:4]))],
         ),
+    ),
+    "Unlearners": lambda: (
+        [],
+        learners(_unlearn_rows=[core.Rows((X[2:4], Y[2:4])), np.zeros(2, np.intp)]),
     ),
     "BankCore": lambda: (
         [],
-        learners(update=[0, X[0], 1.0], predict=[X[0]], thompson=[X[0], 0], add=[], _restart=[[1]]),
+        learners(
+            update=[0, X[0], 1.0],
+            remove=[0, X[0], 1.0],
+            predict=[X[0]],
+            thompson=[X[0], 0],
+            add=[],
+            _restart=[[1]],
+            _forecast_each=[X, np.arange(N) % 2, False],
+            _data_of=[np.arange(2)],
+            _load=[1, data()],
+        ),
     ),
+    "RandomWalk": lambda: ([np.ones(1 + P), core.Triangles(1, P, 1)], {}),
     "Trace": lambda: (
         [N, 1, P, True, ["forecast", "coef", "spread", "before", "after"], 0],
         {
@@ -270,7 +285,7 @@ CALLS = {
             "cancel": [],
         },
     ),
-    "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X]}),
+    "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X, np.zeros(N, np.intp)]}),
     "copy_columns": lambda: ([XY.T, UNIT.copy()], {}),
     "measure_columns": lambda: ([UNIT, *np.zeros((3, P + 1)), WEIGHTS, WEIGHTS], {}),
     "dot_columns": lambda: ([UNIT, *np.ones((4, P + 1)), Y], {}),
