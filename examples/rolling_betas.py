@@ -45,7 +45,6 @@ def compare_memories(returns: np.ndarray, market: np.ndarray) -> None:
         "Every day so far": lambda drift: {},
         "Drift": lambda drift: {"drift": drift},
         "Drift and volatility": lambda drift: {"drift": drift, "noise_half_life": 30},
-        "Drift and heavy tails": lambda drift: {"drift": drift, "noise": blm.HeavyTailed()},
     }.items():
         scores, inside = [], []
         for y, drift in stocks:

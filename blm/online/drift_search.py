@@ -8,7 +8,8 @@ from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices
 from blm._core import Times
 from blm._data.data import Data
-from blm.noise import GaussianNoise
+from blm.distributions import Distribution, StudentT
+from blm.noise import GaussianNoise, HeavyTailed
 from blm.online.timing import positions_in_time
 
 #: The most variance that one coefficient's step may add to a typical row, over that of its noise.
@@ -36,6 +37,15 @@ def drift_units(data: Data, intercept: bool, times: Times | None, series: Indice
         step = gaps.mean() if gaps.any() else step
     typical = step * np.nansum(squares, axis=0) / max(data.n, 1)
     return np.divide(1, typical, out=np.zeros(len(typical)), where=typical > 1e-250)
+
+
+@np.errstate(all="ignore")
+def log_scores(forecast: Distribution, y: Array, noise: HeavyTailed | None) -> Array:
+    """Return each row's log density. With heavy tails, an outlier is not taken for drift."""
+    if noise is not None:
+        scale = forecast.scale if isinstance(forecast, StudentT) else forecast.std
+        forecast = StudentT(forecast.mean, np.square(scale), 0.0, 1.0, noise.df)
+    return forecast.logpdf(y)
 
 
 def learn_drift(scores: Scores, units: Array, length: float, noise: GaussianNoise) -> Array:

@@ -32,7 +32,7 @@ from blm.noise import HeavyTailed
 from blm.online.bank import StreamBank
 from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
-from blm.online.drift_search import drift_units, learn_drift
+from blm.online.drift_search import drift_units, learn_drift, log_scores
 from blm.online.stream import Stream
 from blm.online.timing import (
     check_kind,
@@ -203,8 +203,7 @@ class _Series:
         """Return the log density of each row's forecast under some drift."""
         settings, y = still.drifting(drift), self.data.y
         trace = dataclasses.replace(self, settings=settings).trace("forecast")
-        with np.errstate(all="ignore"):
-            return forecasts(settings, trace, self.data, y.shape).logpdf(y)
+        return log_scores(forecasts(settings, trace, self.data, y.shape), y, settings.noise)
 
     def _running(self, response: int = 0) -> Settings:
         """Return the settings, without a window that no row leaves."""

@@ -212,6 +212,22 @@ def test_learnt_drift_finds_which_coefficient_moves_in_any_units():
     assert both.drift[1, 1] < both.drift[0, 1] / 100
 
 
+def test_heavy_tails_learn_the_drift_that_outliers_hide():
+    rng, none = np.random.default_rng(0), np.empty((2000, 0))
+    y = np.cumsum(rng.normal(0, 0.3, 2000)) + rng.normal(size=2000)
+    y[25::50] += 40
+    assert blm.rolling(none, y, drift="auto").drift[0] < 0.01
+    assert 0.03 < blm.rolling(none, y, drift="auto", noise=blm.HeavyTailed()).drift[0] < 0.27
+
+
+def test_a_fit_hands_on_to_a_drifting_stream():
+    stream = blm.fit(X[:30], Y[:30], KNOWN).stream(drift=DRIFT)
+    times = np.maximum(np.arange(N), 29)
+    fits = blm.rolling(X, Y, KNOWN, drift=DRIFT, times=times)
+    assert_allclose(stream.run(X[30:], Y[30:]).std, fits.forecast.std[30:])
+    assert_allclose(stream.posterior.coef.mean, fits.coef.mean[-1])
+
+
 def test_learnt_drift_is_capped_where_there_is_no_noise():
     y = np.cumsum(np.cumsum(np.random.default_rng(0).normal(size=200)))
     assert_allclose(blm.rolling(np.empty((200, 0)), y, drift="auto").drift, [1e4])
