@@ -11,13 +11,19 @@ from blm._data.blocks import is_dask_frame
 from blm._data.columns import is_pandas
 from blm._data.frames import (
     Frame,
+    KeyNames,
     as_frame,
+    check_blocks,
     check_distinct,
+    holders,
     is_frame,
     is_list_of_names,
     lacks_columns,
+    names_keys,
     numbers,
+    spread_names,
 )
+from blm._data.groups import KeyColumns
 
 #: Types that carry no labels.
 UNLABELLED = frozenset({np.ndarray, type(None), float, int})
@@ -32,15 +38,15 @@ class Bound(NamedTuple):
         A frame has those columns set aside.
     values : dict
         The other arguments.
-    sources : dict from str to str
-        The column that each of those named, if it named one.
+    sources : dict from str to str or KeyNames
+        The column that each of those named, if it named one. ``groups`` may name several.
     rows : pandas.Index, or None
         The index that all the pandas arguments share.
     """
 
     X: Any
     values: dict[str, Any]
-    sources: dict[str, str]
+    sources: dict[str, Any]
     rows: Any
 
 
@@ -55,7 +61,8 @@ def bind(X: Any, **values: Any) -> Bound:
     index = shared_index({name: index_of(v) for name, v in ({"X": X} | labelled).items()})
     if not isinstance(X, (Frame, Mapping)):
         return Bound(X, values, {}, index)
-    sources, taken = {}, []
+    sources: dict[str, Any] = {}
+    taken: list[str] = []
     for name, value in labelled.items():
         if isinstance(value, str):
             _require_columns(X, name, [value])
@@ -65,10 +72,25 @@ def bind(X: Any, **values: Any) -> Bound:
             _require_columns(X, name, value)
             values[name] = X.read(tuple(value))
             taken += value
+        elif name == "groups" and names_keys(value, X, _length(X)):
+            _require_columns(X, name, value)
+            values[name], sources[name] = (
+                KeyColumns({key: X[key] for key in value}),
+                KeyNames(value),
+            )
+            taken += value
     return Bound(X.without(taken) if taken and isinstance(X, Frame) else X, values, sources, index)
 
 
-def _require_columns(X: Any, name: str, columns: list[str]) -> None:
+def _length(X: Frame | Mapping[Any, Any]) -> int:
+    """Return the number of rows. A mapping of single values has one."""
+    if isinstance(X, Frame):
+        return len(X)
+    columns = (v for v in X.values() if getattr(v, "ndim", isinstance(v, (list, tuple, range))))
+    return max(map(len, columns), default=1)
+
+
+def _require_columns(X: Any, name: str, columns: Sequence[str]) -> None:
     check_distinct(columns)
     if absent := [column for column in columns if column not in X]:
         raise ValueError(
@@ -110,6 +132,8 @@ def without_strays(
     if not series:
         return X
     read = {*columns, *(value for value in arguments.values() if isinstance(value, str))}
+    if names_keys(keys := arguments.get("groups", ()), X):
+        read.update(keys)
     index = index_of({key: value for key, value in series.items() if str(key) in read})
     return {
         key: value for key, value in X.items() if key not in series or value.index.equals(index)
@@ -186,7 +210,9 @@ def is_one_row(X: Mapping[Any, Any]) -> bool:
 def read_mapping(X: Mapping[Any, Any], names: Sequence[str], what: str) -> tuple[Array, bool]:
     """Return some entries side by side, (m, len(names)), and whether they were one bare row."""
     if absent := [name for name in names if name not in X]:
-        raise lacks_columns(what, absent, X)
+        X = _with_blocks_spread(X, tuple(names), what)
+        if absent := [name for name in absent if name not in X]:
+            raise lacks_columns(what, absent, X)
     columns = [numbers(X[name], f"column {name!r} of {what}") for name in names]
     shapes = {column.shape for column in columns} - {()}
     if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
@@ -197,6 +223,17 @@ def read_mapping(X: Mapping[Any, Any], names: Sequence[str], what: str) -> tuple
     for j, column in enumerate(columns):
         rows[:, j] = column
     return rows, not shapes
+
+
+def _with_blocks_spread(X: Mapping[Any, Any], names: tuple[str, ...], what: str) -> dict[Any, Any]:
+    """Return a mapping with an entry for each column of the blocks that ``names`` draw on."""
+    spread = dict(X)
+    for block in set(holders(names, X)).difference(names):
+        values = np.atleast_1d(numbers(X[block], f"column {block!r} of {what}"))
+        found = spread_names((block,), [np.atleast_2d(values)])
+        check_blocks(what, tuple(name for name in names if name.startswith(f"{block}[")), found)
+        spread.update(zip(found, values.T, strict=True))
+    return spread
 
 
 def formula_frame(data: Any) -> Frame:

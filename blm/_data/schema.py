@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from blm._common.typing import Indices
+from blm._common.versions import since
 from blm._data import first_rows, later_rows
 from blm._data.axes import Axis
 from blm._data.batch import SINGLE, Batch
@@ -16,6 +17,7 @@ from blm._data.contrasts import contrast_rows
 from blm._data.data import Data
 from blm._data.description import Description
 from blm._data.formulas import Formula
+from blm._data.frames import KeyNames, is_list_of_names
 from blm._data.lazy_predictive import LazyPredictive
 from blm._data.names import saved_names
 from blm._data.query import Query
@@ -146,8 +148,10 @@ class Schema(Description):
         """Return the entries that describe the schema in a file."""
         state: dict[str, Any] = {"names": self.formula or (self.names and list(self.names))}
         if self.batch is not SINGLE:
-            column = {"column": self.sources["groups"]} if "groups" in self.sources else {}
-            state["batch"] = self.batch.state() | column
+            source = self.sources.get("groups")
+            state["batch"] = self.batch.state() | ({} if source is None else {"column": source})
+            if isinstance(source, KeyNames):
+                state["batch"] = since(5, state["batch"] | {"column": list(source)})
         if sources := {k: v for k, v in self.sources.items() if k != "groups"}:
             state["sources"] = sources
         return state
@@ -161,7 +165,9 @@ class Schema(Description):
             if batch.kind == "group" and state["batch"].get("column") is not None:
                 sources["groups"] = state["batch"]["column"]
         for name, column in sources.items():
-            if name not in _REMEMBERED or not isinstance(column, str):
+            if name == "groups" and is_list_of_names(column):
+                sources[name] = KeyNames(column)
+            elif name not in _REMEMBERED or not isinstance(column, str):
                 raise ValueError(f"expected the name of the {name}' column; got {column!r}")
         formula = state["names"] if isinstance(state["names"], Formula) else None
         names = saved_names(list(formula.names) if formula else state["names"], p)

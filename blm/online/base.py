@@ -15,17 +15,18 @@ from blm._core import (
     Conditioned,
     Learners,
     PriorRows,
+    RandomWalk,
     StreamCore,
     TimeKind,
     Times,
     Triangles,
-    RandomWalk,
     erase_quiet_columns,
     from_fields,
     new_state,
 )
 from blm._data.batch import SINGLE, Batch
 from blm._data.data import Data
+from blm._data.first_rows import needs_fit
 from blm._data.names import (
     Names,
     column_spec,
@@ -37,7 +38,7 @@ from blm._solvers.solve import check_range
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats
 from blm._stats.forms import TriangleForm
-from blm._stats.triangles import footprint
+from blm._stats.triangles import footprint, separate
 from blm.distributions import Normal, StudentT
 from blm.errors import ImproperPosteriorError
 from blm.noise import HeavyTailed, StreamNoise, check_noise
@@ -193,7 +194,9 @@ class Settings:
     def new_state(self, count: int) -> Any:
         """Return the state of ``count`` streams that hold nothing."""
         start = self.drift and self.drift.start.take(np.zeros(count, np.intp))
-        return new_state(count, self.p, _FIRST_ROOM if self.span else self.window, start, self.timed)
+        return new_state(
+            count, self.p, _FIRST_ROOM if self.span else self.window, start, self.timed
+        )
 
     def start(
         self, learners: Learners, count: int, state: Any = None, kind: int = TimeKind.ANY
@@ -324,6 +327,20 @@ class Online(Learners):
 
     _settings: Settings
 
+    @classmethod
+    def after(cls, solved: Solved, forget: float, **options: Any) -> Self:
+        """Return what carries on from a fit, with a stream for each model."""
+        stats, self = solved.stats, cls.__new__(cls)
+        schema, prior = _carried_schema(stats.schema), _carried_prior(solved)
+        self._settings = Settings.checked(schema, prior, solved.intercept, forget, None, **options)
+        data = separate(stats.form.triangles)
+        state = new_state(data.count, stats.p, None, data)
+        if drift := self._settings.drift:
+            state[0].merge(drift.start.take(np.zeros(data.count, np.intp)), np.arange(data.count))
+        self._settings.start(self, data.count, state)
+        self._inherit_noise(range(data.count))
+        return self
+
     def state(self) -> dict[str, Any]:
         """Return the entries that `blm.save` writes."""
         settings, (data, ledgers, rings) = self._settings, self._copy_state()
@@ -383,10 +400,22 @@ class Online(Learners):
             settings.start(self, data.count, (data, ledgers, rings), kind)
         return self
 
-    def _copy(self, settings: Settings | None = None) -> Self:
-        """Return the same streams in memory of their own, perhaps with other settings."""
+    def _take_back(self, data: Data, refused: int | None) -> None:
+        """Finish a removal, given what the core made of it."""
+        if refused is None:
+            data.reject("")
+        if refused >= 0:
+            raise ValueError(
+                f"cannot remove row {refused}: either the stream does not hold it, or it so "
+                "outweighs the other rows that their digits would be lost. Nothing was removed; "
+                "refit without it, or use window="
+            )
+        self._remember_columns(data)
+
+    def _copy(self, settings: Settings | None = None, streams: Any = None) -> Self:
+        """Return all the streams, or some, in memory of their own, perhaps with other settings."""
         copied = type(self).__new__(type(self))
-        copied._settings, state = settings or self._settings, self._copy_state()
+        copied._settings, state = settings or self._settings, self._copy_state(streams)
         copied._settings.start(copied, state[0].count, state, self._time_kind)
         return copied
 
@@ -440,6 +469,29 @@ class Online(Learners):
             + "".join(f", {name}={value!r}" for name, value in named.items() if value is not None)
             + ", timed=True" * settings.timed
         )
+
+
+def _carried_schema(schema: Schema) -> Schema:
+    """Return the columns of a fit as those of its streams."""
+    if formula := schema.formula:
+        if formula.has_effects:
+            raise needs_fit(formula.text)
+        if formula.reads_other_rows and schema.model_axes:
+            raise ValueError(
+                f"a bank cannot carry on from {formula.text!r}, which would read other streams' "
+                "rows; compute such columns beforehand"
+            )
+    return schema.with_batch(SINGLE)
+
+
+def _carried_prior(solved: Solved) -> Prior:
+    """Return the one prior of a fit's streams. One that groups learnt together stays as it is."""
+    if solved.prior.response_means is not None:
+        raise ValueError(
+            "a bank has one prior, but this fit has a prior mean for each response; "
+            "make a stream of each, as in post[i].stream()"
+        )
+    return solved.tuned_prior() if isinstance(solved.prior, Pooled) else solved.prior
 
 
 def _held_rows(rings: Any, ledgers: Any) -> Any:

@@ -47,7 +47,9 @@ class Drift:
     rest: Prior
 
     @classmethod
-    def checked(cls, drift: Any, prior: Prior, schema: Schema, intercept: bool, own_noise: bool) -> Self:
+    def checked(
+        cls, drift: Any, prior: Prior, schema: Schema, intercept: bool, own_noise: bool
+    ) -> Self:
         """Return the walk that a user's ``drift`` stands for.
 
         With ``own_noise``, a stream counts the degrees of freedom of σ² for itself.
@@ -69,7 +71,7 @@ class Drift:
 def _per_coefficient(drift: Any, schema: Schema, intercept: bool) -> Array:
     if isinstance(drift, str):
         raise ValueError(
-            f'drift must be a number, a vector or a mapping; got {drift!r}. Only rolling takes '
+            f"drift must be a number, a vector or a mapping; got {drift!r}. Only rolling takes "
             '"auto", since that needs all the rows; a stream can then take fits.drift'
         )
     drift = parameter(drift, "drift", scale=True)

@@ -359,7 +359,9 @@ class Rolling:
 
     def __init__(self, series: _Series) -> None:
         self._series = series
-        self._trace = series.trace("smoothed") if series.smooth else series.trace("coef", "forecast")
+        self._trace = (
+            series.trace("smoothed") if series.smooth else series.trace("coef", "forecast")
+        )
         self._is_stacked = series.smooth or not series.settings.is_compiled
 
     @property

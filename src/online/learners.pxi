@@ -94,7 +94,7 @@ cdef class Learners:
         if self.own_noise or tails < INFINITY:
             self.errors = new_errors(prior, tails, data)
         self.removable = (
-            forget == 1 and rings is None and isinstance(self, StreamCore)
+            forget == 1 and rings is None and isinstance(self, Unlearners)
             and self.errors is None and self.clock.half_life == INFINITY and walk is None
         )
         self.reads_weights, self.reads_counts = "weights" in sources, "counts" in sources
@@ -106,6 +106,9 @@ cdef class Learners:
         self.scratch = self.x + data.ld()
         self.lock, self.forks = RLock(), forks
         self.adopt(data, ledgers, rings, data.count)
+        cdef Py_ssize_t i
+        for i in range(data.count if self.removable else 0):  # older files' banks kept no count
+            note_uncounted(&self.learners[i].data, self.learners[i].ledger)
 
     cdef int adopt(
         self, Triangles data, cnp.ndarray ledgers, cnp.ndarray rings, Py_ssize_t count
@@ -479,14 +482,15 @@ cdef class Learners:
 
     def _inherit_noise(self, streams):
         """Let streams that were given a fit's rows start from its σ², whatever their noise."""
-        cdef Learner* learner
         with self.alone():
             for i in streams:
-                learner = self.learner(i)
-                if self.errors is not None:
-                    self.errors.inherit(&learner.data, learner.ledger, self.scratch)
-                    learner.margin = 0
-                    self.show_noise(learner)
+                self.inherit_noise(self.learner(i))
+
+    cdef inline void inherit_noise(self, Learner* learner) noexcept:
+        if self.errors is not None:
+            self.errors.inherit(&learner.data, learner.ledger, self.scratch)
+            learner.margin = 0
+            self.show_noise(learner)
 
     def _counts(self):
         """Return the rows counted in each stream."""
@@ -498,10 +502,10 @@ cdef class Learners:
         with self.alone():
             return self.data.take(slice(first, self._count if last is None else last))
 
-    def _copy_state(self):
-        """Return a copy of all that `_start` needs."""
+    def _copy_state(self, streams=None):
+        """Return a copy of all that `_start` needs, perhaps for the streams at some indices."""
         with self.alone():
-            used = slice(self._count)
+            used = slice(self._count) if streams is None else streams
             rings = None if self.windows is None else self.windows.rings[used].copy()
             return self.data.take(used), self.ledgers[used].copy(), rings
 

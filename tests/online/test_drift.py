@@ -49,7 +49,9 @@ def scale(distribution):
 
 def assert_states(coef, mean, cov, variance=1.0, rows=slice(None)):
     assert_allclose(coef.mean[rows], mean.T[rows], rtol=1e-8, atol=1e-10)
-    assert_allclose(scale(coef)[rows] ** 2, (cov.diagonal() * variance)[rows], rtol=1e-8, atol=1e-12)
+    assert_allclose(
+        scale(coef)[rows] ** 2, (cov.diagonal() * variance)[rows], rtol=1e-8, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("timed", [False, True])
