@@ -36,23 +36,20 @@ def show_betas(returns: pd.DataFrame, market: np.ndarray) -> None:
 
 def compare_memories(returns: np.ndarray, market: np.ndarray) -> None:
     """Score each model on days that it had not seen, given the market's return on the day."""
-    learnt = blm.rolling(market[:TRAINING], returns[:TRAINING], drift="auto").drift
-    stocks = list(zip(returns.T, learnt, strict=True))
-    print("\nModel                    Mean log score  Inside the 95% interval")
+    drift = blm.rolling(market[:TRAINING], returns[:TRAINING], drift="auto").drift
+    print("\nModel                 Mean log score  Inside the 95% interval")
     for label, options in {
-        "60-day window": lambda drift: {"window": 60},
-        "250-day window": lambda drift: {"window": YEAR},
-        "Every day so far": lambda drift: {},
-        "Drift": lambda drift: {"drift": drift},
-        "Drift and volatility": lambda drift: {"drift": drift, "noise_half_life": 30},
+        "60-day window": {"window": 60},
+        "250-day window": {"window": YEAR},
+        "Every day so far": {},
+        "Drift": {"drift": drift},
+        "Drift and volatility": {"drift": drift, "noise_half_life": 30},
     }.items():
-        scores, inside = [], []
-        for y, drift in stocks:
-            forecast = blm.rolling(market, y, **options(drift)).forecast
-            lower, upper = forecast.interval(0.95)
-            scores.append(forecast.logpdf(y)[TRAINING:])
-            inside.append(((lower <= y) & (y <= upper))[TRAINING:])
-        print(f"{label:<25}{np.mean(scores):14.3f}{np.mean(inside):25.1%}")
+        forecast = blm.rolling(market, returns, **options).forecast
+        lower, upper = forecast.interval(0.95)
+        inside = (lower <= returns) & (returns <= upper)
+        score = forecast.logpdf(returns)
+        print(f"{label:<22}{score[TRAINING:].mean():14.3f}{inside[TRAINING:].mean():25.1%}")
 
 
 def main() -> None:

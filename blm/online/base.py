@@ -193,7 +193,7 @@ class Settings:
 
     def new_state(self, count: int) -> Any:
         """Return the state of ``count`` streams that hold nothing."""
-        start = self.drift and self.drift.start.take(np.zeros(count, np.intp))
+        start = self.drift.starts(count) if self.drift else None
         return new_state(
             count, self.p, _FIRST_ROOM if self.span else self.window, start, self.timed
         )
@@ -214,7 +214,7 @@ class Settings:
             self.schema.sources,
             new_clock(self.timed, self.span, self.half_life, self.noise_half_life, kind),
             (self.noise and self.noise.df) or math.inf,
-            self.drift and RandomWalk(self.drift.variances, self.drift.start),
+            RandomWalk(self.drift.variances, self.drift.start) if self.drift else None,
         )
 
     def _keys(self) -> tuple[Any, ...] | None:
@@ -336,7 +336,7 @@ class Online(Learners):
         data = separate(stats.form.triangles)
         state = new_state(data.count, stats.p, None, data)
         if drift := self._settings.drift:
-            state[0].merge(drift.start.take(np.zeros(data.count, np.intp)), np.arange(data.count))
+            state[0].merge(drift.starts(data.count), np.arange(data.count))
         self._settings.start(self, data.count, state)
         self._inherit_noise(range(data.count))
         return self

@@ -67,6 +67,10 @@ class Drift:
         rest = prior if isinstance(prior, Flat) else _rest(rows, fixed, own_noise)
         return cls(values, prior, variances, start, rest)
 
+    def starts(self, count: int) -> Triangles:
+        """Return the triangles of ``count`` new streams."""
+        return self.start.take(np.zeros(count, np.intp))
+
 
 def _per_coefficient(drift: Any, schema: Schema, intercept: bool) -> Array:
     if isinstance(drift, str):

@@ -25,7 +25,7 @@ Scores = Callable[[Array], Array]
 
 
 def drift_units(data: Data, intercept: bool, times: Times | None, series: Indices) -> Array:
-    """Return the drift, over σ², with which each coefficient adds a noise's worth to a typical row."""
+    """Return for each coefficient the drift, over σ², that adds σ² to a typical row."""
     columns = np.pad(data.matrix(), [(0, 0), (int(intercept), 0)], constant_values=1)
     squares = np.square(columns, dtype=np.float64)
     if data.weights is not None:

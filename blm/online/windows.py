@@ -84,7 +84,8 @@ def rolling(
     window, forget, half_life, noise_half_life, noise
         As for `Stream`. With none of the first three, each fit uses all the rows so far.
     drift : float, array-like, mapping or "auto", optional
-        As for `Stream`. "auto" learns it by the evidence, from all the rows.
+        As for `Stream`. "auto" learns it by the evidence, from all the rows. For k responses it
+        may be (k, q), as `Rolling.drift` then is.
     smooth : bool
         With drift, whether `Rolling.coef` uses the later rows too.
     times : array-like of shape (n,) or str, optional
@@ -117,9 +118,9 @@ def rolling(
         timed=times is not None,
     )
     learns_drift = isinstance(drift, str) and drift == "auto"
-    still = settings
+    still, own = settings, _each_responses_drift(settings, drift, data)
     if drift is not None:
-        settings = still.drifting(0.0 if learns_drift else drift)
+        settings = still.drifting(0.0 if learns_drift or own else drift)
     elif flag(smooth, "smooth"):
         raise ValueError("smooth=True needs drift; without it every row's fit would be the last")
     if times is not None:
@@ -157,6 +158,7 @@ def rolling(
         times,
         groups is not None,
         flag(smooth, "smooth"),
+        own,
     )
     if learns_drift:
         series = series.with_learnt_drift(still)
@@ -172,6 +174,15 @@ def rolling(
     return result
 
 
+def _each_responses_drift(still: Settings, drift: Any, data: Data) -> tuple[Settings, ...]:
+    """Return settings for each of k responses if ``drift`` is (k, q), and otherwise none."""
+    if data.y.ndim < 2 or not isinstance(drift, (np.ndarray, list, tuple)) or np.ndim(drift) != 2:
+        return ()
+    if len(drift) != data.k:
+        raise ValueError(f"drift must have a row for each of {data.k} responses; got {len(drift)}")
+    return tuple(still.drifting(row) for row in drift)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Series:
     """The rows and the model. They are kept, because some results take a pass of their own."""
@@ -185,7 +196,7 @@ class _Series:
     times: Times | None = None
     grouped: bool = False
     smooth: bool = False
-    learnt: tuple[Settings, ...] = ()  # for each response, where the drift was learnt
+    own: tuple[Settings, ...] = ()  # for each response, where each has a drift of its own
 
     def with_learnt_drift(self, still: Settings) -> "_Series":
         """Return this with each response's own drift, given the settings without any."""
@@ -197,7 +208,7 @@ class _Series:
             units = drift_units(alone.data, still.intercept, self.times, self.codes())
             scores = partial(alone._scores, still)
             learnt.append(still.drifting(learn_drift(scores, units, length, noise)))
-        return dataclasses.replace(self, learnt=tuple(learnt))
+        return dataclasses.replace(self, own=tuple(learnt))
 
     def _scores(self, still: Settings, drift: Array) -> Array:
         """Return the log density of each row's forecast under some drift."""
@@ -207,8 +218,8 @@ class _Series:
 
     def _running(self, response: int = 0) -> Settings:
         """Return the settings, without a window that no row leaves."""
-        if self.learnt:
-            return self.learnt[response]
+        if self.own:
+            return self.own[response]
         if (self.settings.window or 0) < max(self.data.n, 1):
             return self.settings
         return dataclasses.replace(self.settings, window=None)
@@ -226,7 +237,7 @@ class _Series:
         def follow_stretches(first: int, last: int) -> bool:
             stream, valid = None, True
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
-                if stream is None or self.learnt:
+                if stream is None or self.own:
                     self._running(series).start(stream := Learners(), 1)
                 rows = data.rows(slice(series, series + 1))
                 if self.order is not None:
@@ -304,12 +315,12 @@ class _Series:
         data, k, count = self.data, self.data.k, len(self.bounds) - 1
         kind: Any = StreamBank if self.grouped or data.y.ndim > 1 else Stream
         streams = kind.__new__(kind)
-        if len(self.learnt) > 1:
+        if len(self.own) > 1:
             raise ValueError(
-                "the streams of a bank share one drift, but each response has learnt its own; "
+                "the streams of a bank share one drift, but each response has its own; "
                 "roll one response at a time, or give them all the same drift"
             )
-        streams._settings = self.learnt[0] if self.learnt else self.settings
+        streams._settings = self.own[0] if self.own else self.settings
         streams._settings.start(streams, count * k)
         for response in range(k):
             rows = data.rows(slice(response, response + 1))
@@ -366,13 +377,13 @@ class Rolling:
 
     @property
     def drift(self) -> Array | None:
-        """The drift of each coefficient, (q,), or None. If k responses learnt theirs, (k, q)."""
+        """The drift of each coefficient, (q,), or None. If k responses have their own, (k, q)."""
         series = self._series
         if series.settings.drift is None:
             return None
-        if not series.learnt:
+        if not series.own:
             return series.settings.drift.values
-        values = [each.drift.values for each in series.learnt if each.drift]
+        values = [each.drift.values for each in series.own if each.drift]
         return np.reshape(values, (*series.data.y.shape[1:], len(self.names)))
 
     @property

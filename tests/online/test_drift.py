@@ -209,7 +209,9 @@ def test_learnt_drift_finds_which_coefficient_moves_in_any_units():
     drift = blm.rolling(X, y, drift="auto").drift
     assert drift[1] == pytest.approx(0.09, rel=0.3)
     assert drift[[0, 2]].max() < 1e-3
-    both = blm.rolling(X * [100, 1], np.column_stack([y * 1e5, X[:, 1] + np.cos(y)]), drift="auto")
+    rows = X * [100, 1], np.column_stack([y * 1e5, X[:, 1] + np.cos(y)])
+    both = blm.rolling(*rows, drift="auto")
+    assert_array_equal(blm.rolling(*rows, drift=both.drift).coef.mean, both.coef.mean)
     assert both.drift[0, 1] == pytest.approx(drift[1] / 1e4, rel=0.01)
     assert both.drift[1, 1] < both.drift[0, 1] / 100
 
