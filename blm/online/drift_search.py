@@ -8,7 +8,8 @@ from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices
 from blm._core import Times
 from blm._data.data import Data
-from blm.noise import GaussianNoise
+from blm.distributions import Distribution, StudentT
+from blm.noise import GaussianNoise, HeavyTailed
 from blm.online.timing import positions_in_time
 
 #: The most variance that one coefficient's step may add to a typical row, over that of its noise.
@@ -24,7 +25,7 @@ Scores = Callable[[Array], Array]
 
 
 def drift_units(data: Data, intercept: bool, times: Times | None, series: Indices) -> Array:
-    """Return the drift, over σ², with which each coefficient adds a noise's worth to a typical row."""
+    """Return for each coefficient the drift, over σ², that adds σ² to a typical row."""
     columns = np.pad(data.matrix(), [(0, 0), (int(intercept), 0)], constant_values=1)
     squares = np.square(columns, dtype=np.float64)
     if data.weights is not None:
@@ -36,6 +37,15 @@ def drift_units(data: Data, intercept: bool, times: Times | None, series: Indice
         step = gaps.mean() if gaps.any() else step
     typical = step * np.nansum(squares, axis=0) / max(data.n, 1)
     return np.divide(1, typical, out=np.zeros(len(typical)), where=typical > 1e-250)
+
+
+@np.errstate(all="ignore")
+def log_scores(forecast: Distribution, y: Array, noise: HeavyTailed | None) -> Array:
+    """Return each row's log density. With heavy tails, an outlier is not taken for drift."""
+    if noise is not None:
+        scale = forecast.scale if isinstance(forecast, StudentT) else forecast.std
+        forecast = StudentT(forecast.mean, np.square(scale), 0.0, 1.0, noise.df)
+    return forecast.logpdf(y)
 
 
 def learn_drift(scores: Scores, units: Array, length: float, noise: GaussianNoise) -> Array:
