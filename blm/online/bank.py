@@ -20,9 +20,10 @@ from blm.distributions.base import heavy_tail_error
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import BadIndexError, ImproperPosteriorError
 from blm.noise import HeavyTailed
-from blm.online.base import Online, Settings, fading_factor
+from blm.online.base import Online, fading_factor
 from blm.online.determined import predictor
 from blm.online.routed import check_one_each, dense_rows, paired, predictive
+from blm.online.settings import Settings
 from blm.online.times import read_times
 from blm.online.timing import times_of_rows
 from blm.posterior import Posterior

@@ -17,7 +17,7 @@ from blm._data.query import Query
 from blm._solvers.conjugate.solution import TriangularSolution
 from blm._solvers.solved import Solved
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.online.base import Settings
+from blm.online.settings import Settings
 
 _MOST_NAMED = 12
 _REMEDY = "A prior such as NormalInverseGamma(cov=...) keeps every slope determined"

@@ -12,8 +12,9 @@ from blm._data.binding import index_of
 from blm._solvers.solution import Draws
 from blm.distributions import Distribution
 from blm.noise import HeavyTailed
-from blm.online.base import Online, Settings, fading_factor
+from blm.online.base import Online, fading_factor
 from blm.online.determined import predictor, warn_of_lost
+from blm.online.settings import Settings
 from blm.online.timing import times_of_rows
 from blm.online.traces import forecasts, forecasts_ahead, new_trace
 from blm.posterior import Posterior

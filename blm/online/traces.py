@@ -17,7 +17,7 @@ from blm._data.query import Query
 from blm._stats.triangles import footprint
 from blm.distributions import Distribution, Normal, StudentT
 from blm.distributions.base import Joint
-from blm.online.base import Settings
+from blm.online.settings import Settings
 
 #: What has to be recorded in place of each part, under a prior that the core cannot apply.
 _TRIANGLES_FOR = {"forecast": "before", "coef": "after", "after": "after"}

@@ -30,9 +30,9 @@ from blm.distributions.inverse_gamma import InverseGamma
 from blm.errors import ImproperPosteriorWarning
 from blm.noise import HeavyTailed
 from blm.online.bank import StreamBank
-from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
 from blm.online.drift_search import drift_units, learn_drift, log_scores
+from blm.online.settings import Settings
 from blm.online.stream import Stream
 from blm.online.timing import (
     check_kind,
