@@ -81,6 +81,13 @@ def _from_objects(values: NDArray[Any], name: str) -> NDArray[Any]:
         raise TypeError(f"{error}; {remedy}") from None
 
 
+def is_block(column: Any) -> bool:
+    """Return whether a column holds lists of one fixed size."""
+    import narwhals as nw
+
+    return is_series(column) and isinstance(_wrap(column).dtype, nw.Array)
+
+
 def _cells(column: Any) -> list[Any]:
     return np.asarray(column).ravel().tolist() if not is_series(column) else _wrap(column).to_list()
 
@@ -140,10 +147,9 @@ def _read_block(series: Any, name: str) -> NDArray[Any]:
     native = present.to_native()
     if ("polars", "Series") in ancestry(native.__class__):
         flat = native.reshape((-1,))
-    elif is_pandas(native):
-        raise TypeError(f"{name} holds lists; pass the frame as a Polars or Arrow one")
     else:
-        flat = nw.dependencies.get_pyarrow().chunked_array([c.flatten() for c in native.chunks])
+        chunks = (native.array.__arrow_array__() if is_pandas(native) else native).chunks
+        flat = nw.dependencies.get_pyarrow().chunked_array([c.flatten() for c in chunks])
     values = read_numbers(flat, name).reshape(len(present), *shape)
     if len(present) == n:
         return values

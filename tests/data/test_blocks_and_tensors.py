@@ -66,6 +66,30 @@ def test_null_lists_and_null_values(library, kind):
         blm.fit(frame, Y)
 
 
+@each_library
+def test_means_and_effects_beside_a_block(library):
+    frame = library(FRAME)
+    plain, formula = blm.fit(frame, "y"), blm.fit("y ~ a + v", frame)
+    for post in plain, formula:
+        assert_allclose(post.effect(frame, "a").mean, COEF[1])
+        at_zero = FITTED.mean() - COEF[1] * X[:, 0].mean()
+        assert_allclose(post.means(frame, "a", at=[0, 1]).mean, [at_zero, at_zero + COEF[1]])
+    assert_allclose(plain.effect(frame, "v[1]").mean, COEF[3])
+    crossed = blm.fit("y ~ a * v", frame)
+    coef = crossed.coef.mean
+    assert_allclose(crossed.effect(frame, "a").mean, coef[1] + X[:, 1:].mean(axis=0) @ coef[-3:])
+    for name in "v", "v[1]":
+        with pytest.raises(ValueError, match="holds lists"):
+            formula.effect(frame, name)
+
+
+def test_a_pandas_column_of_fixed_size_lists_is_a_block():
+    frame = FRAME.to_pandas(use_pyarrow_extension_array=True)
+    for post in blm.fit(frame, "y"), blm.fit("y ~ a + v", frame):
+        assert_allclose(post.coef.mean, COEF)
+        assert_allclose(post.predict(frame).mean, FITTED)
+
+
 def test_lists_that_do_not_fit():
     post = blm.fit(FRAME, "y")
     for wrong in (X, X[:, :2]):

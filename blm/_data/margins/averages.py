@@ -13,7 +13,7 @@ from blm._common.typing import Array, Indices, Matrix
 from blm._core import SparseRows
 from blm._data.arguments import through_formula
 from blm._data.binding import by_name, formula_frame
-from blm._data.columns import is_pandas, is_series
+from blm._data.columns import is_block, is_pandas, is_series
 from blm._data.description import Description
 from blm._data.effects import Effects, LevelSums
 from blm._data.formulas import Formula
@@ -52,7 +52,8 @@ class PlainRows:
 
     def column(self, name: str) -> Any:
         """Return one of the model's columns, as it was given if it has a name."""
-        if self._schema.names and (is_frame(self._frame) or isinstance(self._frame, Mapping)):
+        is_named = is_frame(self._frame) or isinstance(self._frame, Mapping)
+        if self._schema.names and is_named and name in self._frame:  # a block's columns are not
             return self._frame[name]
         return product(self._arrays, np.eye(1, len(self.names), self.names.index(name)))[0]
 
@@ -204,7 +205,7 @@ class FormulaRows:
         rows = np.flatnonzero(shares)
         codes, firsts = np.zeros(len(rows), np.intp), np.zeros(1, np.intp)
         for name in names:
-            if self._columns[name].ndim > 1:
+            if self._columns[name].ndim > 1 or is_block(self._columns[name]):
                 return rows, shares[rows], {}
             labels, own = factorize(self._columns[name], self._n, allow_missing=True)
             pairs = codes * (len(labels) + 1) + own[rows] + 1
@@ -274,7 +275,12 @@ class FormulaRows:
 
 
 def _as_pandas(column: Any) -> Any:
-    return column.to_pandas() if is_series(column) and not is_pandas(column) else column
+    if is_pandas(column) or not is_series(column):
+        return column
+    if is_block(column):  # which would otherwise become a column of objects
+        pd, pa = require("pandas", "formula"), require("pyarrow", "formula")
+        return pd.Series(pd.arrays.ArrowExtensionArray(pa.chunked_array(column)))
+    return column.to_pandas()
 
 
 def _length(settings: Settings) -> int:

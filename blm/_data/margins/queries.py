@@ -83,6 +83,12 @@ def _read_rows(
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"expected the name of a column, among {list(known[:20])}; got {names}")
     check_distinct(names)
+    for name in names if schema.formula else ():
+        if (block := name.partition("[")[0]) in known and f"{block}[0]" in schema.columns:
+            raise ValueError(
+                f"{block!r} holds lists, whose entries a formula cannot set one at a time; use "
+                "contrast, fit without a formula, or make that entry a column of its own"
+            )
     if absent := [name for name in names if name not in known]:
         raise ValueError(
             f"the model does not predict from a column {absent[0]!r}; it reads {list(known[:20])}"
