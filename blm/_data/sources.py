@@ -23,7 +23,7 @@ _IN_MEMORY = {
     ("pyarrow", "RecordBatch"),
     ("pyarrow", "ChunkedArray"),
 }
-#: The readers that have given up some of their rows, by their ``id``.
+#: By their ``id``, readers that have given up rows, and other streams that were left half read.
 _STARTED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -147,7 +147,7 @@ class _ArrowStream(Source):
     def _empty(self) -> Any:
         native = self.native
         self.is_reader = hasattr(native, "read_next_batch") or isinstance(native, Iterator)
-        if _STARTED.get(id(native)) is native:
+        if _STARTED.get(id(native)) is native and (self.is_reader or not self._starts_afresh()):
             raise ValueError("an earlier call has consumed this reader's rows; open a new one")
         if hasattr(native, "projected_schema"):  # a scanner, which starts to read when opened
             self._opened = None
@@ -161,8 +161,14 @@ class _ArrowStream(Source):
             return self.native.to_reader()
         return self.native if isinstance(self.native, reader) else reader.from_stream(self.native)
 
+    def _starts_afresh(self) -> bool:
+        """Return whether two streams begin alike, which those of a hidden reader do not."""
+        firsts = [next(iter(self._open()), None) for _ in range(2)]
+        one, other = (None if batch is None else batch.serialize() for batch in firsts)
+        return one == other
+
     def _read(self, columns: list[str], size: int) -> Generator[Any, None, None]:
-        if self.is_reader:
+        if not hasattr(self.native, "projected_schema"):  # a scanner refuses for itself
             with contextlib.suppress(TypeError):  # not every class allows weak references
                 _STARTED[id(self.native)] = self.native
         count = 0
@@ -174,6 +180,8 @@ class _ArrowStream(Source):
         except _arrow().ArrowInvalid as error:
             if "OneShotFragment" not in str(error):  # which is a consumed reader under a scanner
                 raise
+        if not self.is_reader:
+            _STARTED.pop(id(self.native), None)
         if not count:
             raise ValueError(
                 "the Arrow stream gave no rows, so it is empty or has been consumed. If it can be "

@@ -241,6 +241,17 @@ def test_a_reader_is_refused_before_it_is_consumed():
     assert_same(blm.fit(formula, once), blm.fit(formula, frame))
 
 
+def test_an_exporter_that_was_left_half_read_must_start_afresh():
+    frame = make_frame(gaps=True)
+    hidden, whole = Exporter(reader(frame)), Exporter(pa.Table.from_batches(reader(frame)))
+    for source in hidden, whole:
+        with pytest.raises(ValueError, match="missing value"):
+            blm.fit("y ~ z", source)
+    with pytest.raises(ValueError, match="consumed"):
+        blm.fit("y ~ z", hidden, missing="drop")
+    assert blm.fit("y ~ z", whole, missing="drop").n == N - 1
+
+
 def test_a_consumed_reader_never_passes_for_a_short_one():
     frame = make_frame(gaps=True)
     drained, failed = reader(frame), reader(frame)
