@@ -211,7 +211,7 @@ class HeavyTailed(Noise):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StreamNoise(Noise):
-    """What the snapshot of a stream keeps of its `HeavyTailed` noise or its ``noise_half_life``.
+    """What the snapshot of a stream keeps of its ``noise``, ``noise_half_life`` and ``drift``.
 
     Attributes
     ----------
@@ -219,10 +219,13 @@ class StreamNoise(Noise):
         That of `HeavyTailed`.
     own : array of shape (models, 2), or None
         The squared errors and the degrees of freedom in σ²'s own memory.
+    walked_from : dict or None
+        With drift, the state of the prior that was given. The statistics have taken that prior in.
     """
 
     df: float | None
     own: Array | None
+    walked_from: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.df is not None:
@@ -246,7 +249,12 @@ class StreamNoise(Noise):
         return dataclasses.replace(self, own=own)
 
     def check_allows(self, verb: str) -> None:
-        if verb in ("update", "stream", "loo"):
+        if self.walked_from is not None:
+            raise ValueError(
+                f"{verb} cannot follow a stream with drift, whose posterior is no fit to some "
+                "rows; use the stream itself, or score the forecasts of its run"
+            )
+        if verb in ("update", "stream", "loo", "log_evidence"):
             raise ValueError(
                 f"{verb} cannot follow a stream with HeavyTailed or noise_half_life, whose σ² "
                 "depends on the order of the rows; use the stream itself, or a copy of it"

@@ -30,7 +30,7 @@ from blm.checks.shrinkage import Shrinkage, shrinkage
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape, interval_level
 from blm.errors import NotOfferedError
-from blm.noise import Moderated, Noise
+from blm.noise import Moderated, Noise, StreamNoise
 from blm.priors import Prior
 from blm.priors.base import check_prior
 from blm.summary import Summary, coefficient_table, summarize_posterior
@@ -98,7 +98,7 @@ class BasePosterior:
     @property
     def prior(self) -> Any:
         """The prior, with any values that the data chose filled in."""
-        return self._solved.tuned_prior()
+        return self._solved.walked_from or self._solved.tuned_prior()
 
     @property
     def coef(self) -> Distribution:
@@ -258,7 +258,8 @@ class BasePosterior:
         return *self._copy_of(), getattr(self, "__dict__", None)  # a subclass may have attributes
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({describe_size(self.stats)}, prior={self._solved.prior!r})"
+        prior = self._solved.walked_from or self._solved.prior
+        return f"{type(self).__name__}({describe_size(self.stats)}, prior={prior!r})"
 
 
 def _predict(post: BasePosterior, *rows: Any, **options: Any) -> Distribution:
@@ -299,6 +300,8 @@ class Posterior(BasePosterior):
     @property
     def log_evidence(self) -> Values:
         """The log marginal likelihood. It raises where a slope's prior is flat."""
+        if isinstance(noise := self._solved.noise_model, StreamNoise):
+            noise.check_allows("log_evidence")
         return self._solved.solution.log_evidence()[self.stats.schema.batch.each]
 
     @property

@@ -183,7 +183,9 @@ def summarize_posterior(
             f"Models: {len(post.ok):,}" + f" ({failed:,} with no posterior)" * int(failed > 0)
         ]
     shown, rows = table.columns["mean"].size, np.size(post.coef.mean)
-    if not brief or (shown == rows and _kept_rows(solved) <= _BRIEF_ROWS):
+    if solved.walked_from:  # no one vector of coefficients fitted all the rows, so there is no R²
+        heading += ["Coefficients: drifting, as of the last row"]
+    elif not brief or (shown == rows and _kept_rows(solved) <= _BRIEF_ROWS):
         heading += _describe_fit(solved)
     heading += [f"Intervals: {100 * level:g}%", *notes]
     if brief and shown < rows:

@@ -17,7 +17,7 @@ from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.noise import GaussianNoise, Noise, Sandwich
+from blm.noise import GaussianNoise, Noise, Sandwich, StreamNoise
 from blm.priors import Prior
 
 
@@ -62,6 +62,13 @@ class Solved:
     def noise(self) -> GaussianNoise:
         """What is believed about the noise. Models that learnt a prior together learnt this too."""
         return self._moderated(self.solution.shared_prior or self.prior).noise
+
+    @property
+    def walked_from(self) -> Prior | None:
+        """The prior that drifting coefficients started from, of which `prior` is the remainder."""
+        if isinstance(noise := self.noise_model, StreamNoise) and noise.walked_from is not None:
+            return Prior.from_state(noise.walked_from)
+        return None
 
     def _moderated(self, prior: Prior) -> Prior:
         learnt = self.solution.noise_prior

@@ -6,6 +6,7 @@ added on each read, as it is without drift: it goes into the stream's triangle b
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -66,6 +67,11 @@ class Drift:
         start.absorb(np.column_stack([directions, rows.targets])[None], weights[None])
         rest = prior if isinstance(prior, Flat) else _rest(rows, fixed, own_noise)
         return cls(values, prior, variances, start, rest)
+
+    @cached_property
+    def prior_state(self) -> dict[str, Any]:
+        """The state of ``prior``, which every snapshot keeps."""
+        return self.prior.state()
 
     def starts(self, count: int) -> Triangles:
         """Return the triangles of ``count`` new streams."""

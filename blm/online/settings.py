@@ -181,10 +181,11 @@ class Settings:
 
     def noise_of(self, data: Triangles) -> StreamNoise | None:
         """Return the noise of a snapshot of some streams' data."""
-        if self.noise is None and self.noise_half_life is None:
+        if not (self.noise or self.noise_half_life or self.drift):
             return None
         own = None if self.noise_half_life is None else data.own_noise
-        return StreamNoise(self.noise.df if self.noise else None, own)
+        walked_from = self.drift.prior_state if self.drift else None
+        return StreamNoise(self.noise.df if self.noise else None, own, walked_from)
 
     def new_state(self, count: int) -> Any:
         """Return the state of ``count`` streams that hold nothing."""

@@ -315,10 +315,11 @@ class _Series:
         data, k, count = self.data, self.data.k, len(self.bounds) - 1
         kind: Any = StreamBank if self.grouped or data.y.ndim > 1 else Stream
         streams = kind.__new__(kind)
-        if len(self.own) > 1:
+        if len({tuple(each.drift.values) for each in self.own if each.drift}) > 1:
             raise ValueError(
-                "the streams of a bank share one drift, but each response has its own; "
-                "roll one response at a time, or give them all the same drift"
+                "the streams of a bank share one drift, but each response has its own; roll one "
+                "at a time, as in rolling(X, y[:, j], drift=fits.drift[j]).stream(), or give them "
+                "all the same drift"
             )
         streams._settings = self.own[0] if self.own else self.settings
         streams._settings.start(streams, count * k)

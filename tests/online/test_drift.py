@@ -251,6 +251,37 @@ def test_streams_and_their_posteriors_are_saved(intercept, tmp_path):
         assert_allclose(copy.run(X[40:], Y[40:]).std, expected.std)
 
 
+@pytest.mark.parametrize("prior", [blm.Flat(), KNOWN, UNKNOWN])
+def test_a_drifting_posterior_shows_its_prior_and_is_no_fit(prior, tmp_path):
+    bank = blm.rolling(X, Y, prior, drift=DRIFT, groups=np.arange(N) % 2).stream()
+    blm.save(bank[1], tmp_path / "post")
+    for post in bank[1], blm.load(tmp_path / "post"), pickle.loads(pickle.dumps(bank[1])):
+        assert post.prior == prior
+        assert repr(prior) in repr(post)
+        assert "drifting" in str(post.summary())
+        assert "R²" not in str(post.summary())
+        assert_allclose(post.coef.std, bank[1].coef.std)
+    for call in (
+        lambda: post.log_evidence,
+        lambda: post.update(X, Y),
+        lambda: post.loo(X, Y),
+        lambda: blm.StreamBank(1, 2, prior).__setitem__(0, post),
+        post.stream,
+        post.shrinkage,
+        post.diagnose,
+    ):
+        with pytest.raises(ValueError, match="cannot follow a stream with drift"):
+            call()
+
+
+def test_responses_carry_on_in_a_bank_only_with_one_drift():
+    both = np.column_stack([Y, -Y])
+    bank = blm.rolling(X, both, drift=[DRIFT, DRIFT]).stream()
+    assert_allclose(bank[1].coef.mean, blm.rolling(X, -Y, drift=DRIFT).coef.mean[-1])
+    with pytest.raises(ValueError, match=r"fits\.drift\[j\]"):
+        blm.rolling(X, both, drift=[DRIFT, 2 * DRIFT]).stream()
+
+
 def test_a_saved_stream_still_opens():
     stream = blm.load(Path(__file__).parents[1] / "saved" / "v5-drift.npz")
     x = np.arange(40.0)
