@@ -214,14 +214,19 @@ def test_one_response_in_a_column_has_one_density_a_row():
 def test_a_duration_is_never_a_count(duration):
     for call in (
         lambda: blm.rolling(D.x, D.y, min_rows=duration),
-        lambda: blm.rolling(D.x, D.y, window=duration),
-        lambda: blm.Stream(1, window=duration),
         lambda: blm.Stream(1, forget=duration),
         lambda: blm.Ridge(duration),
         lambda: blm.fit(D.x, D.y, workers=duration),
         lambda: blm.fit(D.x, D.y).sample(duration),
     ):
         with pytest.raises(TypeError, match="must be"):
+            call()
+    # A window may be a duration, which then needs times, and a unit.
+    for call in (
+        lambda: blm.rolling(D.x, D.y, window=duration),
+        lambda: blm.Stream(1, window=duration).update(1.0, 2.0),
+    ):
+        with pytest.raises((TypeError, ValueError), match=r"pass times?=|must be a fixed duration"):
             call()
 
 

@@ -1,5 +1,6 @@
 """A bank is k separate streams, and Thompson sampling over them."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -173,3 +174,16 @@ def test_threads_lose_no_event_while_the_bank_grows():
     assert_array_equal(np.sort(added), np.arange(3, 403))
     for i in range(3):
         assert_posterior(bank[i], oracle.conjugate(X[i::3], y[i::3], **KNOWN))
+
+
+def test_every_way_to_make_a_stream_offers_its_keywords():
+    def defaults(function):
+        return {name: p.default for name, p in inspect.signature(function).parameters.items()}
+
+    stream = defaults(blm.Stream)
+    for maker, lacking in [
+        (blm.StreamBank, set()),
+        (blm.rolling, {"p", "timed"}),
+        (blm.Posterior.stream, {"p", "prior", "intercept", "window"}),
+    ]:
+        assert {name for name, _ in stream.items() - defaults(maker).items()} == lacking

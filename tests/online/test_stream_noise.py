@@ -133,3 +133,27 @@ def test_the_advice_for_unattended_streams(stuck, rng):
     assert np.all((upper - lower)[5:] > 0.3)
     assert np.mean(((lower < y) & (y < upper))[2520:3000]) > 0.92
     assert fits.coef.mean[3000, 1] == pytest.approx(2, abs=0.2)  # just after the night
+
+
+@pytest.mark.parametrize(
+    ("noise", "skips", "least"),
+    [(None, True, 0.93), (blm.HeavyTailed(4), True, 0.93), (None, False, 0.7)],
+)
+def test_the_first_rows_after_a_stuck_response(noise, skips, least, rng):
+    prior, covered = blm.NormalInverseGamma(cov=100.0, nu=4, s=1), []
+    for x in rng.normal(size=(40, 1520)):
+        y = 20 + 2 * x + 0.5 * rng.normal(size=1520)
+        y[300:1500] = y[299]
+        stream = blm.Stream(1, prior, half_life=60, noise_half_life=5, noise=noise)
+        moved = np.diff(y, prepend=np.nan) != 0
+        lower, upper = stream.run(x, y, count=moved if skips else None).interval(0.95)
+        covered.append(((lower < y) & (y < upper))[1500:])
+    assert np.mean(covered) > least
+
+
+@pytest.mark.parametrize("options", [{"noise": blm.HeavyTailed(4)}, {"noise_half_life": 9}])
+def test_a_stream_that_scores_its_rows_has_no_evidence(options):
+    stream = blm.Stream(X.shape[1], blm.NormalInverseGamma(cov=1.0, nu=2, s=2), **options)
+    stream.update(X, Y)
+    with pytest.raises(ValueError, match="order of the rows"):
+        _ = stream.posterior.log_evidence

@@ -93,11 +93,11 @@ def learners(**methods):
     }
 
 
-def timed_learners():
+def timed_learners(**methods):
     times = core.Times(np.column_stack([np.arange(N), np.zeros(N)]), 1)
     clock, rows = core.Clock(True, 1, (3.0, 0.0), 2.0, 2.0), prior().replace(own_noise=True)
     state = core.new_state(1, P, 2, None, True)
-    return learners(_advance=[core.Times([[N, 0]], 1), [0]]) | {
+    return learners(_advance=[core.Times([[N, 0]], 1), [0]], **methods) | {
         "_start": [state, rows, 1.0, None, Normal, StudentT, (), clock, 4.0],
         "_learn_rows": [core.Rows((X, Y)), np.zeros(N, np.intp), times],
     }
@@ -392,8 +392,12 @@ def follow(trials, obj, methods):
         trials.attempt(invoke, bind(obj, method), arguments)
 
 
+def timed_bank():
+    return [], timed_learners(_advance_each=[core.Times([[N, 0]], 1)], add=[])
+
+
 def misuse(trials):
-    for name, make in CALLS.items():
+    for name, make in [*CALLS.items(), ("BankCore", timed_bank)]:
         print(name, flush=True)
         function, (arguments, methods) = getattr(core, name), make()
         obj = invoke(function, arguments)
