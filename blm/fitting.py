@@ -5,6 +5,7 @@ from typing import Any
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._common.warn import warn
+from blm._data.spellings import warn_of_twin_groups
 from blm._solvers.sandwich.route import fit_sandwich
 from blm._solvers.solved import Solved
 from blm._stats import collect
@@ -95,6 +96,7 @@ def fit(
         solution = None
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
+    warn_of_twin_groups(stats.schema.batch.labels)
     solved.warn_of_failures()
     if noise is not None:
         for reason in unknown_widths(solved):

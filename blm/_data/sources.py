@@ -228,10 +228,10 @@ def refuse_source(value: Any) -> None:
     kind = _kind(value.__class__)
     if kind and not (kind is _ArrowStream and hasattr(value, "__array__")):
         raise TypeError(
-            f"the rows of a {type(value).__name__} are not in memory, and only fits and updates "
-            "read those, as X or as a formula's frame. Load them first, with collect() in Polars, "
-            "to_arrow_table() in DuckDB, or to_table() or read_all() in Arrow; or make this call "
-            "on each of their batches"
+            f"the rows of a {type(value).__name__} are not in memory, and only fits and a "
+            "posterior's update read those, as X or as a formula's frame. Load them first, with "
+            "collect() in Polars, to_arrow_table() in DuckDB, or to_table() or read_all() in "
+            "Arrow; or make this call on each of their batches"
         )
 
 

@@ -214,9 +214,17 @@ def _objects(array: NDArray[Any], name: str) -> tuple[Array, TimeKind]:
             pairs[row], own = _numbers(one)[0], TimeKind.NUMBERS
         else:
             raise TypeError(
-                f"{name} must hold dates or plain numbers; got {value!r}. Parse any text first"
+                f"{name} must hold dates or plain numbers; got {value!r}. {_remedy(value)}"
             )
         if kind not in (TimeKind.ANY, own):
             raise mixed_kinds(name, kind, own)
         kind = own
     return pairs, kind
+
+
+def _remedy(value: Any) -> str:
+    if isinstance(value, (datetime.timedelta, np.timedelta64)):
+        return "Add a starting date to elapsed times, or divide them by a unit"
+    if hasattr(value, "to_timestamp"):
+        return "Convert periods with to_timestamp()"
+    return "Parse any text first"

@@ -25,6 +25,7 @@ from blm._data.names import coefficient_names
 from blm._data.parts import take_series
 from blm._data.query import coefficients
 from blm._data.schema import Schema
+from blm._data.spellings import warn_of_twin_groups
 from blm.distributions import Distribution, Normal
 from blm.distributions.inverse_gamma import InverseGamma
 from blm.errors import ImproperPosteriorWarning
@@ -145,6 +146,7 @@ def rolling(
                 f"groups has a missing label at row {groups.codes.argmin()}, which so belongs to "
                 "no series; leave such rows out"
             )
+        warn_of_twin_groups(groups.labels)
         bounds, order = sort_by_code(groups.codes, len(groups.labels))
     if times is not None:
         check_order(times, bounds, order)

@@ -306,3 +306,12 @@ def test_row_verbs_say_what_to_do(kind):
 @pytest.mark.parametrize("kind", ["polars", "duckdb", "dataset"])
 def test_no_rows(kind):
     assert blm.SufficientStats.from_data("y ~ x", TWICE[kind](make_frame()[:0])).n == 0
+
+
+@pytest.mark.parametrize("twin", ["São ", "Sa\u0303o"])
+@pytest.mark.parametrize("keys", ["h", ["k", "h"]])
+def test_groups_that_print_alike_bring_a_warning(twin, keys):
+    frame = make_frame().replace({"p": "São", "q": twin})
+    for verb, rows in (blm.fit, frame), (blm.fit, TWICE["polars"](frame)), (blm.rolling, frame):
+        with pytest.warns(UserWarning, match="two spellings"):
+            verb("y ~ x", rows, groups=keys)

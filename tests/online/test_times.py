@@ -234,3 +234,15 @@ def test_a_file_holds_no_row_that_has_left():
     stream = blm.Stream(2, window=10, timed=True)
     stream.update(X[:13], Y[:13], time=np.arange(13))
     assert_array_equal(np.isin(Y[:13], stream.state()["rings"]), np.arange(13) > 2)
+
+
+@pytest.mark.parametrize(
+    ("times", "remedy"),
+    [
+        (pd.period_range("2020", periods=9, freq="D"), "to_timestamp"),
+        (pd.to_timedelta(np.arange(9), unit="D"), "starting date"),
+    ],
+)
+def test_what_is_nearly_a_date_is_told_how_to_become_one(times, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        blm.rolling(np.arange(9.0), np.ones(9), times=times, window="3D")

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from blm._data.columns import (
 )
 from blm._data.frames import Columns, numbers
 from blm._data.groups import Groups, factorize, join_labels
+from blm._data.spellings import MOST_COMPARED, two_spellings
 
 Mask = NDArray[np.bool_]
 
@@ -233,25 +233,17 @@ def read_groups(name: str, column: Any, n: int, first: bool) -> Groups:
         groups = factorize(column, n, allow_missing=True)
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("groups", repr(name), 1)) from None
-    # Among thousands of identifiers, two that differ only in case are distinct by chance.
-    if first and groups.labels.dtype.kind in "UO" and len(groups.labels) < 1000:
+    if first and groups.labels.dtype.kind in "UO" and len(groups.labels) <= MOST_COMPARED:
         _refuse_two_spellings(name, groups.labels.tolist(), "number the levels")
     return groups
 
 
 def _refuse_two_spellings(name: str, levels: list[Any], remedy: str) -> None:
-    spellings: dict[str, Any] = {}
-    for level in levels:
-        word = " ".join(unicodedata.normalize("NFKC", str(level)).split())
-        # Case is ignored only in longer words, since it tells apart codes such as the genotypes Aa
-        # and AA.
-        if len(word) > 2:
-            word = word.casefold().removesuffix(".")
-        if (first := spellings.setdefault(word, level)) != level:
-            raise ValueError(
-                f"column {name!r} has the levels {first!r} and {level!r}, which look like two "
-                f"spellings of one; make them agree, or {remedy} to keep them apart"
-            )
+    if twins := two_spellings(levels, any_case=True):
+        raise ValueError(
+            f"column {name!r} has the levels {twins[0]!r} and {twins[1]!r}, which look like two "
+            f"spellings of one; make them agree, or {remedy} to keep them apart"
+        )
 
 
 def _plain(labels: Any) -> list[Any]:
