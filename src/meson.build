@@ -1,5 +1,13 @@
 cc = meson.get_compiler('c')
 
+# The kernels use GNU C's vectors, which MSVC lacks. On Windows, GCC misaligns them on the stack.
+is_windows = host_machine.system() == 'windows'
+if cc.get_argument_syntax() != 'gcc' or (is_windows and cc.get_id() != 'clang')
+  error('blm needs GCC or Clang, and on Windows Clang: set the environment variable CC to clang')
+endif
+# Clang's own runtime detects the CPU, and on Windows it is linked only on request.
+runtime_args = is_windows ? ['--rtlib=compiler-rt'] : []
+
 numpy_include = run_command(
   py, '-c', 'import numpy; print(numpy.get_include())', check: true,
 ).stdout().strip()
@@ -14,6 +22,7 @@ instruction_sets = {'baseline': ['-DLANES=2']}
 dispatch_args = []
 if host_machine.cpu_family() == 'x86_64' and cc.links(
   'int main(void) { return __builtin_cpu_supports("avx512f"); }',
+  args: runtime_args,
   name: 'run-time CPU detection',
 )
   instruction_sets += {
@@ -50,14 +59,17 @@ py.extension_module(
   '_core', ['_core.pyx', 'simd/dispatch.c'],
   cython_args: [
     '--module-name', 'blm._core',
+    '-X', 'freethreading_compatible=False',  # streams rely on the GIL
     '-I', meson.current_build_dir(),
     '-X', 'boundscheck=' + get_option('boundscheck').to_string('True', 'False'),
   ],
   c_args: float_args + dispatch_args + [
     '-I' + numpy_include,
+    '-DBLM_GUARD_BUFFERS=@0@'.format(get_option('guard_buffers').to_int()),
     '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
   ],
   dependencies: [numpy_random, cc.find_library('m', required: false)],
+  link_args: runtime_args,
   link_with: kernels,
   install: true,
   subdir: 'blm',

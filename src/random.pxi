@@ -10,7 +10,7 @@ def _forget_unseeded():
     unseeded = None
 
 
-os.register_at_fork(after_in_child=_forget_unseeded)
+after_fork(_forget_unseeded)
 
 
 cpdef object generator_for(rng):

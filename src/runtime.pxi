@@ -23,6 +23,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.time cimport monotonic
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.limits cimport INT_MAX
 from libc.math cimport (
@@ -36,7 +37,6 @@ from numpy.random.c_distributions cimport (
     random_standard_exponential, random_standard_gamma, random_standard_normal, random_standard_t,
     random_standard_uniform
 )
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from simd cimport (
     ABREAST, BATCH, BLOCK_ROWS, DEFICIENT, FLOORS, MASS, NODE_NOISE, PADDING, SIZE, SUBSET, TERMS,
     Covariance, Lookahead, Span, Triangle, ascent_entries, descent_entries
@@ -45,6 +45,10 @@ from simd cimport (
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Scalar(void* data, cnp.dtype descr, void* base)
+
+cdef extern from "guards.h":
+    void set_guards "blm_set_guards"(double* block, size_t size, double* values, size_t count)
+    void check_guards "blm_check_guards"(double* block, size_t size, double* values, size_t count)
 
 cnp.import_array()
 
@@ -105,6 +109,12 @@ cdef str chosen_kernels = choose_kernels()
 def instruction_set():
     """Return the vector kernels in use: ``"baseline"``, ``"avx2"`` or ``"avx512"``."""
     return chosen_kernels
+
+
+cdef after_fork(hook):
+    """Have each forked child call ``hook``. Windows has no fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=hook)
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
@@ -252,6 +262,11 @@ cdef class Buffer:
 
     cdef cnp.ndarray owner
     cdef double* values
+    cdef Py_ssize_t count
+
+    def __dealloc__(self):
+        if self.values != NULL:
+            check_guards(values_of(self.owner), self.owner.shape[0], self.values, self.count)
 
 
 cdef Buffer new_buffer(Py_ssize_t count):
@@ -259,7 +274,9 @@ cdef Buffer new_buffer(Py_ssize_t count):
     # The system hands out a large buffer afresh, and fastest as whole huge pages.
     cdef size_t unit = 1 << 21 if count >= 1 << 22 else 64
     buffer.owner = new_vector(count + 2 * unit // sizeof(double))
-    buffer.values = <double*>((<size_t>values_of(buffer.owner) + unit - 1) & -unit)
+    buffer.values = <double*>((<size_t>values_of(buffer.owner) + unit) & -unit)
+    buffer.count = count
+    set_guards(values_of(buffer.owner), buffer.owner.shape[0], buffer.values, count)
     return buffer
 
 

@@ -50,6 +50,7 @@ def blas_for(values: int, share: float = 1.0) -> Iterator[None]:
 
 @cache
 def _blas_libraries() -> Any:
+    # Before threadpoolctl 3.7 this deadlocks with a thread that imports, so it needs to run alone.
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -1,7 +1,8 @@
 """Refusing at once what cannot fit in memory."""
 
+import math
 import os
-import resource
+import sys
 
 from blm._backend.cgroups import memory_limit
 from blm.errors import TooLargeError
@@ -11,6 +12,10 @@ _SMALL = 2**24
 
 
 def _limit() -> float:
+    if sys.platform == "win32":  # which promises no memory that it lacks, so NumPy refuses at once
+        return math.inf
+    import resource
+
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()]
     if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(cap)

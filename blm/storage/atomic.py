@@ -5,6 +5,7 @@ import errno
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -23,7 +24,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
                 _copy_permissions(old, file.fileno())
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            _sync(file.fileno())
         os.replace(draft, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
@@ -46,12 +47,14 @@ def _existing_file(path: str) -> os.stat_result | None:
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if not stat.S_ISREG(status.st_mode):
         raise ValueError(f"path must name a regular file; {path!r} is a device, pipe or socket")
-    if not os.access(path, os.W_OK, effective_ids=True):
+    if not os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     return status
 
 
 def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
+    if sys.platform == "win32":  # where a new file takes the access rights of its folder
+        return
     # Any member of the group may set it, but only root may give a file away.
     with contextlib.suppress(OSError):
         os.fchown(descriptor, -1, old.st_gid)
@@ -60,11 +63,22 @@ def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
+def _sync(descriptor: int) -> None:
+    """Wait until what has been written is on the disk."""
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with contextlib.suppress(OSError):  # network file systems may offer only fsync
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: Path) -> None:
     """Make the rename outlast a power cut. The file is in place even if the folder refuses."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)

@@ -11,15 +11,9 @@ cdef struct Watch:
     double last_look
 
 
-cdef inline double seconds() noexcept nogil:
-    cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
-    return now.tv_sec + 1e-9 * now.tv_nsec
-
-
 cdef inline Watch new_watch(Py_ssize_t p) noexcept nogil:
     cdef Py_ssize_t stride = 1 + <Py_ssize_t>(1e7 / (p + 16.0) ** 3)
-    return Watch(stride, stride, seconds())
+    return Watch(stride, stride, monotonic())
 
 
 cdef inline int heed_signals(Watch* watch) except -1 nogil:
@@ -27,8 +21,8 @@ cdef inline int heed_signals(Watch* watch) except -1 nogil:
     watch.countdown -= 1
     if watch.countdown == 0:
         watch.countdown = watch.stride
-        if seconds() - watch.last_look > LOOK_EVERY:
+        if monotonic() - watch.last_look > LOOK_EVERY:
             with gil:
                 PyErr_CheckSignals()
-            watch.last_look = seconds()
+            watch.last_look = monotonic()
     return 0

@@ -7,6 +7,7 @@ extern const blm_kernels blm_kernels_baseline, blm_kernels_avx2, blm_kernels_avx
 const blm_kernels *blm_find_kernels(const char *name)
 {
 #ifdef BLM_X86_KERNELS
+    __builtin_cpu_init(); /* which Clang's runtime may not do by itself on Windows */
     if (strcmp(name, "avx512") == 0 && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         return &blm_kernels_avx512;
