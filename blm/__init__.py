@@ -44,6 +44,7 @@ from blm.priors import (
 )
 from blm.refitting import Sensitivity, sensitivity
 from blm.sampling import SampledPosterior, sample
+from blm.scanning import Scan, scan
 from blm.storage import load, save
 from blm.summary import Summary
 
@@ -89,6 +90,7 @@ __all__ = [
     "Rolling",
     "SampledPosterior",
     "Sandwich",
+    "Scan",
     "Sensitivity",
     "Shrinkage",
     "Stream",
@@ -107,5 +109,6 @@ __all__ = [
     "rolling",
     "sample",
     "save",
+    "scan",
     "sensitivity",
 ]

@@ -15,6 +15,16 @@ class Status(IntEnum):
     COLLINEAR = 4
     STIFF_PRIOR = 5
 
+def scan_candidates(
+    candidates: NDArray[Any],
+    basis: Array,
+    weights: Array,
+    q: int,
+    k: int,
+    anchor: int,
+    total_weight: float,
+    drop_missing: bool,
+) -> Array: ...
 def instruction_set() -> str: ...
 def is_readable(value: object) -> bool: ...
 def is_surely_finite(values: object) -> bool: ...

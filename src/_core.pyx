@@ -27,6 +27,7 @@ include "reduce/bands.pxi"
 include "reduce/lanes.pxi"
 include "sparse/products.pxi"
 include "sparse/elimination.pxi"
+include "scan.pxi"
 
 # Triangles to posteriors
 include "posterior/prior.pxi"

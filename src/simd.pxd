@@ -31,6 +31,18 @@ cdef extern from "simd/kernels.h" nogil:
         Py_ssize_t model_stride, row_stride, column_stride, width
         int type, itemsize, swapped
 
+    ctypedef struct Scan "blm_scan":
+        const double* basis
+        const double* weights
+        double total_weight
+        Py_ssize_t n, q, k, ld, anchor
+        int drop_missing
+
+    enum:
+        SCAN_SLOPES "BLM_SCAN_SLOPES"
+
+    Py_ssize_t scan_scratch "blm_scan_scratch"(const Scan* s)
+
     ctypedef struct Triangle "blm_triangle":
         double* upper
         double* pivots
@@ -162,6 +174,9 @@ cdef extern from "simd/kernels.h" nogil:
         void (*dot_columns)(
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* origin,
             const double* offset, const double* scales, const double* vector, double* out
+        ) noexcept nogil
+        void (*scan)(
+            const Scan* s, const Span* candidates, double* scratch, double* records
         ) noexcept nogil
         void (*turn_rows)(
             double* rows, Py_ssize_t count, Py_ssize_t ld, const double* cosines,

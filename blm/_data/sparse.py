@@ -70,6 +70,11 @@ def to_scipy(rows: SparseRows) -> Any:
     return _own_compressed("csr", rows.data, rows.indices, rows.indptr, rows.shape)
 
 
+def checked_columns(X: Any) -> Any:
+    """Return a matrix as a ``csc_array`` whose indices are safe to slice."""
+    return to_scipy(sparse_rows(X.T)).T
+
+
 def snapshot(X: Any) -> Any:
     """Return a matrix that is safe to give to SciPy, and may share its values with ``X``."""
     if X.format in ("csr", "csc", "bsr"):

@@ -11,6 +11,7 @@
 #include "pack.h"
 #include "reflect.h"
 #include "rotate.h"
+#include "scan.h"
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
@@ -42,6 +43,7 @@ const blm_kernels KERNELS = {
     .measure_columns = measure_columns,
     .centre_columns = centre_columns,
     .dot_columns = dot_columns,
+    .scan = scan,
     .turn_rows = turn_rows,
     .orthogonalize = orthogonalize,
     .logs = logs,

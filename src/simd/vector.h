@@ -120,6 +120,23 @@ INLINE vec load_some(const char *from, ptrdiff_t count, int single)
 #endif
 }
 
+/* LANES bytes from memory, as doubles. */
+INLINE vec load_bytes(const char *from, const int is_signed)
+{
+#if LANES == 8
+    const __m128i bytes = _mm_loadl_epi64((const __m128i *)from);
+    return _mm512_cvtepi64_pd(is_signed ? _mm512_cvtepi8_epi64(bytes) : _mm512_cvtepu8_epi64(bytes));
+#elif LANES == 4
+    int32_t four;
+    memcpy(&four, from, sizeof four);
+    const __m128i bytes = _mm_cvtsi32_si128(four);
+    return _mm256_cvtepi32_pd(is_signed ? _mm_cvtepi8_epi32(bytes) : _mm_cvtepu8_epi32(bytes));
+#else
+    return is_signed ? (vec){(int8_t)from[0], (int8_t)from[1]}
+                     : (vec){(uint8_t)from[0], (uint8_t)from[1]};
+#endif
+}
+
 /* Fetches the next few lines of a lookahead. */
 INLINE void fetch(blm_lookahead *ahead, ptrdiff_t lines)
 {
@@ -163,6 +180,16 @@ INLINE vec sum_each(vec v[LANES])
     UNROLLED for (int left = LANES / 2; left > 0; left /= 2)
         UNROLLED for (int i = 0; i < left; i++)
             v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN_LANES) +
+                   SHUFFLE(v[2 * i], v[2 * i + 1], ODD_LANES);
+    return v[0];
+}
+
+/* The same for the union of bits. */
+INLINE bits join_each(bits v[LANES])
+{
+    UNROLLED for (int left = LANES / 2; left > 0; left /= 2)
+        UNROLLED for (int i = 0; i < left; i++)
+            v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN_LANES) |
                    SHUFFLE(v[2 * i], v[2 * i + 1], ODD_LANES);
     return v[0];
 }

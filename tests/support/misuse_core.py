@@ -165,6 +165,10 @@ def _uses_of_levels():
 CALLS = {
     "instruction_set": lambda: ([], {}),
     "sum_limits": lambda: ([], {}),
+    "scan_candidates": lambda: (
+        [np.eye(8, 40), np.ones((8, 8)), np.ones(8), 2, 1, 0, 8.0, True],
+        {},
+    ),
     "is_readable": lambda: ([X], {}),
     "Triangles": lambda: (
         [1, P, 1, True],
