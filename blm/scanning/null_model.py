@@ -43,7 +43,10 @@ class NullModel:
         self, covariates: Columns, Y: Array, weights: Array, missing: str, workers: int | None
     ) -> None:
         self._covariates, self._missing = covariates, missing
-        Solved(collect(covariates, Y[:, 0], weights, None, missing, workers), FLAT, True)
+        # The usual fit raises the usual errors. Only the smallest response can add one of its own.
+        sizes = np.fmax.reduce(np.abs(Y), axis=0, initial=0)
+        for j in {0, int(np.where(sizes > 0, sizes, np.inf).argmin())}:
+            Solved(collect(covariates, Y[:, j], weights, None, missing, workers), FLAT, True)
         self._Y, self._weights = Y, weights
         Z = covariates.matrix()
         (n, k), self._q = Y.shape, 1 + Z.shape[1]

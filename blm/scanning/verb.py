@@ -20,10 +20,10 @@ from blm._data.frames import Columns
 from blm.scanning.null_model import NullModel, Slopes
 from blm.scanning.result import Scan
 
-#: A task has about this many multiply-adds, which take milliseconds, so that Ctrl-C acts soon.
-_TASK_COST = 50_000_000
-#: Its candidates come in whole groups of this many, unless more values than this would be copied.
-_GROUP, _MOST_COPIED = 64, 2**20
+#: A task has about this many multiply-adds, and at most this many so that Ctrl-C acts soon.
+_TASK_COST, _MOST_COST = 40_000_000, 1_000_000_000
+#: Candidates that share a pass over the basis, and values that a task may copy.
+_PANEL, _MOST_COPIED = 256, 2**20
 _REMEDY = '; pass missing="drop" to leave such rows out'
 
 
@@ -57,7 +57,7 @@ def scan(
     workers : int, optional
         The most threads to use. The result does not depend on it.
     progress : bool, optional
-        Whether to show a bar. By default one appears after a second, on a terminal or in a notebook.
+        Whether to show a bar. By default, a terminal or a notebook gets one after a second.
 
     Raises
     ------
@@ -113,7 +113,8 @@ def _fill(
     advance: Callable[[int], None],
 ) -> None:
     """Write the slopes of all the candidates for some responses."""
-    width = _GROUP * min(max(_TASK_COST // (_GROUP * null.cost), 1), _GROUP)
+    width = _PANEL * min(max(_TASK_COST // (_PANEL * null.cost), 1), 16)
+    width = min(width, 32 * max(_MOST_COST // (32 * null.cost), 1))
     if not candidates.in_place:
         width = min(width, max(_MOST_COPIED // candidates.n, 1))
     caller, finished = threading.get_ident(), []

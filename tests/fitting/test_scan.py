@@ -28,7 +28,8 @@ def assert_matches_fits(found, G, y, Z, weights=None, rtol=1e-10):
     for at in np.ndindex(means.shape):
         g, response, w = G[:, at[0]].astype(float), Y[:, sum(at[1:])], W[:, sum(at[1:])]
         kept = ~np.isnan(g + response + w + Z.sum(axis=1)) & (w > 0)
-        assert found.n[at] == (n := kept.sum())
+        n, df = kept.sum(), kept.sum() - Z.shape[1] - 2
+        assert found.n[at] == n
         try:
             full = blm.fit(np.c_[Z, g][kept], response[kept], weights=w[kept]).coef
         except blm.ImproperPosteriorError:
@@ -37,7 +38,7 @@ def assert_matches_fits(found, G, y, Z, weights=None, rtol=1e-10):
             continue
         assert_allclose(means[at], full.mean[-1], rtol, rtol * full.scale[-1])
         assert_allclose(scales[at], full.scale[-1], rtol)
-        assert found.coef.df[at] == (df := n - Z.shape[1] - 2)
+        assert found.coef.df[at] == df
         unexplained = df / (df + (full.mean[-1] / full.scale[-1]) ** 2)
         expected = df / 2 * np.log1p(n) - (df + 1) / 2 * np.log1p(n * unexplained)
         assert_allclose(factors[at], expected, rtol, 10 * rtol)
@@ -127,12 +128,11 @@ def test_frames_formulas_sparse_and_masked_candidates():
     named = [
         blm.scan(wide, "y", people),
         blm.scan(wide.astype({"rs3": float}), "y ~ a + b + c", people),
+        blm.scan(wide.astype("Int8"), y, Z),
         blm.scan(wide.join(people), "y", list("abc")),
     ]
-    for found in [
-        *named,
-        *(blm.scan(scipy.sparse.coo_array(G).asformat(f), y, Z) for f in ("csr", "csc", "coo")),
-    ]:
+    sparse = [scipy.sparse.coo_array(G).asformat(form) for form in ("csr", "csc", "coo")]
+    for found in named + [blm.scan(matrix, y, Z) for matrix in sparse]:
         assert_allclose(found.log_bayes_factor, expected)
     for found in named:
         assert found.names == tuple(wide)
@@ -173,12 +173,14 @@ def test_errors_name_their_cause():
     frame = pd.DataFrame({"a": Z[:, 0], "twice": 2 * Z[:, 0]})
     with pytest.raises(blm.ImproperPosteriorError, match="twice"):
         blm.scan(G, y, frame)
-    with pytest.raises(ValueError, match="G must have a row for each"):
+    with pytest.raises(ValueError, match="y must have as many rows as G"):
         blm.scan(G[1:], y)
     with pytest.raises(ValueError, match="always has an intercept"):
         blm.scan(G, "twice ~ 0 + a", frame)
     with pytest.raises(ValueError, match="indexes of G and covariates differ"):
         blm.scan(pd.DataFrame(G), y, frame[::-1])
+    with pytest.raises(ValueError, match="underflow"):
+        blm.scan(G, np.c_[y, 1e-200 * y])
     G = G.astype(float)
     G[7, 40] = np.nan
     with pytest.raises(ValueError, match=r"G has a missing value \(NaN\) at row 7, column 40"):
