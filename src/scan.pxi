@@ -14,7 +14,7 @@ def scan_candidates(
     cdef simd.Scan scan = simd.Scan(
         &basis[0, 0], &weights[0], total_weight, n, q, k, ld, anchor, drop_missing
     )
-    cdef Buffer scratch = new_buffer(simd.scan_scratch(&scan))
+    cdef Buffer scratch = new_buffer(kernels.scan_scratch(&scan))
     cdef cnp.ndarray records = new_matrix(rows.width, simd.SCAN_SLOPES + 2 * k)
     cdef double* out = values_of(records)
     with nogil:

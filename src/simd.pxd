@@ -41,8 +41,6 @@ cdef extern from "simd/kernels.h" nogil:
     enum:
         SCAN_SLOPES "BLM_SCAN_SLOPES"
 
-    Py_ssize_t scan_scratch "blm_scan_scratch"(const Scan* s)
-
     ctypedef struct Triangle "blm_triangle":
         double* upper
         double* pivots
@@ -175,6 +173,7 @@ cdef extern from "simd/kernels.h" nogil:
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* origin,
             const double* offset, const double* scales, const double* vector, double* out
         ) noexcept nogil
+        Py_ssize_t (*scan_scratch)(const Scan* s) noexcept nogil
         void (*scan)(
             const Scan* s, const Span* candidates, double* scratch, double* records
         ) noexcept nogil

@@ -72,7 +72,7 @@ class _Converted(Candidates):
 
 
 def _as_candidates(G: Any) -> Candidates:
-    if is_series(G) and getattr(G, "name", ""):
+    if is_series(G) and getattr(G, "name", None):
         G = G.to_frame()
     if is_frame(G):
         frame = as_frame(G, "G")

@@ -67,8 +67,8 @@ class NullModel:
         columns *= roots
         residuals = columns[:, q:]
         floor = rounding_floor(np.square(residuals).sum(axis=0), self._total, origin[q:])
-        with blas_for(columns.size):
-            options = {"mode": "economic", "overwrite_a": True, "check_finite": False}
+        with blas_for(columns.size, share=0.02):  # threads gain little on so few columns
+            options: Any = {"mode": "economic", "overwrite_a": True, "check_finite": False}
             basis = call_blas(scipy.linalg.qr, columns[:, :q], **options)[0]
             for _ in range(2):  # the second pass takes out the rounding of the first
                 residuals -= matmul(basis, matmul(basis.T, residuals))

@@ -54,7 +54,7 @@ class Scan:
 
         One that is constant, is collinear with the covariates, or has too few rows has none.
         """
-        failed = np.isnan(self._slopes.mean)
+        failed: Any = np.isnan(self._slopes.mean)
         return ~(failed.any(axis=1) if failed.ndim == 2 else failed)
 
     @property

@@ -43,6 +43,7 @@ const blm_kernels KERNELS = {
     .measure_columns = measure_columns,
     .centre_columns = centre_columns,
     .dot_columns = dot_columns,
+    .scan_scratch = scan_scratch,
     .scan = scan,
     .turn_rows = turn_rows,
     .orthogonalize = orthogonalize,

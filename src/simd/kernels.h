@@ -73,7 +73,8 @@ static inline ptrdiff_t blm_ascent_entries(ptrdiff_t variables)
 
 /* What the candidates of a scan share. Times the roots of the weights, q columns are an orthonormal
  * basis of the covariates, and k more are the responses' residuals, of length 1. `basis` has their
- * n rows, `ld` apart, times the whole weights. Those are padded with zeros, and largest at `anchor`. */
+ * n rows, `ld` apart, times the whole weights. The weights are padded with zeros, and are largest
+ * in row `anchor`. */
 typedef struct {
     const double *basis, *weights;
     double total_weight;
@@ -84,12 +85,6 @@ typedef struct {
 /* A candidate's record: the squares that the covariates leave of it, the rows that it lacks, k
  * slopes, and k residual squares. The first is 0 for a constant, and NaN if digits may be lost. */
 enum { BLM_SCAN_SQUARES, BLM_SCAN_GAPS, BLM_SCAN_SLOPES };
-#define BLM_SCAN_PANEL 256 /* candidates that pass over the basis together */
-static inline ptrdiff_t blm_scan_scratch(const blm_scan *s)
-{
-    /* A tile, rows as long as the basis's, and rows with an entry for each candidate. */
-    return 8 * 264 + (BLM_SCAN_PANEL + s->q + 137) * s->ld + (3 + s->n / 64) * BLM_SCAN_PANEL;
-}
 
 /* The table of a Student-t: its knots to a unit, the units that it covers, and a knot's terms. */
 enum { BLM_T_STEPS = 32, BLM_T_REACH = 16, BLM_T_TERMS = 8 };
@@ -167,6 +162,7 @@ typedef struct {
     void (*dot_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count, const double *origin,
                         const double *offset, const double *scales, const double *vector,
                         double *out);
+    ptrdiff_t (*scan_scratch)(const blm_scan *s);
     void (*scan)(const blm_scan *s, const blm_span *candidates, double *scratch, double *records);
     void (*turn_rows)(double *rows, ptrdiff_t count, ptrdiff_t ld, const double *cosines,
                       const double *sines);

@@ -7,7 +7,8 @@
 
 #include "vector.h"
 
-#define AT_ONCE (LANES == 8 ? 8 : 4) /* candidates whose sums, of three vectors, fill the registers */
+#define AT_ONCE (LANES == 8 ? 8 : 4) /* candidates whose three sums each fill the registers */
+#define SCAN_PANEL 256               /* candidates that pass over the basis together */
 #define WORD 64                      /* rows whose gaps are the bits of one integer */
 /* A tile is WORD rows of WIDE candidates if those are neighbours, and else TALL rows of NARROW. */
 enum { WIDE = 32, TALL = 256, NARROW = 8, TALL_STRIDE = TALL + BLM_PADDING };
@@ -39,7 +40,7 @@ INLINE void add_tile(const double *values, ptrdiff_t row_step, const ptrdiff_t c
     *lookahead = ahead;
 }
 
-/* sums[c] += Σ values[i, c] * basis[i], over `count` rows, for the first `columns` and some more. */
+/* sums[c] += Σ values[i, c] * basis[i], over `count` rows, for at least the first `columns`. */
 INLINE void add_products(const blm_scan *s, const double *values, ptrdiff_t row_step,
                          const ptrdiff_t column_step, ptrdiff_t columns, const double *basis,
                          ptrdiff_t count, double *sums, blm_lookahead ahead)
@@ -61,9 +62,9 @@ INLINE void add_products(const blm_scan *s, const double *values, ptrdiff_t row_
 typedef struct {
     double *tile, *origins, *squares, *null_squares, *products, *matrix, *gap_rows;
     uint64_t *gaps;
-} scan_scratch;
+} scan_memory;
 
-/* Vector number v of a run of values, less the origin. NaN becomes zero, and sets `bit` in `gaps`. */
+/* Vector v of a run of values, less the origin. NaN becomes zero, and sets `bit` in `gaps`. */
 INLINE vec read_vector(const char *run, ptrdiff_t v, vec origin, bits bit, bits *gaps,
                        const int type)
 {
@@ -78,7 +79,7 @@ INLINE vec read_vector(const char *run, ptrdiff_t v, vec origin, bits bit, bits 
 }
 
 /* Converts a tile whose rows are `step` bytes apart, for the candidates from c on. */
-INLINE void read_wide(const blm_scan *s, const scan_scratch *w, const char *data, ptrdiff_t step,
+INLINE void read_wide(const blm_scan *s, const scan_memory *w, const char *data, ptrdiff_t step,
                       ptrdiff_t start, ptrdiff_t count, ptrdiff_t c, const int type)
 {
     const double *weights = s->weights + start;
@@ -92,8 +93,9 @@ INLINE void read_wide(const blm_scan *s, const scan_scratch *w, const char *data
         }
         for (ptrdiff_t i = 0; i < count; i++, bit += bit) {
             const vec weight = splat(weights[i]);
+            const char *run = data + i * step;
             UNROLLED for (int v = 0; v < 4; v++) {
-                const vec x = read_vector(data + i * step, first + v, origins[v], bit, &gaps[v], type);
+                const vec x = read_vector(run, first + v, origins[v], bit, &gaps[v], type);
                 store(tile + i * WIDE + (first + v) * LANES, x);
                 squares[v] += weight * x * x;
             }
@@ -102,13 +104,13 @@ INLINE void read_wide(const blm_scan *s, const scan_scratch *w, const char *data
             const ptrdiff_t at = c + (first + v) * LANES;
             store(w->squares + at, load(w->squares + at) + squares[v]);
             if (type <= BLM_FLOAT32)
-                memcpy(w->gaps + start / WORD * BLM_SCAN_PANEL + at, &gaps[v], sizeof(bits));
+                memcpy(w->gaps + start / WORD * SCAN_PANEL + at, &gaps[v], sizeof(bits));
         }
     }
 }
 
 /* The same for a tile whose columns are `step` bytes apart, in whole vectors of rows. */
-INLINE void read_tall(const blm_scan *s, const scan_scratch *w, const char *data, ptrdiff_t step,
+INLINE void read_tall(const blm_scan *s, const scan_memory *w, const char *data, ptrdiff_t step,
                       ptrdiff_t start, ptrdiff_t count, ptrdiff_t c, const int type)
 {
     static const uint64_t first_bits[8] = {1, 2, 4, 8, 16, 32, 64, 128};
@@ -124,13 +126,14 @@ INLINE void read_tall(const blm_scan *s, const scan_scratch *w, const char *data
         for (ptrdiff_t i = first; i < smaller(first + WORD, count); i += LANES, bit <<= LANES) {
             const vec weight = load(weights + i);
             UNROLLED for (int j = 0; j < NARROW; j++) {
-                const vec x = read_vector(data + j * step, i / LANES, origins[j], bit, &gaps[j], type);
+                const char *run = data + j * step;
+                const vec x = read_vector(run, i / LANES, origins[j], bit, &gaps[j], type);
                 store(tile + j * TALL_STRIDE + i, x);
                 squares[j] += weight * x * x;
             }
         }
         if (type <= BLM_FLOAT32) {
-            uint64_t *words = w->gaps + (start + first) / WORD * BLM_SCAN_PANEL + c;
+            uint64_t *words = w->gaps + (start + first) / WORD * SCAN_PANEL + c;
             UNROLLED for (int j = 0; j < NARROW; j += LANES) {
                 const bits joined = join_each(gaps + j);
                 memcpy(words + j, &joined, sizeof joined);
@@ -150,7 +153,7 @@ INLINE blm_span transposed(blm_span span)
 }
 
 /* Fills the tile with `count` rows of the candidates in `part`, which are those from c on. */
-static void read_tile(const blm_scan *s, const scan_scratch *w, blm_span part, ptrdiff_t start,
+static void read_tile(const blm_scan *s, const scan_memory *w, blm_span part, ptrdiff_t start,
                       ptrdiff_t count, ptrdiff_t c, int wide)
 {
     const char *data = part.data + start * part.row_stride;
@@ -199,7 +202,7 @@ INLINE blm_span some_columns(blm_span span, ptrdiff_t first, ptrdiff_t most)
 }
 
 /* Sums the squares and the products of a panel of candidates, and marks their gaps. */
-static void sum_panel(const blm_scan *s, const scan_scratch *w, const blm_span *g)
+static void sum_panel(const blm_scan *s, const scan_memory *w, const blm_span *g)
 {
     const int wide = g->width > 1 && labs(g->column_stride) < labs(g->row_stride);
     const ptrdiff_t height = wide ? WORD : TALL, width = wide ? WIDE : NARROW;
@@ -225,12 +228,12 @@ static void sum_panel(const blm_scan *s, const scan_scratch *w, const blm_span *
 
 /* Returns how many rows candidate c lacks, or -1 if it may lack none. Sums their cross products in
  * `matrix`, a row for each covariate, and takes their squares from those of the responses. */
-static ptrdiff_t sum_gaps(const blm_scan *s, const scan_scratch *w, ptrdiff_t c)
+static ptrdiff_t sum_gaps(const blm_scan *s, const scan_memory *w, ptrdiff_t c)
 {
     const ptrdiff_t ld = s->ld, words = (s->n + WORD - 1) / WORD;
     ptrdiff_t total = 0, held = 0;
     for (ptrdiff_t word = 0; word < words; word++) {
-        for (uint64_t left = w->gaps[word * BLM_SCAN_PANEL + c]; left; left &= left - 1) {
+        for (uint64_t left = w->gaps[word * SCAN_PANEL + c]; left; left &= left - 1) {
             const ptrdiff_t i = word * WORD + __builtin_ctzll(left);
             if (!s->drop_missing) return -1;
             if (s->weights[i] == 0) continue;
@@ -254,7 +257,7 @@ static ptrdiff_t sum_gaps(const blm_scan *s, const scan_scratch *w, ptrdiff_t c)
 
 /* Without a candidate's gaps the basis is not orthonormal: its cross products are I - matrix. This
  * eliminates those from the candidate and the responses, and returns the least pivot. */
-static double eliminate_gaps(const blm_scan *s, const scan_scratch *w, double *products,
+static double eliminate_gaps(const blm_scan *s, const scan_memory *w, double *products,
                              double *squares)
 {
     const ptrdiff_t q = s->q, ld = s->ld;
@@ -277,7 +280,7 @@ static double eliminate_gaps(const blm_scan *s, const scan_scratch *w, double *p
 }
 
 /* Writes candidate c's record, as kernels.h describes it. */
-static void finish_candidate(const blm_scan *s, const scan_scratch *w, ptrdiff_t c, int has_gaps,
+static void finish_candidate(const blm_scan *s, const scan_memory *w, ptrdiff_t c, int has_gaps,
                              double *record)
 {
     const double squares = w->squares[c], origin = w->origins[c];
@@ -301,19 +304,26 @@ static void finish_candidate(const blm_scan *s, const scan_scratch *w, ptrdiff_t
     record[BLM_SCAN_SQUARES] = gaps < 0 ? NAN : is_constant ? 0 : is_sure ? left : NAN;
 }
 
-/* Writes a record for each column of `candidates`. Scratch has `blm_scan_scratch` doubles. */
+/* The doubles that `scan` shares out. */
+static ptrdiff_t scan_scratch(const blm_scan *s)
+{
+    const ptrdiff_t like_basis = SCAN_PANEL + 1 + (s->q + NARROW) + 2 * WORD;
+    return NARROW * TALL_STRIDE + like_basis * s->ld + (3 + s->n / WORD) * SCAN_PANEL;
+}
+
+/* Writes a record for each column of `candidates`. */
 static void scan(const blm_scan *s, const blm_span *candidates, double *scratch, double *records)
 {
-    scan_scratch w = {.tile = scratch};
+    scan_memory w = {.tile = scratch};
     w.origins = w.tile + NARROW * TALL_STRIDE;
-    w.squares = w.origins + BLM_SCAN_PANEL;
-    w.products = w.squares + BLM_SCAN_PANEL;
-    w.null_squares = w.products + BLM_SCAN_PANEL * s->ld;
+    w.squares = w.origins + SCAN_PANEL;
+    w.products = w.squares + SCAN_PANEL;
+    w.null_squares = w.products + SCAN_PANEL * s->ld;
     w.matrix = w.null_squares + s->ld;
     w.gap_rows = w.matrix + (s->q + NARROW) * s->ld;
     w.gaps = (uint64_t *)(w.gap_rows + 2 * WORD * s->ld);
-    for (ptrdiff_t first = 0; first < candidates->width; first += BLM_SCAN_PANEL) {
-        const blm_span panel = some_columns(*candidates, first, BLM_SCAN_PANEL);
+    for (ptrdiff_t first = 0; first < candidates->width; first += SCAN_PANEL) {
+        const blm_span panel = some_columns(*candidates, first, SCAN_PANEL);
         memset(w.origins, 0, (w.null_squares - w.origins) * sizeof(double));
         find_origins(s, &panel, w.origins);
         sum_panel(s, &w, &panel);

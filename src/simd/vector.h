@@ -125,7 +125,8 @@ INLINE vec load_bytes(const char *from, const int is_signed)
 {
 #if LANES == 8
     const __m128i bytes = _mm_loadl_epi64((const __m128i *)from);
-    return _mm512_cvtepi64_pd(is_signed ? _mm512_cvtepi8_epi64(bytes) : _mm512_cvtepu8_epi64(bytes));
+    const __m512i whole = is_signed ? _mm512_cvtepi8_epi64(bytes) : _mm512_cvtepu8_epi64(bytes);
+    return _mm512_cvtepi64_pd(whole);
 #elif LANES == 4
     int32_t four;
     memcpy(&four, from, sizeof four);
