@@ -4,6 +4,7 @@ narwhals is imported on first use. Plain numeric columns go round it, because it
 wrap one than a small fit takes.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ _ENCODE = (
 _CONVERT = "convert it to a number, such as days since a start, or leave it out"
 #: Up to this many labels are quicker to take as objects than for their library to code.
 _FEW_LABELS = 3000
+_POLARS_NUMBERS = {"Float32", "Float64"} | {
+    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
 
 
 def is_series(value: Any) -> bool:
@@ -37,6 +41,25 @@ def is_series(value: Any) -> bool:
 def is_pandas(value: Any, kind: str = "NDFrame") -> bool:
     """Return whether ``value`` is a pandas "Series" or "DataFrame"; by default, either."""
     return ("pandas", kind) in ancestry(value.__class__)
+
+
+def is_polars_number(column: Any) -> bool:
+    """Return whether ``to_numpy`` gives a type that the core reads, with NaN for a null."""
+    kind = type(column.dtype).__name__
+    return kind in _POLARS_NUMBERS or (kind == "Boolean" and not column.null_count())
+
+
+def is_arrow_number(column: Any) -> bool:
+    """Do as `is_polars_number` does, for a chunked array."""
+    types, kind = sys.modules["pyarrow"].types, column.type
+    return types.is_float64(kind) or types.is_float32(kind) or types.is_integer(kind)
+
+
+def _is_native_number(series: Any) -> bool:
+    kinds = ancestry(series.__class__)
+    if ("polars", "Series") in kinds:
+        return is_polars_number(series)
+    return ("pyarrow", "ChunkedArray") in kinds and is_arrow_number(series)
 
 
 def _wrap(series: Any) -> Any:
@@ -64,6 +87,8 @@ def read_numbers(series: Any, name: str) -> NDArray[Any]:
             return real_array(series.to_numpy(getattr(dtype, "numpy_dtype", None)), name)
         if dtype == np.object_:
             return _from_objects(np.where(series.isna(), np.nan, series.to_numpy()), name)
+    elif _is_native_number(series):
+        return series.to_numpy()
     return _through_narwhals(_wrap(series), name)
 
 
@@ -197,7 +222,7 @@ def is_text(column: Any) -> bool:
             return getattr(dtype, "kind", "f") in "UST"
         if getattr(dtype, "name", None) in ("category", "str", "string"):
             return True
-    return is_series(column) and _holds_text(_wrap(column).dtype)
+    return is_series(column) and not _is_native_number(column) and _holds_text(_wrap(column).dtype)
 
 
 def _holds_text(dtype: Any) -> bool:

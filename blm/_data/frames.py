@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from blm._common.lazy import lazy
 from blm._core import is_readable
 from blm._data.arrays import ancestry, as_columns, real_array
-from blm._data.columns import is_series, read_numbers
+from blm._data.columns import is_arrow_number, is_polars_number, is_series, read_numbers
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -30,9 +30,6 @@ _FEW_VALUES = 2**14
 _FEW_ROWS, _MOST_COPIED = 2**14, 2**20
 #: From this many columns, slicing a block out of a pandas frame beats taking each in turn.
 _BLOCK_COLUMNS = 24
-_POLARS_NUMBERS = {"Float32", "Float64"} | {
-    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
-}
 
 
 class Columns(NamedTuple):
@@ -281,15 +278,10 @@ class _ArrowFrame(Frame):
         return self._frame.column(j)
 
     def _is_number(self, column: Any) -> bool:
-        return _is_arrow_number(column.type)
+        return is_arrow_number(column)
 
     def _is_one_piece(self, column: Any) -> bool:
         return column.num_chunks <= 1 and not column.null_count
-
-
-def _is_arrow_number(kind: Any) -> bool:
-    types = sys.modules["pyarrow"].types
-    return types.is_float64(kind) or types.is_float32(kind) or types.is_integer(kind)
 
 
 class _PolarsFrame(Frame):
@@ -300,7 +292,7 @@ class _PolarsFrame(Frame):
         return self._frame.to_series(j)
 
     def _is_number(self, column: Any) -> bool:
-        return type(column.dtype).__name__ in _POLARS_NUMBERS
+        return is_polars_number(column)
 
     def _is_one_piece(self, column: Any) -> bool:
         return column.n_chunks() <= 1 and not column.null_count()

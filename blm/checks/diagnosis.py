@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from blm._data.data import Data
 from blm._data.parts import each_model, positions_of
 from blm._solvers.solved import Solved
 from blm.checks.findings import Finding, Findings
 from blm.checks.fitted_rows import fitted_rows
-from blm.checks.model_checks import ModelChecks
+from blm.checks.model_checks import model_findings
 from blm.checks.patterns import group_findings, pattern_findings
 from blm.checks.row_checks import row_findings
 from blm.checks.sandwich import sandwich_findings
@@ -44,27 +46,23 @@ def diagnose(solved: Solved, **rows: Any) -> Findings:
     findings, solved = sandwich_findings(solved, CHANCE), classical(solved)
     proper = solved.solution.ok
     models = max(len(proper), 1)
-    rows_of_each = None if data is None else each_model(data, proper)
     unchecked = [NEEDS_ROWS] * (data is None)
     if data is not None and data.groups is not None and solved.solution.population is not None:
         findings += group_findings(solved, data, PATTERN_CHANCE)
-    for i, ok in enumerate(proper):
-        found = (
-            list(ModelChecks(model := solved.select(i), CHANCE / models).findings())
-            if ok
-            else [_improper(i)]
-        )
-        if ok and rows_of_each is not None:
-            _, place, own = next(rows_of_each)
-            patterns = pattern_findings(model, own, noise, PATTERN_CHANCE / models)
-            found += patterns
-            unchecked += patterns.unchecked
-            for one in row_findings(model, own, positions_of(own, place), CHANCE / models):
-                # A sandwich allows any row a large variance.
-                if one.kind == "leverage" or not isinstance(noise, Sandwich):
-                    found.append(one)
+    found = model_findings(solved, CHANCE / models)
+    found |= {i: [_improper(i)] for i in np.flatnonzero(~proper).tolist()}
+    for i, place, own in () if data is None else each_model(data, proper):
+        model = solved.select(i)
+        patterns = pattern_findings(model, own, noise, PATTERN_CHANCE / models)
+        found.setdefault(i, []).extend(patterns)
+        unchecked += patterns.unchecked
+        for one in row_findings(model, own, positions_of(own, place), CHANCE / models):
+            # A sandwich allows any row a large variance.
+            if one.kind == "leverage" or not isinstance(noise, Sandwich):
+                found[i].append(one)
+    for i in sorted(found):
         where = solved.stats.schema.batch.place(i)
-        findings += [Finding(one.kind, where + one) for one in found]
+        findings += [Finding(one.kind, where + one) for one in found[i]]
     return Findings(findings, unchecked)
 
 

@@ -35,11 +35,15 @@ def shrinkage(solved: Solved) -> Shrinkage:
     """Return the shrinkage of each model."""
     stats, ok = solved.stats, solved.solution.ok
     whole = solved.conjugate() if stats.form.most_rank >= stats.p else None
-    if isinstance(whole, TriangularSolution) and stats.form.shape[2] == 1:
+    if not isinstance(whole, TriangularSolution):
+        directions, factors = _one_by_one(solved)
+    elif (k := stats.form.shape[2]) > 1:  # responses differ only in y, on which nothing depends
+        check_memory(4 * k * stats.p**2, "the directions", "ask for those of post[i]")
+        first = _one_by_one(solved.select(np.arange(1)))
+        directions, factors = (np.repeat(part, k, axis=0) for part in first)
+    else:
         check_memory(12 * len(ok) * stats.p**2, "the directions", "ask for those of post[i]")
         directions, factors = whole.hat(stats.form, solved.intercept)
-    else:
-        directions, factors = _one_by_one(solved)
     each = stats.schema.batch.each
     return Shrinkage(_normalised(directions)[each], factors[each], factors.sum(axis=1)[each])
 

@@ -127,9 +127,10 @@ class FormulaRows:
     def slope(self, name: str) -> Averages:
         """Return the average derivative by a column."""
         x = numbers(self.column(name), f"column {name!r}").astype(np.float64)
-        rows, shares, _ = self._distinct(
-            self._first({})[1], [name, *self._formula.partners([name])]
-        )
+        shares = self._first({})[1]
+        if self._formula.linear_in([name]) and not self._is_whole:
+            return self._unpack(self._changes({name: np.arange(2.0)}, shares)[1:])
+        rows, shares, _ = self._distinct(shares, [name, *self._formula.partners([name])])
         ends, sums = (np.nanmin(x[rows]), np.nanmax(x[rows])), self._no_sums(1)
         for block in self._blocks(len(rows)):
             some = rows[block]
@@ -147,12 +148,18 @@ class FormulaRows:
         return self._unpack(sums)
 
     def _first_and_changes(self, settings: Settings) -> tuple[Matrix, Matrix]:
-        """Return the averages at the first setting, and how those at each differ from them.
+        """Return the averages at the first setting, and how those at each differ from them."""
+        first, shares = self._first({name: values[:1] for name, values in settings.items()})
+        changes = self._changes(settings, shares)
+        first.resize((1, self._width))
+        return first, changes
+
+    def _changes(self, settings: Settings, shares: Array) -> Matrix:
+        """Return how the averages at each setting differ from those at the first.
 
         A change depends only on the columns that interact with those set, so rows that agree in
         these are evaluated once. Where it is linear in one, rows need not agree: their mean serves.
         """
-        first, shares = self._first({name: values[:1] for name, values in settings.items()})
         partners = self._formula.partners(settings)
         linear = [name for name in self._formula.linear_in(partners) if self._is_number(name)]
         others = [name for name in partners if name not in linear]
@@ -170,8 +177,7 @@ class FormulaRows:
                     where = {name: column[fails].tolist()[0] for name, column in values.items()}
                     raise ValueError(f"the formula has no finite value at {where}")
                 sums = self._add(sums, matrix, groups, each, at)
-        first.resize((1, self._width))
-        return first, sums - sums[np.zeros(count, np.intp)]
+        return sums - sums[np.zeros(count, np.intp)]
 
     def _first(self, setting: Settings) -> tuple[Matrix, Array]:
         """Return the averages at one setting, and each row's share, which is 0 if it has a gap."""
