@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._common.warn import warn
@@ -77,7 +79,8 @@ def fit(
         If the prior and the rows leave something undetermined. In a batch, such a model is
         instead flagged in `Posterior.ok` and has NaN results, and one warning counts them.
     """
-    y, prior = y_and_prior(X, y, prior, FLAT, data)
+    if data is not None or type(X) is not np.ndarray:
+        y, prior = y_and_prior(X, y, prior, FLAT, data)
     if prior is not FLAT:
         check_prior(prior)
     if noise is not None:
@@ -86,16 +89,17 @@ def fit(
         intercept = flag(intercept, "intercept")
     if workers is not None:
         workers = check_workers(workers)
-    if noise is not None and isinstance(noise, Sandwich):
+    if noise is None or not isinstance(noise, Sandwich):
+        stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
+        solution = None
+    else:
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         options = intercept, missing, workers, correlated
         stats, solution, noise = fit_sandwich(noise, prior, *options, **rows)
-    else:
-        stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
-        solution = None
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
-    solved.warn_of_failures()
+    if solution or stats.schema.batch.shape:  # `solve` has raised if one model alone failed
+        solved.warn_of_failures()
     if noise is not None:
         for reason in unknown_widths(solved):
             warn(reason, ImproperPosteriorWarning)

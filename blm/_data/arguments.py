@@ -40,8 +40,13 @@ def through_formula(
     return evaluate(formula, frame, gaps=gaps, groups=codes, **options)
 
 
-def as_data(X: Any, y: Any, bound: Bound, missing: str, formula: Formula | None = None) -> Data:
-    """Return columns that have been read, with the other arguments as numbers."""
+def as_data(
+    X: Any, y: Any, bound: Bound, missing: str, formula: Formula | None, names: Names | None = None
+) -> Data:
+    """Return columns that have been read, with the other arguments as numbers.
+
+    ``names`` replace any that the columns have.
+    """
     responses = None
     if type(y) is not np.ndarray:
         if is_series(y):
@@ -54,7 +59,8 @@ def as_data(X: Any, y: Any, bound: Bound, missing: str, formula: Formula | None 
     weights = None if weights is None else read_weights(weights, "weights", responses)
     counts = None if counts is None else read_weights(counts, "counts", responses)
     data = Data(X, y, weights, counts, missing, bound.values["groups"])
-    names = X.names if type(X) is Columns else None
+    if names is None and type(X) is Columns:
+        names = X.names
     data.labels = DataLabels(names, responses, bound.sources, bound.rows, formula)
     return data
 

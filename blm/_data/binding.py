@@ -53,11 +53,10 @@ class Bound(NamedTuple):
 
 def bind(X: Any, **values: Any) -> Bound:
     """Return the arguments of a call, or raise if their rows may not correspond."""
-    if not isinstance(X, Frame) and is_frame(X := in_memory(X)):
-        X = as_frame(X, "X")
-    labelled = {name: in_memory(v) for name, v in values.items() if type(v) not in UNLABELLED}
-    if not labelled:
+    X = opened(X)
+    if UNLABELLED.issuperset(map(type, values.values())):
         return Bound(X, values, {}, index_of(X))
+    labelled = {name: in_memory(v) for name, v in values.items() if type(v) not in UNLABELLED}
     values |= labelled
     index = shared_index({name: index_of(v) for name, v in ({"X": X} | labelled).items()})
     if not isinstance(X, (Frame, Mapping)):
@@ -81,6 +80,13 @@ def bind(X: Any, **values: Any) -> Bound:
             )
             taken += value
     return Bound(X.without(taken) if taken and isinstance(X, Frame) else X, values, sources, index)
+
+
+def opened(X: Any) -> Any:
+    """Return a frame of any library as a `Frame`, and anything else as it is."""
+    if type(X) is np.ndarray or isinstance(X, Frame):
+        return X
+    return as_frame(X, "X") if is_frame(X := in_memory(X)) else X
 
 
 def _length(X: Frame | Mapping[Any, Any]) -> int:
@@ -240,6 +246,8 @@ def _with_blocks_spread(X: Mapping[Any, Any], names: tuple[str, ...], what: str)
 
 def formula_frame(data: Any) -> Frame:
     """Return the frame that a formula reads. A mapping of single values is one row."""
+    if isinstance(data, Frame):
+        return data
     if isinstance(data := in_memory(data), Mapping):
         # This raises if the Series have different indexes, which pandas would silently realign.
         index_of(data)

@@ -43,6 +43,11 @@ def is_pandas(value: Any, kind: str = "NDFrame") -> bool:
     return ("pandas", kind) in ancestry(value.__class__)
 
 
+def are_polars_numbers(dtypes: list[Any]) -> bool:
+    """Return whether these are all integers or floats that NumPy has too."""
+    return _POLARS_NUMBERS.issuperset([type(dtype).__name__ for dtype in dtypes])
+
+
 def is_polars_number(column: Any) -> bool:
     """Return whether ``to_numpy`` gives a type that the core reads, with NaN for a null."""
     kind = type(column.dtype).__name__

@@ -100,6 +100,13 @@ class Description:
 
     def row_axes(self, index: Any, *, bare: bool = False) -> Axes:
         """Return the axes of a result that has a value for each response at each row."""
+        return self._unlabelled_rows if index is None and not bare else self._axes(index, bare)
+
+    @lazy
+    def _unlabelled_rows(self) -> Axes:
+        return self._axes(None, False)
+
+    def _axes(self, index: Any, bare: bool) -> Axes:
         rows = () if bare else (Axis("row", index),)
         if self.batch.kind in ("single", "group"):
             return ResponseAxes(rows, self._response_column)

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 from blm._common.lazy import lazy
 from blm._core import is_readable
 from blm._data.arrays import ancestry, as_columns, real_array
-from blm._data.columns import is_arrow_number, is_polars_number, is_series, read_numbers
+from blm._data.columns import (
+    are_polars_numbers,
+    is_arrow_number,
+    is_polars_number,
+    is_series,
+    read_numbers,
+)
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -230,7 +236,10 @@ class Frame:
         wanted = self.remaining() if names is None else holders(names, self.names)
         if not wanted:
             return Columns((np.empty((len(self), 0)),), wanted)
-        arrays = self._arrays(self._positions(wanted))
+        positions = self._positions(wanted)
+        if (names is None or wanted == names) and (joined := self._joined(positions)) is not None:
+            return Columns((joined,), wanted)
+        arrays = self._arrays(positions)
         # Only in pandas, whose frames have an index, is a matrix a run of ordinary columns.
         found = wanted if self.index is not None else spread_names(wanted, arrays)
         if names is not None and wanted != names:
@@ -248,6 +257,13 @@ class Frame:
             wanted = set(names)
             check_distinct([name for name in self.names if name in wanted])
         return [place[name] for name in names]
+
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        """Return some columns as one matrix, if that is quicker than taking them one by one."""
+        return None
+
+    def _is_small(self, positions: list[int]) -> bool:
+        return len(positions) > 1 and 0 < len(self._frame) * len(positions) <= _FEW_VALUES
 
     def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
         return [
@@ -277,6 +293,16 @@ class _ArrowFrame(Frame):
     def _series(self, j: int) -> Any:
         return self._frame.column(j)
 
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        if not self._is_small(positions):
+            return None
+        table = self._frame.select(positions)
+        if table.schema.types.count(sys.modules["pyarrow"].float64()) < len(positions):
+            return None
+        batches = table.to_batches()
+        batch = batches[0] if len(batches) == 1 else table.combine_chunks().to_batches()[0]
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
     def _is_number(self, column: Any) -> bool:
         return is_arrow_number(column)
 
@@ -290,6 +316,12 @@ class _PolarsFrame(Frame):
 
     def _series(self, j: int) -> Any:
         return self._frame.to_series(j)
+
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        frame = self._frame
+        if not (self._is_small(positions) and are_polars_numbers(frame.dtypes)):
+            return None
+        return np.array([frame.to_series(j).to_numpy() for j in positions], np.float64).T
 
     def _is_number(self, column: Any) -> bool:
         return is_polars_number(column)

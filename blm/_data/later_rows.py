@@ -13,11 +13,13 @@ from blm._data.arguments import as_data, read_weights, through_formula
 from blm._data.arrays import real_array
 from blm._data.batch import check_unseen, match_labels
 from blm._data.binding import (
+    UNLABELLED,
     Bound,
     bind,
     by_name,
     formula_frame,
     is_one_row,
+    opened,
     read_mapping,
     without_strays,
 )
@@ -62,8 +64,7 @@ def read_more(
         bound = bound._replace(rows=None)
     bound.values["groups"] = label_each(bound.values["groups"], len(arrays[0]))
     X = arrays[0] if len(arrays) == 1 else Columns(arrays, None)
-    data = as_data(X, _responses(schema, y, bare), bound, missing)
-    data.labels = data.labels._replace(names=schema.names, formula=formula)
+    data = as_data(X, _responses(schema, y, bare), bound, missing, formula, schema.names)
     data.effects = effects
     if data.groups is not None and (known := schema.batch.labels) is not None:
         labels = data.groups.labels
@@ -147,12 +148,16 @@ def read_columns(schema: Description, X: Any) -> tuple[NDArray[Any], ...]:
 
 def _bind(schema: Description, X: Any, **given: Any) -> Bound:
     """Do as `bind`, where the columns that the fit named stand in for absent arguments."""
+    is_plain = UNLABELLED.issuperset(map(type, given.values()))
+    if is_plain and type(X) is np.ndarray and X.dtype.names is None:
+        return Bound(X, given, {}, None)
     formula = schema.formula
-    X = by_name(X, (formula.regressors or formula.variables) if formula else schema.names)
-    if is_sparse(X):  # SciPy's DOK format is a dict, and must not be taken for named columns
-        X = readable(X)
-    elif type(X) is not np.ndarray and not isinstance(X, Mapping):
-        X = bind(X).X
+    if not is_frame(X):
+        X = by_name(X, (formula.regressors or formula.variables) if formula else schema.names)
+        if is_sparse(X):  # SciPy's DOK format is a dict, and must not be taken for named columns
+            X = readable(X)
+    if isinstance(X := opened(X), Frame) and is_plain and schema.sources.keys() <= {"y"}:
+        return Bound(X, given, {}, X.index)
     columns = X if isinstance(X, (Frame, Mapping)) else ()
     for name, column in schema.sources.items():
         if name != "y" and name in given and given[name] is None:

@@ -19,11 +19,13 @@ from blm._data.description import Description
 from blm._data.formulas import Formula
 from blm._data.frames import KeyNames, is_list_of_names
 from blm._data.lazy_predictive import LazyPredictive
-from blm._data.names import saved_names
+from blm._data.names import Names, saved_names
 from blm._data.query import Query
 
 #: The arguments whose column a model remembers, to find it again in later frames.
 _REMEMBERED = ("y", "weights", "counts", "groups")
+#: With up to this many names, a schema costs enough beside its fit to be kept for the next.
+_FEW_NAMES = 256
 
 
 class Schema(Description):
@@ -44,10 +46,11 @@ class Schema(Description):
             batch = Batch("response", data.k, responses=labels.responses)
         elif labels.names is None and not labels.sources:
             return plain_schema(data.p)
+        elif labels.formula is None and data.p <= _FEW_NAMES:
+            return _named_schema(data.p, labels.names, *labels.sources.items())
         else:
             batch = SINGLE
-        sources = {name: labels.sources[name] for name in _REMEMBERED if name in labels.sources}
-        return Schema(data.p, labels.names, batch, sources, labels.formula)
+        return Schema(data.p, labels.names, batch, _remembered(labels.sources), labels.formula)
 
     # Reading rows
 
@@ -123,6 +126,8 @@ class Schema(Description):
         That is the position in ``other`` of each column, or None if they are in order, and where
         each side's models go.
         """
+        if other is self and self.batch is SINGLE:
+            return self, None, SINGLE.unite(SINGLE)[1]
         if other.p != self.p:
             raise ValueError(
                 f"statistics must have the same columns to be merged; got {self.p} and {other.p}"
@@ -175,6 +180,15 @@ class Schema(Description):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema.from_state, (self.state(), self.p, self.batch.count)
+
+
+def _remembered(sources: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: sources[name] for name in _REMEMBERED if name in sources}
+
+
+@lru_cache(64)
+def _named_schema(p: int, names: Names | None, *sources: tuple[str, Any]) -> Schema:
+    return Schema(p, names, SINGLE, _remembered(dict(sources)))
 
 
 @lru_cache(64)

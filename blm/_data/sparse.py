@@ -23,6 +23,8 @@ _MALFORMED = "X is a malformed sparse array"
 
 def is_sparse(value: Any) -> bool:
     """Return whether ``value`` is one of SciPy's sparse arrays or matrices."""
+    if type(value) is np.ndarray:
+        return False
     return (sparse := sys.modules.get("scipy.sparse")) is not None and sparse.issparse(value)
 
 

@@ -65,7 +65,7 @@ def solve(
         return AbsorbedSolution.of(within, solve(within.stats, prior, True, workers))
     rows = prior.rows_for(schema.p, schema.names, intercept)
     solution: Solution
-    if isinstance(noise, StreamNoise):
+    if noise is not None and isinstance(noise, StreamNoise):
         solution = _solve_streamed(stats, rows, workers, noise)
     elif type(form) is EffectsForm:
         solution = _solve_multilevel(stats, form, prior, intercept, workers)

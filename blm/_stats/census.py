@@ -139,7 +139,7 @@ def _shows_plenty(data: Data) -> bool:
     ):
         return False
     for factor in data.weights, data.counts:
-        if factor is not None and not factor[head].min() > 0:
+        if factor is not None and not (start := factor[head])[start.argmin()] > 0:  # min is slower
             return False
     if starts_distinct(data.y, plenty):
         return True

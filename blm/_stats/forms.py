@@ -134,7 +134,7 @@ class TriangleForm(Form):
         upper, pivots = triangles.upper[:, 1:, 1:], triangles.pivots[:, 1:]
         squares = pivots + np.einsum("mi,mij,mij->mj", pivots[:, :-1], upper, upper)
         with_y = pivots[:, :-1] * upper[..., -1]
-        products = np.einsum("mi,mij->mj", with_y, upper) + np.c_[with_y, pivots[:, -1]]
+        products = np.einsum("mi,mij->mj", with_y, upper) + np.hstack([with_y, pivots[:, -1:]])
         n, log_weight = triangles.tally[:, :1], triangles.tally[:, 1:2]
         return Moments(n, triangles.pivots[:, :1], log_weight, self.means(), squares, products)
 
@@ -150,8 +150,8 @@ class TriangleForm(Form):
     def is_identical(self, other: Form) -> bool:
         if not isinstance(other, TriangleForm):
             return False
-        ours, theirs = (form.triangles.fields().values() for form in (self, other))
-        return all(a.tobytes() == b.tobytes() for a, b in zip(ours, theirs, strict=True))
+        ours, theirs = self.triangles.fields().values(), other.triangles.fields().values()
+        return list(map(np.ndarray.tobytes, ours)) == list(map(np.ndarray.tobytes, theirs))
 
 
 class WideForm(Form):

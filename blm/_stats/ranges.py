@@ -1,5 +1,7 @@
 """The narrower range of counts and units that weighing fits against each other needs."""
 
+import numpy as np
+
 from blm._backend.range import LEAST_SQUARES, beyond_range
 from blm._stats.sufficient import SufficientStats
 
@@ -8,7 +10,7 @@ _MOST_ROWS_TO_WEIGH = 1e14
 
 def check_range_for_averages(stats: SufficientStats) -> None:
     """Raise unless fits can be weighed by their evidence, and their coefficients squared."""
-    if stats.form.tally[:, 0].max(initial=0) > _MOST_ROWS_TO_WEIGH:
+    if np.count_nonzero(stats.form.tally[:, 0] > _MOST_ROWS_TO_WEIGH):
         raise ValueError(
             f"with counts that sum to over {_MOST_ROWS_TO_WEIGH:g}, differences in the "
             "evidence underflow its rounding; use a prior that is not tuned, in blm.fit"

@@ -365,6 +365,8 @@ def add_rows(
     each = functools.partial(
         _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows, stats.correlated
     )
+    if type(rows["X"]) is np.ndarray:
+        return stats + each(**rows)
     if is_lazy(rows["X"], None, schema):
         source = LazyRows(missing, rows, schema)
         return stats + (each(**source.in_memory()) if source.is_kept else source.sum(each))

@@ -11,7 +11,7 @@ def fitted_rows(solved: Solved, **rows: Any) -> Data:
     """Return the rows, or raise unless they have the statistics of the fit."""
     stats = solved.stats
     data = stats.schema.read_more(missing="drop", **rows)
-    given = summarize(data, solved.workers)
+    given = summarize(data, solved.workers, census=False)
     if problem := stats.difference(given):
         raise ValueError(
             f"X and y must be all the rows that were fitted, but {problem}; pass the same "

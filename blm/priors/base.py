@@ -110,6 +110,8 @@ class Prior:
 
     def refuse_changed_noise(self) -> None:
         """Raise if a subclass has changed `noise`, where the route to a fit would ignore that."""
+        if self._is_built_in:
+            return
         parent: Any = next(cls for cls in type(self).__mro__ if vars(cls).get("_is_built_in"))
         if parent is not Prior and self.noise != parent.noise.fget(self):
             raise ValueError(

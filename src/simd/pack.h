@@ -70,7 +70,8 @@ INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, do
     if (i < count) store(out + i, load_some(data + i * itemsize, count - i, single) - origin);
 }
 
-/* As in NumPy, a boolean is true if its byte is anything but zero. */
+/* As in NumPy, a boolean is true if its byte is anything but zero. A carry says so, since a
+ * comparison compiles to a branch that the data defeat. */
 #define GATHER(TYPE, ctype)                                                             \
     case TYPE:                                                                          \
         for (ptrdiff_t i = 0; i < count; i++) {                                         \
@@ -81,7 +82,8 @@ INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, do
                     ((char *)&value)[byte] = from[sizeof value - 1 - byte];             \
             else                                                                        \
                 memcpy(&value, from, sizeof value);                                     \
-            out[i] = (TYPE == BLM_BOOL ? value != 0 : value) - origin;                  \
+            if (TYPE == BLM_BOOL) value = ((int)value + 255) >> 8;                      \
+            out[i] = value - origin;                                                    \
         }                                                                               \
         break;
 
