@@ -137,8 +137,7 @@ def cluster_sums(scores: Scores, ways: Sequence[Groups], roots: Array) -> list[C
             add(total.residuals[2:], [e], e)
             if total.reach.size:
                 add(total.reach[0], shares, each)
-                for line, share in zip(total.reach[1], shares, strict=True):
-                    add(line[None], [share], share)
+                add(total.reach[1], shares * shares, np.ones(len(e)))
     return totals
 
 
@@ -194,7 +193,7 @@ def lag_sums(scores: Scores, lags: int) -> LagSums:
     """Return the sums of the rows that count, in their order."""
     total = LagSums.of(np.empty((scores.size, 0)), lags)
     for _, z, e, copies in scores.chunks(lags):
-        total += LagSums.of((z * e)[:, copies > 0], lags)
+        total += LagSums.of(z * e if copies.all() else (z * e).compress(copies > 0, axis=1), lags)
     return total
 
 

@@ -77,33 +77,33 @@ def best_curves(residuals: Residuals, columns: Mapping[str | None, Array]) -> It
 
 def curves(residuals: Residuals, name: str | None, x: Array, alone: bool = False) -> list[Curve]:
     """Return the parabola and the broken line along x, as far as its values allow them."""
-    roots, values = np.sqrt(residuals.weights)[:, None], np.unique(x)
-    if len(values) < 3:
+    if len(values := np.unique(x)) < 3:
         return []
+    roots = np.sqrt(residuals.weights)[:, None]
     x, values = ((part - values[len(values) // 2]) / np.ptp(values) for part in (x, values))
-    line = _orthonormal(np.stack([np.ones(len(x)), x]).T * roots)
+    line = _whitened(_unit(np.stack([np.ones(len(x)), x]).T * roots))
     count = min(_MOST_KNOTS, int(residuals.df) // _ROWS_A_KNOT, len(values) - 2)
     knots = values[np.arange(1, count + 1) * (len(values) - 1) // (count + 1)]
     found = []  # the shapes keep each column contiguous, which makes their sums far quicker
     for shape in [x[:, None] ** 2] + [np.abs(x - knots[:, None]).T] * (count > 1):
         shape = _unit(shape * roots)
         if alone or residuals.span is None:
-            shape = shape - dot(line, dot(line.T, shape))
+            shape -= dot(dot(shape.T, line), line.T).T
         else:
             shape = residuals.span.remove(shape)
-        basis = dot(shape, whitener(dot(shape.T, shape)))
+        basis = _whitened(shape)
         if 0 < basis.shape[1] <= residuals.df - LEAST_DF + 1:
             coef = dot(residuals.errors, basis)
-            leverage = np.minimum(residuals.leverage + (basis**2).sum(axis=1), 1)
+            leverage = np.minimum(residuals.leverage + np.einsum("ij,ij->i", basis, basis), 1)
             found.append(Curve(name, basis, coef, residuals.errors - dot(basis, coef), leverage))
     return found
 
 
 def _unit(Z: Array) -> Array:
     Z = Z / sizes(Z)
-    return Z / np.sqrt(np.maximum((Z**2).sum(axis=0), 1))
+    Z /= np.sqrt(np.maximum(np.einsum("ij,ij->j", Z, Z), 1))
+    return Z
 
 
-def _orthonormal(Z: Array) -> Array:
-    Z = _unit(Z)
-    return dot(Z, whitener(dot(Z.T, Z)))
+def _whitened(Z: Array) -> Array:
+    return dot(whitener(dot(Z.T, Z)).T, Z.T).T

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from blm._backend.blas import dot
+from blm._backend.linalg import blas_for
 from blm._common.typing import Array
 from blm._data.data import Data
 from blm._solvers.solved import Solved
@@ -41,7 +42,8 @@ def pattern_findings(solved: Solved, data: Data, noise: Noise | None, chance: fl
     if size <= 1e-11 * np.abs(residuals.y * np.sqrt(residuals.weights)).max():
         return Findings([], [f"{_ALL_KINDS}, since the residuals are only rounding"])
     residuals.errors = residuals.errors / size
-    return _Patterns(solved, data, residuals, noise, chance).findings()
+    with blas_for(MOST_SEARCHED**2):  # the search makes thousands of thin products
+        return _Patterns(solved, data, residuals, noise, chance).findings()
 
 
 def group_findings(solved: Solved, data: Data, chance: float) -> list[Finding]:

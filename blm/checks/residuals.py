@@ -64,7 +64,7 @@ class Span:
         """Return the diagonal of the hat matrix, without the dummies' part."""
         step = _BLOCK // max(len(self.root), 1)
         blocks = (dot(self.X[i : i + step], self.root) for i in range(0, len(self.roots), step))
-        return np.concatenate([(block**2).sum(axis=1) for block in blocks])
+        return np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])
 
     def influence(self, column: int) -> Array:
         """Return a multiple of each row's weight in the estimate of a slope."""

@@ -19,7 +19,8 @@ _MOST_SQUARE = 9
 
 def ranks(values: Array, weights: Array) -> Array:
     """Return the share of the weight below each value, with half of that at it."""
-    places = np.unique(values, return_inverse=True)[1]
+    is_dummy = ((values == 0) | (values == 1)).all()  # which spares most columns of factors a sort
+    places = values.astype(np.intp) if is_dummy else np.unique(values, return_inverse=True)[1]
     mass = np.bincount(places, weights)
     return ((mass.cumsum() - mass / 2) / mass.sum())[places]
 
@@ -127,7 +128,7 @@ def disagreement(residuals: Residuals, column: int, inflation: float) -> Disagre
             return Disagreement(1, ratio, column)
     shares /= shares.sum()
     gap = dot(shares, own) / np.average(own, weights=counts) - 1
-    second, third = dot(shares, shares), (shares**3).sum()
+    second, third = dot(shares, shares), dot(shares * shares, shares)
     df = second**3 / third**2
     variance = (second + dot(counts, counts) / counts.sum() ** 2) * inflation * n / residuals.df
     value = df + gap * np.sqrt(df / variance)

@@ -16,6 +16,8 @@ from blm._stats.row_products import WideMatrix
 
 #: Under this condition number a solve needs no refinement.
 _PLAIN_CONDITION = 1e3
+#: This many columns of the products are copied and measured while they are in the cache.
+_PANEL = 128
 
 
 class Tail:
@@ -93,18 +95,29 @@ class Tail:
 
 def _cholesky(wide: WideMatrix) -> tuple[Array, float]:
     """Return L, and an estimate of the factor by which it multiplies the products' rounding."""
-    matrix = np.abs(wide.gram, order="F")
-    if not len(matrix):
-        return matrix, 1.0
-    sums = 1 + call_blas(blas.dsymv, 1.0, matrix, np.ones(len(matrix)), lower=True)
-    norm = sums.max(initial=wide.mean_squares)
-    matrix[...] = wide.gram
+    if not len(wide.gram):
+        return np.empty((0, 0)), 1.0
+    matrix, sums = _copy_lower(wide.gram)
+    norm = (1 + sums).max(initial=wide.mean_squares)
     matrix.flat[:: len(matrix) + 1] += 1
     lower, failed = call_blas(lapack.dpotrf, matrix, lower=True, overwrite_a=True, clean=False)
     if not failed and norm <= _PLAIN_CONDITION:  # a bound, since no eigenvalue is under 1
         return lower, norm
     reciprocal = 0 if failed else call_blas(lapack.dpocon, lower, norm, "L")[0]
     return lower, 1 / reciprocal if reciprocal > 0 else np.inf
+
+
+def _copy_lower(gram: Array) -> tuple[Array, Array]:
+    """Return a copy of a symmetric matrix's lower triangle, and the sum of each row's sizes."""
+    copied, sums = np.zeros(gram.shape, order="F"), np.zeros(len(gram))
+    for start in range(0, len(gram), _PANEL):
+        own, below = slice(start, start + _PANEL), slice(start + _PANEL, None)
+        copied[start:, own] = gram[start:, own]
+        square, rest = np.abs(copied[own, own]), np.abs(copied[below, own])
+        sums[own] += call_blas(blas.dsymv, 1.0, square, np.ones(len(square)), lower=True)
+        sums[own] += rest.sum(axis=0)
+        sums[below] += rest.sum(axis=1)
+    return copied, sums
 
 
 def _divide(lower: Array, vectors: Array, *, transposed: bool = False) -> Array:
