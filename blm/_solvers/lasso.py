@@ -101,11 +101,13 @@ class LassoSolver:
         last, may_sweep = np.inf, self._can_sweep and len(multiples) == 1
         with self._threads(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
-            unit_l2 = np.divide(l2, norms) / norms
+            step_l2 = unit_l2 = np.divide(l2, norms) / norms
+            has_l2 = unit_l2.any()
             for i in np.argsort(-multiples).tolist():
                 multiple = float(multiples[i])
                 step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
-                step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
+                if has_l2:
+                    step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
                 swept = may_sweep and step_l1.all() and self._blas(solver.start_by_sweeps, step_l1)
                 if last > _STAGE_RATIO * multiple and not swept:
                     self._approach(solver, step_l1, step_l2, tol)

@@ -10,6 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import blm
+from blm.checks import diagnosis
 
 P = 4
 ROOT = np.random.default_rng(0).normal(size=(P, P))
@@ -498,3 +499,38 @@ def test_diagnose_names_the_group_and_the_callers_row():
     groups = np.array(["a", "b"] * 50)
     findings = blm.fit(X, y, groups=groups).diagnose(X, y, groups=groups)
     assert findings[0].startswith("In group 'b': Outlying y at row 41:")
+
+
+@pytest.mark.parametrize("kind", ["stack", "responses"])
+@pytest.mark.parametrize(
+    "prior",
+    [
+        blm.Flat(),
+        blm.Ridge(300.0, standardize=False),
+        blm.GPrior(0.5),
+        blm.Gaussian(cov=0.01, noise_var=1.0),
+        blm.NormalInverseGamma(cov=1.0, nu=50.0, s=50.0),
+    ],
+    ids=repr,
+)
+def test_a_batch_has_the_findings_of_each_model_alone(prior, kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6, 60, 3))
+    X[1, :, 1] = X[1, :, 0] + 1e-3 * X[1, :, 1]
+    X[2] *= [1, 1e3, 1]
+    X[3] *= 1e-3
+    X = X if kind == "stack" else np.broadcast_to(X[1], X.shape)
+    noise = rng.normal(size=(6, 60)) * np.array([1, 1, 1, 1, 30, 0])[:, None]
+    y = X[..., 0] * np.array([0, 0, 5, 0, 0, 9])[:, None] + noise
+    post = blm.fit(X, y, prior) if kind == "stack" else blm.fit(X[0], y.T, prior)
+    found = post.diagnose()
+
+    # A batch shares its chance of a false alarm among its models.
+    monkeypatch.setattr(diagnosis, "CHANCE", diagnosis.CHANCE / len(y))
+    alone = [
+        (one.kind, f"{i}: {one}")
+        for i in range(len(y))
+        for one in blm.fit(X[i], y[i], prior).diagnose()
+    ]
+    assert alone
+    assert [(one.kind, one.split(" ", 2)[2]) for one in found] == alone

@@ -467,3 +467,17 @@ def test_short_and_long_pandas_frames(rng, dtype, n):
     for categories in (frame.astype({"c": "category"}), frame[["c"]].astype("category")):
         with pytest.raises(TypeError, match="categorical"):
             blm.fit(categories, y)
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+@pytest.mark.parametrize("kind", ["float64", "int64", "bool"])
+def test_small_frames_keep_their_nulls_and_the_order_of_the_model(library, kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(0, 2, (40, 3)).astype(float), rng.normal(size=40)
+    post = blm.fit(pd.DataFrame(X, columns=["a", "b", "c"]), y)
+    columns = {name: X[:, j].astype(kind).tolist() for j, name in [(2, "c"), (0, "a"), (1, "b")]}
+    columns["a"][7], X[7, 0] = None, np.nan
+    table = pa.table(columns)
+    table = pa.concat_tables([table[3:10], table[10:]])
+    frame = table if library == "pyarrow" else pl.from_arrow(table, rechunk=False)
+    np.testing.assert_allclose(post.predict(frame).mean, post.predict(X[3:]).mean, rtol=1e-12)
