@@ -270,7 +270,9 @@ def _route(
     assert known is not None
     labels, codes = factorize(label_each(groups, len(first)), len(first), allow_missing=True)
     _check_key_count(schema, labels)
-    models = match_labels(known, labels) if allow_unseen else schema.batch.locate(labels)
+    models = match_labels(known, labels)
+    if not allow_unseen and (models < 0).any():
+        schema.batch.locate(labels)  # which raises
     check_unseen(known, unseen := labels[models < 0], "groups")
     models[models < 0] = -1 - np.arange(len(unseen))
     if (unlabelled := codes < 0).any():

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
 from blm._common.typing import Indices
+from blm._data.arrays import ancestry
 from blm._data.cells import looks_numeric, measured_cell
 from blm._data.columns import (
     declared_levels,
@@ -193,7 +194,10 @@ class Levels:
             "absorb it, as in 'y ~ x | g', pass it as groups=, or encode it as a sparse matrix",
         )
         table = np.full((len(names), len(levels) + 1), np.nan)
-        table[:, :-1] = contrasts.get_coding_matrix(levels, reduced_rank=reduced).to_numpy().T
+        if self._given.contrasts is None:  # plain dummies, for which formulaic would build a frame
+            table[:, :-1] = np.eye(len(names), len(levels), int(reduced))
+        else:
+            table[:, :-1] = contrasts.get_coding_matrix(levels, reduced_rank=reduced).to_numpy().T
         return Columns(tuple(table.take(self._codes, axis=1)), names)
 
 
@@ -277,7 +281,9 @@ def read_factor(text: str, value: Any, n: int, categorical: bool | None) -> Numb
     if isinstance(value, Categories):
         return Levels(text, value, n)
 
-    about = getattr(value, "__formulaic_metadata__", None)
+    # pandas is slow to deny an attribute. formulaic's wrappers borrow its class, but not its type.
+    is_bare = ("pandas", "Series") in ancestry(type(value))
+    about = None if is_bare else getattr(value, "__formulaic_metadata__", None)
     if about is not None:
         if about.encoder is not None:
             raise ValueError(f"{text!r} has an encoder of its own, which is not supported; use C()")

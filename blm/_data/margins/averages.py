@@ -128,7 +128,7 @@ class FormulaRows:
         """Return the average derivative by a column."""
         x = numbers(self.column(name), f"column {name!r}").astype(np.float64)
         shares = self._first({})[1]
-        if self._formula.linear_in([name]) and not self._is_whole:
+        if self._formula.linear_in([name]) and self._is_number(name) and not self._is_whole:
             return self._unpack(self._changes({name: np.arange(2.0)}, shares)[1:])
         rows, shares, _ = self._distinct(shares, [name, *self._formula.partners([name])])
         ends, sums = (np.nanmin(x[rows]), np.nanmax(x[rows])), self._no_sums(1)
