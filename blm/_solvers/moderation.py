@@ -13,7 +13,7 @@ from blm._solvers.solution import ConjugateSolution, Solution
 from blm._stats import SufficientStats
 from blm.errors import ImproperPosteriorWarning
 from blm.noise import GaussianNoise, Moderated
-from blm.priors import Pooled, Prior
+from blm.priors import ARD, Pooled, Prior
 from blm.priors.base import Root
 
 #: A variance counts as at least this share of the median one, so that zero has a logarithm.
@@ -63,7 +63,7 @@ def check_can_moderate(stats: SufficientStats, prior: Prior, noise: Moderated) -
             f"Moderated noise learns the prior of σ², which {prior!r} already sets by {given}; "
             "use Flat(), or NormalInverseGamma(cov=...) without nu and s"
         )
-    if prior.is_averaged or prior.awaits_noise or isinstance(prior, Pooled):
+    if prior.is_averaged or prior.awaits_noise or isinstance(prior, (ARD, Pooled)):
         raise ValueError(
             "Moderated noise takes the prior Flat, NormalInverseGamma, Ridge with a penalty, or "
             f'GPrior with a number or "n" for g; got {prior!r}'

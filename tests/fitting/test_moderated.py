@@ -80,6 +80,7 @@ def test_what_it_cannot_take():
         ((X[0], Y.T, blm.GPrior(nu=1, s=1)), "already sets by nu and s"),
         ((X[0], Y.T, blm.Gaussian(cov=1.0)), "takes the prior Flat"),
         ((X[0], Y.T, blm.Ridge()), "takes the prior Flat"),
+        ((X[0], Y.T, blm.ARD()), "takes the prior Flat"),
     ]:
         with pytest.raises(ValueError, match=message):
             blm.fit(*arguments, noise=NOISE)
