@@ -98,8 +98,7 @@ def fit(
         stats, solution, noise = fit_sandwich(noise, prior, *options, **rows)
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
-    if solution or stats.schema.batch.shape:  # `solve` has raised if one model alone failed
-        solved.warn_of_failures()
+    solved.warn_of_failures()
     if noise is not None:
         for reason in unknown_widths(solved):
             warn(reason, ImproperPosteriorWarning)

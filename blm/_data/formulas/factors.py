@@ -282,7 +282,8 @@ def read_factor(text: str, value: Any, n: int, categorical: bool | None) -> Numb
         return Levels(text, value, n)
 
     # pandas is slow to deny an attribute. formulaic's wrappers borrow its class, but not its type.
-    is_bare = ("pandas", "Series") in ancestry(type(value))
+    kind: Any = type(value)
+    is_bare = ("pandas", "Series") in ancestry(kind)
     about = None if is_bare else getattr(value, "__formulaic_metadata__", None)
     if about is not None:
         if about.encoder is not None:
