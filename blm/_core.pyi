@@ -452,7 +452,13 @@ class Profiles:
 
 def t_knots() -> tuple[Array, int]: ...
 def t_mixture(
-    at: Array, weights: Array, means: Array, scales: Array, table: Array, df: float
+    at: Array,
+    weights: Array,
+    means: Array,
+    scales: Array,
+    df: Array,
+    table: Array | None,
+    with_series: bool,
 ) -> Array: ...
 def bracket_quantiles(standard: Array, weights: Array, means: Array, scales: Array) -> Array: ...
 def invert(evaluate: Any, u: Array, lower: Array, upper: Array, start: Array) -> Array: ...

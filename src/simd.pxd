@@ -56,6 +56,7 @@ cdef extern from "simd/kernels.h" nogil:
         T_STEPS "BLM_T_STEPS"
         T_REACH "BLM_T_REACH"
         T_TERMS "BLM_T_TERMS"
+        T_ORDER "BLM_T_ORDER"
 
     ctypedef struct Levels "blm_levels":
         Py_ssize_t count, q, m, nested
@@ -74,6 +75,10 @@ cdef extern from "simd/kernels.h" nogil:
         double* values
         double* own
         double* moments
+
+    ctypedef struct Student "blm_student":
+        const double* table
+        double df, prepared_df
 
     ctypedef struct Mixture "blm_mixture":
         const double* weights
@@ -174,7 +179,7 @@ cdef extern from "simd/kernels.h" nogil:
         void (*exps)(double* values, Py_ssize_t count, double shift) noexcept nogil
         void (*normals)(const uint64_t* words, Py_ssize_t pairs, double* out) noexcept nogil
         void (*t_sums)(
-            const Mixture* m, const double* table, double df, double at, double* sums
+            const Mixture* m, Student* t, double at, bint with_series, double* sums
         ) noexcept nogil
         void (*t_bracket)(const Mixture* m, double standard, double* out) noexcept nogil
         void (*decide_column)(

@@ -26,8 +26,8 @@ class Parts(NamedTuple):
     """What each of n functions is at each of K nodes. Each field is (n, K), or broadcasts to it.
 
     At a node the function is a Student-t about ``means``, whose scale is the root of ``squares``.
-    A new observation of unit weight adds ``noise`` to that square. ``means`` and ``squares`` are
-    whole arrays in C order, which the caller may overwrite.
+    A new observation of unit weight adds ``noise`` to that square. ``means`` is a whole array in C
+    order, and ``squares`` is that or one row. The caller may overwrite both.
     """
 
     weights: Array
@@ -168,11 +168,13 @@ class QuerySource(Dependence):
 
         def components(elements: Indices) -> Components:
             parts = read(elements)
+            added = (query.noise if uniform else noise.flat[elements][:, None]) * parts.noise
             squares = parts.squares
-            squares += (query.noise if uniform else noise.flat[elements][:, None]) * parts.noise
+            squares = np.add(squares, added, out=squares if len(squares) > 1 else None)
+            scales = np.broadcast_to(np.sqrt(squares, out=squares), parts.means.shape)
             weights = np.ascontiguousarray(np.atleast_2d(parts.weights))
             df = solution.df[query.models_of(elements)]
-            return Components(weights, parts.means, np.sqrt(squares, out=squares), df)
+            return Components(weights, parts.means, scales, df)
 
         return query.arranged_elements(), solution.block_length(query), components
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
 
 from blm._backend.blas import vecdot
+from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Values
 from blm._core import bracket_quantiles, invert, t_mixture
 from blm.distributions.base import FAR_TAIL, Distribution, Joint, draw_t, heavy_tail_error, point_sf
@@ -16,14 +17,16 @@ from blm.distributions.standard_t import (
     TABLE_TAIL,
     exact_t_cdf,
     far_t_logsf,
+    least_tail,
     t_logpdf,
     t_quantile,
-    t_table,
-    table_df,
+    table_for,
 )
 
 #: The table's error in a density is about 1e-15 of the peak, so it serves down to this share.
 _TABLE_DENSITY = 1e-5
+#: The time that the core takes over a component, in multiply-adds of a dense kernel.
+_COMPONENT_COST = 100
 #: The components, over all the mixtures, that are read at a time.
 COMPONENTS_IN_BLOCK = 2**19
 
@@ -62,28 +65,44 @@ class Components(NamedTuple):
         weights = self.weights[which] if len(self.weights) > 1 else self.weights
         return Components(weights, self.means[which], self.scales[which], self.df[which])
 
-    def evaluate(self, v: Array, shared_df: float | None) -> Any:
-        """Return the cdfs and the densities, less any point masses; by a table, given its df."""
-        if shared_df is not None:
-            return t_mixture(v, *self[:3], t_table(shared_df), shared_df)
+    def sums(self, v: Array, table: Array | None, *, series: bool = False) -> Array:
+        """Do as `t_mixture`, on the pool."""
+
+        def run(first: int, last: int) -> Array:
+            return t_mixture(v[first:last], *self.take(slice(first, last)), table, series).T
+
+        cost = _COMPONENT_COST * self.means.shape[1]
+        return np.concatenate(run_ranges(run, len(v), cost, None)).T
+
+    def evaluator(self, least: float) -> Callable[[Array, Indices | slice], Array]:
+        """Return a function for `invert`, which keeps the digits of probabilities from ``least``."""
+        if least < least_tail(self.df.min()):
+            return lambda v, which: self.take(which)._exact_sums(v)
+        table = table_for(self.df, self.means.size) if least >= TABLE_TAIL else None
+        return lambda v, which: self.take(which).sums(v, table, series=True)
+
+    def _exact_sums(self, v: Array) -> Array:
+        """Return the cdfs and the densities, less any point masses, however small they are."""
         offsets, df, smooth = v[:, None] - self.means, self.df[:, None], self.scales > 0
         z = offsets / self.scales
         below = np.where(smooth, exact_t_cdf(z, df), np.heaviside(offsets, 1))
         density = np.where(smooth, np.exp(t_logpdf(z, df)) / self.scales, 0)
-        return vecdot(self.weights, below), vecdot(self.weights, density)
+        return vecdot(self.weights, np.array([below, density]))
 
     def cdf(self, v: Array) -> Array:
         """Return each mixture's probability of its ``v`` or less."""
-        shared_df = table_df(self.df, self.means.size)
-        below = self.evaluate(v, shared_df)[0]
-        if shared_df is not None and len(tail := np.flatnonzero(below < TABLE_TAIL)):
-            below[tail] = self.take(tail).evaluate(v[tail], None)[0]
+        below = self.sums(v, table := table_for(self.df, self.means.size))[0]
+        if table is not None and len(tail := np.flatnonzero(below < TABLE_TAIL)):
+            below[tail] = self.take(tail).sums(v[tail], None)[0]
+        if len(tail := np.flatnonzero(below < least_tail(self.df))):
+            below[tail] = self.take(tail)._exact_sums(v[tail])[0]
         return np.minimum(below, 1)
 
     def reflected(self) -> "Components":
         """Return the mixtures whose cdf at -v is these ones' probability of more than v."""
         # A point mass at v itself must not count, so each moves by the least step there is.
-        means = np.where(self.scales == 0, np.nextafter(-self.means, np.inf), -self.means)
+        means = -self.means
+        np.nextafter(means, np.inf, out=means, where=self.scales == 0)
         return self._replace(means=means)
 
     def far_logsf(self, v: Array) -> Array:
@@ -95,9 +114,7 @@ class Components(NamedTuple):
 
     def logpdf(self, v: Array) -> Array:
         """Return each mixture's log density, which is infinite at a point mass."""
-        if (shared_df := table_df(self.df, self.means.size)) is None:
-            return self._exact_logpdf(v)
-        _, density, peaks = self.evaluate(v, shared_df)
+        _, density, peaks = self.sums(v, table_for(self.df, self.means.size))
         logs = np.log(density)
         if len(faint := np.flatnonzero(~(density > _TABLE_DENSITY * peaks))):
             logs[faint] = self.take(faint)._exact_logpdf(v[faint])
@@ -115,29 +132,29 @@ class Components(NamedTuple):
         # Reflecting the upper half keeps the digits of its tail probability.
         sign, tail = np.where(u > 0.5, -1.0, 1.0), np.minimum(u, 1 - u)
         parts = self._replace(means=self.means * sign[:, None]) if sign.min() < 0 else self
-        least, shared_df = tail.min(), table_df(self.df, self.means.size)
-        standard = t_quantile(shared_df or self.df, least if least == tail.max() else tail)
+        least = tail.min()
+        standard = t_quantile(self.df, least if least == tail.max() else tail)
         lower, upper, start, atoms = bracket_quantiles(np.full(len(u), standard), *parts[:3])
-        if least < TABLE_TAIL:
-            shared_df, upper = None, np.where(tail == 0, lower, upper)
+        if least == 0:
+            upper = np.where(tail == 0, lower, upper)
         endless = np.isinf(lower) & (tail > 0)
         if endless.any() and np.isfinite(self.scales[endless]).all(axis=1).any():
             raise heavy_tail_error("a quantile")
 
         if atoms.any():  # a search converges slowly on a jump, so try the largest jump first
             stepped = parts.take(rows := np.flatnonzero((atoms > 0) & (lower < upper)))
-            point, before, through = stepped._heaviest_point(shared_df)
+            point, before, through = stepped._heaviest_point()
             inside = (before <= tail[rows]) & (tail[rows] <= through) & (before < through)
             lower[rows[inside]] = upper[rows[inside]] = point[inside]
 
-        found = invert(lambda v, i: parts.take(i).evaluate(v, shared_df), tail, lower, upper, start)
+        found = invert(parts.evaluator(least), tail, lower, upper, start)
         return sign * found + 0.0
 
-    def _heaviest_point(self, shared_df: float | None) -> tuple[Array, Array, Array]:
+    def _heaviest_point(self) -> tuple[Array, Array, Array]:
         """Return each mixture's heaviest point mass, and the cdf just below it and at it."""
         masses = self.weights * (self.scales == 0)
         point = self.means[np.arange(len(masses)), masses.argmax(axis=1)]
-        through = self.evaluate(point, shared_df)[0]
+        through = self.cdf(point)
         return point, through - vecdot(masses, self.means == point[:, None]), through
 
 

@@ -120,7 +120,10 @@ def _interpolated_quantile(parts: Components, u: Array) -> Array:
     """Put each draw at the middle of its weight, the least at 0 and the greatest at 1."""
     weights, draws, ranks = parts.weights, parts.means, np.arange(parts.means.shape[1])
     if (weights == weights[:, :1]).all():
-        ordered, rank = np.sort(draws, axis=1), u * ranks[-1]
+        rank = u * ranks[-1]
+        ordered = (
+            _sorted_about(draws, int(rank[0])) if u.min() == u.max() else np.sort(draws, axis=1)
+        )
     else:
         order = draws.argsort(axis=1)
         ordered, weights = (np.take_along_axis(a, order, axis=1) for a in (draws, weights))
@@ -131,6 +134,14 @@ def _interpolated_quantile(parts: Components, u: Array) -> Array:
         ordered[np.arange(len(u)), bound(rank).astype(np.intp)] for bound in (np.floor, np.ceil)
     )
     return np.where(lower == upper, lower, lower + rank % 1 * (upper - lower))
+
+
+def _sorted_about(draws: Array, place: int) -> Array:
+    """Return rows whose values at ``place`` and the next are as if they had been sorted."""
+    parted = np.partition(draws, place, axis=1)
+    if (above := parted[:, place + 1 :]).size:
+        above[:, 0] = above.min(axis=1)
+    return parted
 
 
 def _share_below(parts: Components, v: Array) -> Array:

@@ -39,14 +39,20 @@ def t_quantile(df: Values, u: Values) -> Values:
 
 def t_cdf(z: Values, df: Values) -> Values:
     """Return the cdf."""
-    if np.shape(z) != np.broadcast(z, df).shape or (shared := table_df(df, np.size(z))) is None:
+    if np.shape(z) != np.broadcast(z, df).shape or (table := table_for(df, np.size(z))) is None:
         return exact_t_cdf(z, df)
-    flat = np.ravel(z)
+    flat, shared = np.ravel(z), np.ravel(df)[0]
     zeros, ones = np.zeros((len(flat), 1)), np.ones((len(flat), 1))
-    below = t_mixture(flat, ones, zeros, ones, t_table(shared), shared)[0].copy()
+    below = t_mixture(flat, ones, zeros, ones, shared * ones[:, 0], table, False)[0].copy()
     if len(tail := np.flatnonzero(below < TABLE_TAIL)):
         below[tail] = exact_t_cdf(flat[tail], shared)
     return below.reshape(np.shape(z))
+
+
+def least_tail(df: Array) -> Array:
+    """Return the least probability whose digits the core keeps with no table."""
+    # It neglects whatever is under 1e-300, or beyond `_FAR`.
+    return 1e15 * _FAR ** -np.minimum(df, 3)
 
 
 def exact_t_cdf(z: Values, df: Values) -> Values:
@@ -92,16 +98,17 @@ def _log_power(df: Values) -> Values:
     return -np.log(df) - special.betaln(df / 2, 0.5)
 
 
-def table_df(df: Values, values: int) -> float | None:
-    """Return the df of a table for so many values, if they share one and it would pay."""
+def table_for(df: Values, values: int) -> Array | None:
+    """Return a table for so many values, if they share their df and it would pay."""
     if values <= _TABLE_VALUES:
         return None
     first = float(np.ravel(df)[0])
-    return first if (1 <= first < _FAR or first == np.inf) and np.equal(df, first).all() else None
+    is_shared = (1 <= first < _FAR or first == np.inf) and np.equal(df, first).all()
+    return _table(first) if is_shared else None
 
 
 @lru_cache(80)  # `VariedTails` may need 65 at once
-def t_table(df: float) -> Array:
+def _table(df: float) -> Array:
     """Return the Taylor series of the upper tail about each knot."""
     z, terms = t_knots()
     # Those of the density follow from (1 + z² / df) f' = -(1 + 1 / df) z f.

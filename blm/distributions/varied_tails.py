@@ -1,14 +1,12 @@
 """Mixtures of Student-t components that differ in their degrees of freedom."""
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
 from blm._common.typing import Array, Indices
 from blm._core import invert
 from blm.distributions.mixture import Components
-from blm.distributions.standard_t import TABLE_TAIL, t_quantile, table_df
+from blm.distributions.standard_t import t_quantile
 
 #: Components share a table of the cdf if their 1 / df round to the same multiple of this.
 _STEP = 1 / 64
@@ -62,13 +60,15 @@ class VariedTails(Components):
             means + self.scales * t_quantile(group.df, tail)[:, None]
             for group in (groups[0], groups[-1])
         )
-        tables = tail.min() >= TABLE_TAIL
+        evaluators = [group.evaluator(tail.min()) for group in groups]
 
-        def evaluate(v: Array, which: Indices) -> Any:
-            total = np.zeros((2, len(v)))
-            for share, group in zip(shares, groups, strict=True):
-                shared_df = table_df(group.df, self.means.size) if tables else None
-                total += share * group.take(which).evaluate(v, shared_df)[:2]
+        def evaluate(v: Array, which: Indices) -> Array:
+            each = [evaluator(v, which) for evaluator in evaluators]
+            rows = min(map(len, each))
+            series = np.array([own[:rows] for own in each])
+            total = (shares[..., None] * series).sum(axis=0)
+            if rows > 2:  # the last is then the reach of a Taylor series
+                total[-1] = series[:, -1].min(axis=0)
             return total
 
         start = upper.mean(axis=1)

@@ -27,20 +27,25 @@ static void logs(double *values, ptrdiff_t count)
     for (ptrdiff_t i = 0; i < count; i += LANES) store(values + i, logarithm(load(values + i)));
 }
 
-/* values = exp(values - shift), for differences under 700; those under -700 give zero. */
+/* For values under 700; those under -700 give zero. */
+INLINE vec exponential(vec values)
+{
+    const mask in_range = (mask)(values > -700);
+    const vec x = keep(in_range, values);
+    const vec rounded = x * 1.4426950408889634 + ROUNDER, exponent = rounded - ROUNDER;
+    const vec rest = x - exponent * LOG_2_HIGH - exponent * LOG_2_LOW;
+    double term = 1.0 / 6227020800; /* 1 / 13! */
+    vec series = splat(term);
+    _Pragma("GCC unroll 13") for (int power = 13; power > 0; power--)
+        series = series * rest + (term *= power);
+    return keep(in_range, (vec)((bits)series + ((bits)rounded << 52)));
+}
+
+/* values = exp(values - shift). */
 static void exps(double *values, ptrdiff_t count, double shift)
 {
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
-        const mask in_range = (mask)(load(values + i) - shift > -700);
-        const vec x = keep(in_range, load(values + i) - shift);
-        const vec rounded = x * 1.4426950408889634 + ROUNDER, exponent = rounded - ROUNDER;
-        const vec rest = x - exponent * LOG_2_HIGH - exponent * LOG_2_LOW;
-        double term = 1.0 / 6227020800; /* 1 / 13! */
-        vec series = splat(term);
-        _Pragma("GCC unroll 13") for (int power = 13; power > 0; power--)
-            series = series * rest + (term *= power);
-        store(values + i, keep(in_range, (vec)((bits)series + ((bits)rounded << 52))));
-    }
+    for (ptrdiff_t i = 0; i < count; i += LANES)
+        store(values + i, exponential(load(values + i) - shift));
 }
 
 /* Uniform on [1, 2), from the high bits of random words. */

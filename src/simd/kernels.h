@@ -73,6 +73,13 @@ static inline ptrdiff_t blm_ascent_entries(ptrdiff_t variables)
 
 /* The table of a Student-t: its knots to a unit, the units that it covers, and a knot's terms. */
 enum { BLM_T_STEPS = 32, BLM_T_REACH = 16, BLM_T_TERMS = 8 };
+/* The most terms that a tail takes without a table, and the last power in a mixture's series. */
+enum { BLM_T_DEPTH = 64, BLM_T_ORDER = 7 };
+
+typedef struct { /* the kernel fills in the fields after `prepared_df` whenever that is not `df` */
+    const double *table; /* or NULL */
+    double df, prepared_df, peak, ratios[BLM_T_DEPTH], numerators[BLM_T_DEPTH];
+} blm_student;
 
 typedef struct { /* unpadded; a scale of zero is a point mass */
     const double *weights, *means, *scales;
@@ -153,7 +160,7 @@ typedef struct {
     void (*logs)(double *values, ptrdiff_t count);
     void (*exps)(double *values, ptrdiff_t count, double shift);
     void (*normals)(const uint64_t *words, ptrdiff_t pairs, double *out);
-    void (*t_sums)(const blm_mixture *m, const double *table, double df, double at, double *sums);
+    void (*t_sums)(const blm_mixture *m, blm_student *t, double at, int with_series, double *sums);
     void (*t_bracket)(const blm_mixture *m, double standard, double *out);
     void (*decide_column)(const double *parents, double *children, ptrdiff_t groups, ptrdiff_t m,
                           const double *choices, double bit, double *scratch);

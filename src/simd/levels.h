@@ -151,6 +151,18 @@ INLINE void add_to(blm_function *f, ptrdiff_t column, vec amount)
     ((vec *)f->values)[f->slots[column]] += amount;
 }
 
+/* out = the sum of `term` for k from `first` to `end`, in four parts that do not wait in turn. */
+#define SUM_OVER(out, k, first, end, term)                                          \
+    do {                                                                            \
+        vec parts[4];                                                               \
+        zero_each(parts, 4);                                                        \
+        ptrdiff_t k = first;                                                        \
+        while (k + 4 <= (end))                                                      \
+            UNROLLED for (int part = 0; part < 4; part++, k++) parts[part] += term; \
+        for (; k < (end); k++) parts[0] += term;                                    \
+        out = (end) < 4 ? parts[0] : parts[0] + parts[1] + (parts[2] + parts[3]);   \
+    } while (0)
+
 /* Replaces the function zᵀ(the effects of a level) by its mean given the other coefficients, which
  * is linear in them, and by q independent parts. */
 INLINE void absorb_level(const blm_levels *s, const vec *root, ptrdiff_t level, const double *z,
@@ -162,24 +174,20 @@ INLINE void absorb_level(const blm_levels *s, const vec *root, ptrdiff_t level, 
         factor_level(s->factors + level * q * q, root, B, factor, &unused, q, 1);
     f->level = level;
     for (ptrdiff_t i = 0; i < q; i++) {
-        vec total = splat(0);
-        for (ptrdiff_t k = i; k < q; k++) total += z[k] * root[k * q + i];
-        for (ptrdiff_t k = 0; k < i; k++) total -= factor[i * q + k] * solved[k];
-        solved[i] = total;
+        vec total, known;
+        SUM_OVER(total, k, i, q, z[k] * root[k * q + i]);
+        SUM_OVER(known, k, 0, i, factor[i * q + k] * solved[k]);
+        solved[i] = total -= known;
         ((vec *)f->own)[i] = total * square_root(factor[i * q + i]);
     }
-    for (ptrdiff_t i = q - 1; i >= 0; i--) {
-        solved[i] *= factor[i * q + i];
-        for (ptrdiff_t k = i + 1; k < q; k++) solved[i] -= factor[k * q + i] * solved[k];
-    }
-    for (ptrdiff_t i = 0; i < q; i++) {
-        gains[i] = splat(0);
-        for (ptrdiff_t k = 0; k < q; k++) gains[i] += B[i * q + k] * solved[k];
-    }
+    for (ptrdiff_t i = 0; i < q; i++) solved[i] *= factor[i * q + i];
+    for (ptrdiff_t k = q - 1; k > 0; k--)
+        for (ptrdiff_t i = 0; i < k; i++) solved[i] -= factor[k * q + i] * solved[k];
+    for (ptrdiff_t i = 0; i < q; i++) SUM_OVER(gains[i], k, 0, q, B[i * q + k] * solved[k]);
     for (ptrdiff_t i = s->starts[level]; i < s->starts[level + 1]; i++) {
-        vec total = splat(0);
-        for (ptrdiff_t k = 0; k < q; k++) total -= gains[k] * s->values[i * q + k];
-        add_to(f, s->columns[i], total);
+        vec total;
+        SUM_OVER(total, k, 0, q, gains[k] * s->values[i * q + k]);
+        add_to(f, s->columns[i], -total);
     }
 }
 

@@ -87,6 +87,17 @@ INLINE vec square_root(vec v)
 #endif
 }
 
+INLINE int any_lane(mask lanes)
+{
+#if LANES == 8
+    return _mm512_test_epi64_mask((__m512i)lanes, (__m512i)lanes) != 0;
+#elif LANES == 4
+    return _mm256_movemask_pd((vec)lanes) != 0;
+#else
+    return (lanes[0] | lanes[1]) != 0;
+#endif
+}
+
 /* All bits set in the lanes from `first` on, for 0 <= first <= LANES. */
 INLINE mask lanes_from(ptrdiff_t first)
 {

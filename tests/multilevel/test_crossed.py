@@ -43,3 +43,27 @@ def test_interpolation_changes_no_result(monkeypatch, terms, n, sd):
         np.testing.assert_array_less(abs(ours.mean - theirs.mean), 0.01 * theirs.std)
         np.testing.assert_allclose(ours.std, theirs.std, rtol=0.01)
     assert quick.log_evidence == pytest.approx(exact.log_evidence, abs=0.01)
+
+
+def test_a_few_costly_nodes_stand_for_all(monkeypatch):
+    frame = ratings(6_000, 0.7)
+    formula, new = "y ~ x + (1 | a) + (1 | b)", frame[:20].assign(b=np.r_[:10, 100:110])
+    every = blm.fit(formula, frame)
+    monkeypatch.setattr("blm._solvers.multilevel.solution._COSTLY_NODE", 0)
+    few = blm.fit(formula, frame)
+    assert 2 * few.solved.solution.nodes.count <= every.solved.solution.nodes.count
+    for read in (lambda p: p.coef, lambda p: p.varying("b"), lambda p: p.predict(new, noise=False)):
+        ours, theirs = read(few), read(every)
+        np.testing.assert_allclose(ours.std, theirs.std, rtol=2e-4)
+        errors = np.subtract(ours.interval(0.99), theirs.interval(0.99))
+        assert (abs(errors) < 2e-3 * theirs.std).all()
+
+
+@pytest.mark.parametrize("terms", ["(1 + x | a) + (1 | b)", "(1 | a) + (1 | block) + (1 | c)"])
+def test_many_predictions_are_as_a_few_at_a_time(terms):
+    frame = ratings(900, 0.7)
+    post, new = blm.fit(f"y ~ x + {terms}", frame), frame.copy()
+    new.loc[:4, "a"], new.loc[3:8, ["b", "c"]], new.loc[10, "x"] = 999, 999, np.nan
+    many, few = post.predict(new), post.predict(new[:30])
+    np.testing.assert_allclose(many.mean[:30], few.mean, atol=1e-11)
+    np.testing.assert_allclose(many.std[:30], few.std, rtol=1e-11)

@@ -322,7 +322,7 @@ CALLS = {
     "_profile_all": lambda: (_profile(), {"read": [1, FIRST, np.ones(1)]}),
     "new_table": lambda: ([N, (Y, 1.0)], {}),
     "t_knots": lambda: ([], {}),
-    "t_mixture": lambda: ([20 * Y, X, X, np.abs(X), np.ones((513, 8)), 5.0], {}),
+    "t_mixture": lambda: ([20 * Y, X, X, np.abs(X), Y * Y, np.ones((513, 8)), True], {}),
     "bracket_quantiles": lambda: ([Y, X, X, np.abs(X)], {}),
     "invert": lambda: ([lambda v, _: (v, v), Y, Y - 1, Y + 1, Y], {}),
     "generator_for": lambda: ([0], {}),

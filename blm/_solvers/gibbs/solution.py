@@ -57,7 +57,7 @@ class SampledSolution(MixtureSolution):
     def parts(self, query: Query) -> PartsReader:
         def read(elements: Indices) -> Parts:
             draws = np.ascontiguousarray(self._read(query, elements))
-            return Parts(self._weights, draws, np.zeros(draws.shape), self._pooled[self._q])
+            return Parts(self._weights, draws, np.zeros((1, draws.shape[1])), self._pooled[self._q])
 
         return read
 
@@ -66,6 +66,8 @@ class SampledSolution(MixtureSolution):
             return self._pooled[elements]
         lead, matrix = query.functions(elements, sparse=True)
         with in_range("the results at these rows", "rescale X"):
+            if query.intercept and isinstance(matrix, np.ndarray):  # which saves two passes
+                return dot(np.column_stack([lead, matrix]), self._pooled[: self._q])
             draws = dot(matrix, self._pooled[int(query.intercept) : self._q])
             if query.intercept:
                 draws += lead[:, None] * self._pooled[0]

@@ -1,28 +1,34 @@
 """The posterior of a multilevel model, as a mixture over values of its variances."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
-from blm._backend.blas import call_blas, dot
+from blm._backend.blas import call_blas, dot, vecdot
+from blm._backend.threads import WORTH_THREADS
 from blm._common.lazy import lazy
 from blm._common.progress import progress_bar
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
-from blm._solvers.mixture import MixtureSolution, Parts, PartsReader
+from blm._solvers.mixture import MixtureSolution, Parts, PartsReader, QuerySource
 from blm._solvers.multilevel.components import draw_covariances, points
+from blm._solvers.multilevel.compression import compressed
 from blm._solvers.multilevel.integration import Integral, integrate
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.reading import Asked, Loadings, Reader, loadings
-from blm._solvers.multilevel.system import Given
+from blm._solvers.multilevel.system import Functions, Given
 from blm._solvers.solution import Draws
 from blm.distributions import Distribution
+from blm.distributions.mixture import Mixture
 from blm.distributions.nodes import GivenNodes, NodeValues, draw_nodes, mean_of_scaled
 from blm.distributions.scale import NoiseMixture
 
 #: The nodes' posteriors of all the effects are kept between reads if they have so few values.
 _KEPT_VALUES = 2**26
+#: Nodes that each take more multiply-adds than this are worth the trouble of making them fewer.
+_COSTLY_NODE = 2e6
 
 
 class MultilevelSolution(MixtureSolution):
@@ -37,7 +43,8 @@ class MultilevelSolution(MixtureSolution):
             self._integral = integrate(
                 system, system.start(), variances.is_sd, advance, system.focus
             )
-        self._theta, self._weights = self._integral.nodes
+        nodes = self._integral.nodes
+        self._theta, self._weights = compressed(nodes) if system.cost > _COSTLY_NODE else nodes
         corners = system.evaluate(self._theta)[1]
         self._noise = system.noise_scale(corners[:, -1, -1], self._theta) * model.unit**2
         self.nodes = GivenNodes(self._weights[None], self._noise[None], np.array([system.node_df]))
@@ -49,6 +56,14 @@ class MultilevelSolution(MixtureSolution):
         self._roots = inverse * np.sqrt(upper.diagonal(0, 1, 2))[:, None]
         self.coef = (model.offset + dot(model.basis, dot(self._weights, self._means)))[None]
         self.coef.flags.writeable = False
+
+    @lazy
+    def _runs(self) -> list[Array]:
+        return self.model.system.runs(self._theta)
+
+    @lazy
+    def _kept(self) -> dict[int, Given]:
+        return {}
 
     def log_evidence(self) -> Array:
         if np.isnan(self._integral.log_mass):
@@ -79,6 +94,39 @@ class MultilevelSolution(MixtureSolution):
         length = super().block_length(query)
         return length if self._is_small else max(length, 2**24 // self.nodes.count)
 
+    def distribution(self, query: Query) -> Distribution:
+        layout = self.model.system.layout
+        effects = layout.m + math.prod(layout.factors.shape[:2])
+        if query.level_sums or query.m <= effects or not self._is_small:
+            return super().distribution(query)
+        # So many means are quicker to find from those of the effects, and the variances can wait.
+        query.reject_infinite()
+        reader, mean = Reader(self.model, query), np.empty((1, query.m))
+        for rows in query.element_blocks(query.block_length()):
+            mean[0, rows] = self._mean_of(reader(rows))
+        return Mixture(query.arrange(mean), QuerySource(self, query, mean, None))
+
+    def _mean_of(self, asked: Asked) -> Array:
+        if asked.whole is None:
+            return asked.offset + dot(asked.plain, dot(self._weights, self._means))
+        (levels, z, columns, values), (of_head, of_columns) = asked.whole, self._effect_means
+        return asked.offset + vecdot(z, of_head[levels]) + vecdot(values, of_columns[columns])
+
+    @lazy
+    def _effect_means(self) -> tuple[Array, Array]:
+        """Those of the head's levels, with a last row of zeros for no level, and of the columns."""
+        layout = self.model.system.layout
+        (count, q), m = layout.factors.shape[:2], layout.m
+        each = Functions(
+            np.r_[np.arange(count).repeat(q), np.full(m, -1)],
+            np.vstack([np.tile(np.eye(q), (count, 1)), np.zeros((m, q))]),
+            np.r_[np.full(count * q, m - 1), np.arange(m)][:, None],
+            np.r_[np.zeros(count * q), np.ones(m)][:, None],
+        )
+        runs = zip(self._read(each), self.model.system.runs(self._weights), strict=True)
+        means = self.model.unit * np.add.reduce([dot(run[0], weights) for run, weights in runs])
+        return np.r_[means[:-m], np.zeros(q)].reshape(-1, q), means[-m:]
+
     def parts(self, query: Query) -> PartsReader:
         reader, components = Reader(self.model, query), self.model.system.variances.components
 
@@ -94,8 +142,7 @@ class MultilevelSolution(MixtureSolution):
                 means, squares = np.stack(nodes, axis=-1)
                 means *= self.model.unit
             else:
-                runs = [given.read(asked.whole) for given in self._posteriors()]
-                means, squares = np.concatenate(runs, axis=-1)
+                means, squares = np.concatenate(self._read(asked.whole), axis=-1)
                 means *= self.model.unit
             for i, (_, z) in asked.unseen.items() if asked.sums is None else ():
                 squares += (dot(z, components[i].root(self._theta)) ** 2).sum(axis=-1).T
@@ -154,19 +201,28 @@ class MultilevelSolution(MixtureSolution):
         return Draws((draws + asked.offset)[:, None], noise * factor)
 
     def _loadings(self, asked: Asked) -> Iterator[Loadings]:
-        runs = self.model.system.runs(self._theta)
-        for given, theta in zip(self._posteriors(), runs, strict=True):
-            yield from loadings(self.model, asked, given, theta)
+        for i, theta in enumerate(self._runs):
+            yield from loadings(self.model, asked, self._posterior(i), theta)
+
+    def _read(self, functions: Functions) -> list[Array]:
+        """Return each run's means of some functions and their variances, in the system's units."""
+        system, count = self.model.system, len(self._runs)
+
+        def read(i: int) -> Array:
+            return cast(Array, self._posterior(i).read(functions))
+
+        cost = (functions.z.shape[1] + functions.values.shape[1]) ** 2 * len(functions.z)
+        if len(self._kept) == count and cost * self.nodes.count < WORTH_THREADS:
+            return list(map(read, range(count)))
+        return system.each_run(read, count)
 
     @property
     def _is_small(self) -> bool:
         return self.model.system.levels.size * self.nodes.count <= _KEPT_VALUES
 
-    @lazy
-    def _kept_posteriors(self) -> list[Given]:
-        return list(self.model.system.posteriors(self._theta))
-
-    def _posteriors(self) -> Iterable[Given]:
-        return (
-            self._kept_posteriors if self._is_small else self.model.system.posteriors(self._theta)
-        )
+    def _posterior(self, run: int) -> Given:
+        if (given := self._kept.get(run)) is None:
+            given = self.model.system.posterior(self._runs[run])
+            if self._is_small:
+                self._kept[run] = given
+        return given

@@ -1,6 +1,6 @@
 """A multilevel model given its variances: its evidence, and the posterior of its coefficients."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import special
 from scipy.linalg import lapack
 
 from blm._backend.blas import call_blas, dot
-from blm._backend.threads import WORTH_THREADS, run_tasks
+from blm._backend.threads import WORTH_THREADS, T, run_tasks
 from blm._common.typing import Array, Indices
 from blm._solvers.multilevel.layout import Factor, Layout
 from blm._solvers.multilevel.variances import Variances
@@ -258,8 +258,7 @@ class System:
             with np.errstate(invalid="ignore"):
                 return values[:, 0], (values[:, 1 : 1 + d] - values[:, 1 + d :]) / 2e-4
         runs = self.runs(theta)
-        workers = self.workers if self.dense <= _LAPACK_COLUMNS else 1
-        parts = zip(*run_tasks(lambda i: self._gradient(runs[i]), len(runs), workers), strict=True)
+        parts = zip(*self.each_run(lambda i: self._gradient(runs[i]), len(runs)), strict=True)
         density, gradient = map(np.concatenate, parts)
         return density, gradient
 
@@ -270,6 +269,8 @@ class System:
         density = self.log_likelihood(logs + own, squares, theta) + self.variances.log_prior(theta)
         means = second[..., -1].copy()
         means[:, -1], second[..., -1] = -1, 0
+        if self.dense - 1 > _LAPACK_COLUMNS:
+            second += np.triu(second, 1).mT
         noise = self.noise_scale(squares, theta)
         second += means[..., None] * (means / noise[:, None])[:, None]
         self.levels.pack(second, sums)
@@ -287,12 +288,15 @@ class System:
             gradient[:, component.entries] += component.gradient(theta, slope)
         return np.where(np.isfinite(density), density, -np.inf), gradient
 
-    def posteriors(self, theta: Array) -> Iterator["Given"]:
-        """Yield the posteriors at some nodes, a run at a time."""
-        for nodes in self.runs(theta):
-            sums, _ = self._reduce(nodes, self.layout.nested)
-            self.levels.pack(_invert(self.levels.unpack(sums, self.dense)[: len(nodes)])[0], sums)
-            yield Given(self, self._head_roots(nodes), sums)
+    def posterior(self, run: Array) -> "Given":
+        """Return the posteriors at one of the `runs` of some nodes."""
+        sums, _ = self._reduce(run, self.layout.nested)
+        self.levels.pack(_invert(self.levels.unpack(sums, self.dense)[: len(run)])[0], sums)
+        return Given(self, self._head_roots(run), sums)
+
+    def each_run(self, task: Callable[[int], T], count: int) -> list[T]:
+        """Do a task for each of some runs, on the pool unless LAPACK has threads of its own."""
+        return run_tasks(task, count, self.workers if self.dense <= _LAPACK_COLUMNS else 1)
 
 
 class Given(NamedTuple):
@@ -339,19 +343,25 @@ def _precision(root: Array) -> Array:
 
 
 def _invert(upper: Array) -> tuple[Array, Array, Array]:
-    """Solve the upper triangles of products whose last column is y.
+    """Solve the upper triangles of products whose last column is y, in place.
 
-    Returns the inverses, with the solutions as their last column and a last row of zeros; the log
-    determinants; and the squares of y that are left.
+    Returns the inverses' upper triangles, with the solutions as their last column and a last row
+    of zeros; the log determinants; and the squares of y that are left.
     """
     k = upper.shape[1] - 1
-    products, result, logs = upper[:, :k, :k], np.zeros_like(upper), np.zeros(len(upper))
+    products, sides, logs = upper[:, :k, :k], upper[:, :k, k].copy(), np.zeros(len(upper))
+    squares = upper[:, k, k].copy()
     if k > _LAPACK_COLUMNS:
-        for i, matrix in enumerate(products):
-            root, failed = call_blas(lapack.dpotrf, matrix.T, lower=True)
+        # With a unit column in place of y's, LAPACK can work on the whole matrix where it lies.
+        upper[:, :, k] = np.arange(k + 1) == k
+        for i, matrix in enumerate(upper):
+            root, failed = call_blas(
+                lapack.dpotrf, matrix.T, lower=True, overwrite_a=True, clean=False
+            )
             logs[i] = np.nan if failed else 2 * np.log(root.diagonal()).sum()
-            inverse = call_blas(lapack.dpotri, root, lower=True, overwrite_c=True)[0]
-            result[i, :k, :k] = inverse + np.tril(inverse, -1).T
+            solution = call_blas(lapack.dpotrs, root, np.append(sides[i], 0), lower=True)[0]
+            matrix[...] = call_blas(lapack.dpotri, root, lower=True, overwrite_c=True)[0].T
+            matrix[:, k] = solution
     else:
         with np.errstate(invalid="ignore", divide="ignore"):
             scales = np.sqrt(products.diagonal(0, 1, 2))
@@ -359,8 +369,8 @@ def _invert(upper: Array) -> tuple[Array, Array, Array]:
             signs, logs = call_blas(np.linalg.slogdet, unit, cost=k**3)
             unit[~(signs > 0)] = np.eye(k)
             logs = np.where(signs > 0, logs + 2 * np.log(scales).sum(axis=1), np.nan)
-            result[:, :k, :k] = (
+            products[...] = (
                 call_blas(np.linalg.inv, unit, cost=k**3) / scales[:, None] / scales[..., None]
             )
-    result[:, :k, k] = np.einsum("nij,nj->ni", result[:, :k, :k], upper[:, :k, k])
-    return result, logs, upper[:, k, k] - np.einsum("ni,ni->n", result[:, :k, k], upper[:, :k, k])
+        upper[:, :k, k], upper[:, k] = np.einsum("nij,nj->ni", products, sides), 0
+    return upper, logs, squares - np.einsum("ni,ni->n", upper[:, :k, k], sides)

@@ -101,7 +101,7 @@ class Population(MultilevelSolution):
         columns[-q:] = 0  # so that the last functions are μ
         query.effects = (query.effects[0]._replace(columns=columns),)
         asked, theta = Reader(model, query)(np.arange(query.m)), self._theta[used]
-        runs = zip(model.system.posteriors(theta), model.system.runs(theta), strict=True)
+        runs = ((model.system.posterior(run), run) for run in model.system.runs(theta))
         draws = np.empty((count, query.m))
         for k, node in enumerate(node for run in runs for node in loadings(model, asked, *run)):
             own = np.flatnonzero(picks == k)

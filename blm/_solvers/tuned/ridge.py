@@ -58,20 +58,21 @@ class _Resolved(NamedTuple):
 
 
 class _Tables:
-    """Some models' nodes, and the directions' means and squared scales at them, (models, r, K)."""
+    """Some models' nodes, and the share of each direction that is kept at them, (models, r, K)."""
 
     def __init__(self, nodes: NodeTable, values: Array, responses: Array) -> None:
-        shares = _gains(nodes.t[:, None], values[..., None]) * values[..., None]
-        self.nodes, self.means = nodes, shares * responses[..., None]
-        self.squares = shares * nodes.noise[:, None]
+        self.nodes, self.responses = nodes, responses
+        with np.errstate(divide="ignore"):
+            totals = np.where(values > 0, values, 1)[..., None] + 1 / nodes.t[:, None]
+        self.shares = np.divide(values[..., None], totals, out=totals)
 
     @lazy
     def averaged(self) -> tuple[Array, Array, Array]:
-        """The mean over the nodes, the root mean square, and the weighted deviations of means."""
-        weights = self.nodes.weight[:, None]
-        mean = vecdot(self.means, weights)
-        deviations = (self.means - mean[..., None]) * np.sqrt(weights)
-        return mean, np.sqrt(vecdot(self.squares, weights)), deviations
+        """The directions' means, their root mean squared scales, and the means' deviations."""
+        weights, means = self.nodes.weight[:, None], self.shares * self.responses[..., None]
+        mean = vecdot(means, weights)
+        deviations = (means - mean[..., None]) * np.sqrt(weights)
+        return mean, np.sqrt(vecdot(self.shares, weights * self.nodes.noise[:, None])), deviations
 
 
 class RidgeSolution(TunedSolution):
@@ -216,13 +217,16 @@ class RidgeSolution(TunedSolution):
         functions = self._functions(query, elements)
         tables, which = self._tables(functions.models)
         (level, root), along, nodes = self._level(functions), functions.along, tables.nodes
-        if len(nodes.t) > 1:
-            nodes = NodeTable(*(values[which] for values in nodes))
-        means = times(along, tables.means, which) + level[:, None]
-        squares = times(along * along, tables.squares, which) + root[:, None] ** 2 * nodes.noise
+        is_aligned = len(nodes.t) == 1 or np.array_equal(which, np.arange(len(which)))
+        own = slice(None) if is_aligned else which
+        noise, means = nodes.noise[own], times(along * tables.responses[own], tables.shares, which)
+        squares = times(along * along, tables.shares, which)
+        means += level[:, None]
+        squares += root[:, None] ** 2
+        squares *= noise
         if functions.missed.size:
-            squares += functions.missed**2 * nodes.signal
-        return Parts(nodes.weight, means, squares, nodes.noise)
+            squares += functions.missed**2 * nodes.signal[own]
+        return Parts(nodes.weight[own], means, squares, noise)
 
     def _roots(self, functions: _Resolved) -> tuple[Array, Array, Array]:
         """Return the means, and roots of the mean squared scale and of the means' variance."""
