@@ -84,13 +84,12 @@ MIXTURES = {
 @pytest.mark.parametrize("kind", MIXTURES)
 def test_intervals_of_other_mixtures(race, problem, kind):
     mixture = MIXTURES[kind](problem)
+    theirs = stats.norm(mixture.mean, mixture.std)
     race(
         f"interval of {mixture.mean.size:,} {kind}",
         None,
         blm=lambda: mixture.interval(0.9),
-        peers={
-            "scipy.stats, one Normal": lambda: stats.norm(mixture.mean, mixture.std).interval(0.9)
-        },
+        peers={"scipy.stats, one Normal": lambda: theirs.interval(0.9)},
         rtol=0.5,
     )
 

@@ -1,5 +1,6 @@
 """Mixtures of Student-t or Normal distributions: results averaged over hyperparameters or draws."""
 
+import contextvars
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from blm._backend.blas import vecdot
-from blm._backend.threads import run_ranges
+from blm._backend.threads import available_cpus, run_tasks
 from blm._common.typing import Array, Indices, Values
 from blm._core import bracket_quantiles, invert, t_mixture
 from blm.distributions.base import FAR_TAIL, Distribution, Joint, draw_t, heavy_tail_error, point_sf
@@ -25,10 +26,8 @@ from blm.distributions.standard_t import (
 
 #: The table's error in a density is about 1e-15 of the peak, so it serves down to this share.
 _TABLE_DENSITY = 1e-5
-#: The time that the core takes over a component, in multiply-adds of a dense kernel.
-_COMPONENT_COST = 100
-#: The components, over all the mixtures, that are read at a time.
-COMPONENTS_IN_BLOCK = 2**19
+#: The components, over all the mixtures, that one thread reads at a time, and that all do.
+COMPONENTS_IN_BLOCK, _COMPONENTS_AT_ONCE = 2**19, 2**21
 
 
 class Components(NamedTuple):
@@ -66,17 +65,12 @@ class Components(NamedTuple):
         return Components(weights, self.means[which], self.scales[which], self.df[which])
 
     def sums(self, v: Array, table: Array | None, *, series: bool = False) -> Array:
-        """Do as `t_mixture`, on the pool."""
-
-        def run(first: int, last: int) -> Array:
-            return t_mixture(v[first:last], *self.take(slice(first, last)), table, series).T
-
-        cost = _COMPONENT_COST * self.means.shape[1]
-        return np.concatenate(run_ranges(run, len(v), cost, None)).T
+        """Do as `t_mixture`."""
+        return t_mixture(v, *self, table, series)
 
     def evaluator(self, least: float) -> Callable[[Array, Indices | slice], Array]:
-        """Return a function for `invert`, which keeps the digits of probabilities from ``least``."""
-        if least < least_tail(self.df.min()):
+        """Return a function for `invert` that serves probabilities down to ``least``."""
+        if least < least_tail(np.fmin.reduce(self.df)):
             return lambda v, which: self.take(which)._exact_sums(v)
         table = table_for(self.df, self.means.size) if least >= TABLE_TAIL else None
         return lambda v, which: self.take(which).sums(v, table, series=True)
@@ -229,16 +223,25 @@ class Mixture(Distribution):
         """The part of `var` that is the noise of a new observation."""
         return np.where(np.isnan(self._mean), np.nan, self._source.noise_var())[()]
 
-    def _each(self, read: Read, *arguments: Array) -> list[Values]:
+    def _each(self, read: Read, *arguments: Array, in_order: bool = False) -> list[Values]:
         """Apply ``read`` to each element's components and argument, a block at a time."""
         numbers, step, take = self._source.components()
         elements, *values = np.broadcast_arrays(numbers, *arguments)
         results = np.empty((len(values), elements.size))
-        for start in range(0, elements.size, step):
+
+        def read_block(start: int) -> int:
             block = slice(start, start + step)
             components = take(elements.flat[block])
             for result, value in zip(results, values, strict=True):
                 result[block] = read(components, value.flat[block])
+            return components.means.size
+
+        # The first block makes any tables that all share, and shows the room that each takes.
+        size, rest = read_block(0) if elements.size else 0, range(step, elements.size, step)
+        if rest:
+            workers = 1 if in_order else min(available_cpus(), _COMPONENTS_AT_ONCE // size or 1)
+            context = contextvars.copy_context()  # which holds NumPy's treatment of errors
+            run_tasks(lambda i: context.copy().run(read_block, rest[i]), len(rest), workers)
         return [result.reshape(elements.shape) for result in results]
 
     def _quantile_of(self, parts: Components, u: Array) -> Array:
@@ -282,4 +285,4 @@ class Mixture(Distribution):
             standard = draw_t(df, u.shape, rng)
             return parts.means[chosen] + parts.scales[chosen] * standard
 
-        return self._each(draw, rng.random((count, *np.shape(self._mean))))[0]
+        return self._each(draw, rng.random((count, *np.shape(self._mean))), in_order=True)[0]

@@ -120,10 +120,8 @@ def _interpolated_quantile(parts: Components, u: Array) -> Array:
     """Put each draw at the middle of its weight, the least at 0 and the greatest at 1."""
     weights, draws, ranks = parts.weights, parts.means, np.arange(parts.means.shape[1])
     if (weights == weights[:, :1]).all():
-        rank = u * ranks[-1]
-        ordered = (
-            _sorted_about(draws, int(rank[0])) if u.min() == u.max() else np.sort(draws, axis=1)
-        )
+        rank, is_shared = u * ranks[-1], u.min() == u.max()
+        ordered = _sorted_about(draws, int(rank[0])) if is_shared else np.sort(draws, axis=1)
     else:
         order = draws.argsort(axis=1)
         ordered, weights = (np.take_along_axis(a, order, axis=1) for a in (draws, weights))

@@ -63,3 +63,14 @@ def test_tuned_groups_of_unequal_sizes_read_as_they_do_alone():
         alone = blm.fit(X[groups == i], y[groups == i], blm.Ridge()).coef
         assert_allclose(np.array(coef.interval())[:, i], alone.interval(), rtol=1e-8)
         assert_allclose(coef.cdf(0.0)[i], alone.cdf(0.0), rtol=1e-8)
+
+
+def test_reads_of_many_blocks_do_not_depend_on_the_threads(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 3)), rng.normal(size=400)
+    new = blm.sample(X, y, blm.Horseshoe(), rng=0).predict(X)
+    reads = []
+    for threads in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        reads.append([*new.interval(), new.logpdf(y), new.sample(rng=0)])
+    np.testing.assert_array_equal(*reads)
