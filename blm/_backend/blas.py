@@ -16,11 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from blm._common.typing import Matrix
+from blm._common.typing import Array, Matrix
 from blm._core import is_surely_finite
 
 #: OpenBLAS multiplies matrices on one thread when that takes fewer multiply-adds than this.
 _LEAST_THREADED = 64**3
+#: A product with an inner axis no longer than this is bound by writing its result.
+_THIN = 32
 
 
 class _Traffic:
@@ -94,6 +96,22 @@ def dot(first: Matrix, second: Matrix, out: Any = None) -> Any:
         rows = first.shape[-2] if first.ndim > 1 else 1
         columns = second.shape[-1] if second.ndim > 1 else 1
         result = call_blas(np.matmul, first, second, out, cost=rows * first.shape[-1] * columns)
+    report_overflow(result, first, second)
+    return result
+
+
+def thin_dot(first: Array, second: Array) -> Array:
+    """Do as `dot` for matrices. With a short inner axis, do it in pieces that wake no threads.
+
+    BLAS's threads gain little on such a product, and would then spin for so long as to slow ours.
+    """
+    step = (_LEAST_THREADED - 1) // max(first.size, 1)
+    if len(second) > _THIN or step < _THIN:
+        return dot(first, second)
+    result = np.empty((len(first), second.shape[1]))
+    for start in range(0, second.shape[1], step):
+        piece = slice(start, start + step)
+        call_blas(np.matmul, first, second[:, piece], result[:, piece], cost=0)
     report_overflow(result, first, second)
     return result
 

@@ -94,7 +94,9 @@ class MixtureSolution(Solution):
 
     def block_length(self, query: Query) -> int:
         """Return how many functions' parts to read at a time."""
-        return min(query.block_length(), COMPONENTS_IN_BLOCK // self.nodes.count + 1)
+        # A quarter of the most stays in cache, but Python's share grows if a block has few rows.
+        most = COMPONENTS_IN_BLOCK // self.nodes.count + 1
+        return min(query.block_length(), most, max(most // 4, 512))
 
     def element_blocks(self, query: Query) -> Iterator[Indices]:
         """Yield the positions in the query's flattened results, `block_length` at a time."""

@@ -123,8 +123,8 @@ class Components(NamedTuple):
 
     def quantile(self, u: Array) -> Array:
         """Return each mixture's quantile."""
-        # Reflecting the upper half keeps the digits of its tail probability.
-        sign, tail = np.where(u > 0.5, -1.0, 1.0), np.minimum(u, 1 - u)
+        # Reflecting the upper end keeps the digits of its tail probability.
+        sign, tail = np.where(u > 0.99, -1.0, 1.0), np.where(u > 0.99, 1 - u, u)
         parts = self._replace(means=self.means * sign[:, None]) if sign.min() < 0 else self
         least = tail.min()
         standard = t_quantile(self.df, least if least == tail.max() else tail)

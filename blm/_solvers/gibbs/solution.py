@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from blm._backend.blas import dot
+from blm._backend.blas import dot, thin_dot
 from blm._backend.range import in_range
 from blm._common.typing import Array, Indices
 from blm._data.query import Query
@@ -67,7 +67,7 @@ class SampledSolution(MixtureSolution):
         lead, matrix = query.functions(elements, sparse=True)
         with in_range("the results at these rows", "rescale X"):
             if query.intercept and isinstance(matrix, np.ndarray):  # which saves two passes
-                return dot(np.column_stack([lead, matrix]), self._pooled[: self._q])
+                return thin_dot(np.column_stack([lead, matrix]), self._pooled[: self._q])
             draws = dot(matrix, self._pooled[int(query.intercept) : self._q])
             if query.intercept:
                 draws += lead[:, None] * self._pooled[0]
