@@ -1,5 +1,5 @@
-# Passes over the components of mixtures of Student-t distributions, one mixture in each row. The rows
-# of scales may be one row repeated in place, as `np.broadcast_to` gives.
+# Passes over the components of mixtures of Student-t distributions, one mixture in each row.
+# The rows of scales may be one row repeated in place, as `np.broadcast_to` gives.
 
 def t_knots():
     """Return where `t_mixture` needs the Taylor series of the tail, and its number of terms."""
