@@ -25,14 +25,15 @@ from blm._data.names import coefficient_names
 from blm._data.parts import take_series
 from blm._data.query import coefficients
 from blm._data.schema import Schema
+from blm._data.spellings import warn_of_twin_groups
 from blm.distributions import Distribution, Normal
 from blm.distributions.inverse_gamma import InverseGamma
 from blm.errors import ImproperPosteriorWarning
 from blm.noise import HeavyTailed
 from blm.online.bank import StreamBank
-from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
 from blm.online.drift_search import drift_units, learn_drift, log_scores
+from blm.online.settings import Settings
 from blm.online.stream import Stream
 from blm.online.timing import (
     check_kind,
@@ -145,6 +146,7 @@ def rolling(
                 f"groups has a missing label at row {groups.codes.argmin()}, which so belongs to "
                 "no series; leave such rows out"
             )
+        warn_of_twin_groups(groups.labels)
         bounds, order = sort_by_code(groups.codes, len(groups.labels))
     if times is not None:
         check_order(times, bounds, order)
@@ -315,10 +317,11 @@ class _Series:
         data, k, count = self.data, self.data.k, len(self.bounds) - 1
         kind: Any = StreamBank if self.grouped or data.y.ndim > 1 else Stream
         streams = kind.__new__(kind)
-        if len(self.own) > 1:
+        if len({tuple(each.drift.values) for each in self.own if each.drift}) > 1:
             raise ValueError(
-                "the streams of a bank share one drift, but each response has its own; "
-                "roll one response at a time, or give them all the same drift"
+                "the streams of a bank share one drift, but each response has its own; roll one "
+                "at a time, as in rolling(X, y[:, j], drift=fits.drift[j]).stream(), or give them "
+                "all the same drift"
             )
         streams._settings = self.own[0] if self.own else self.settings
         streams._settings.start(streams, count * k)

@@ -241,6 +241,17 @@ def test_a_reader_is_refused_before_it_is_consumed():
     assert_same(blm.fit(formula, once), blm.fit(formula, frame))
 
 
+def test_an_exporter_that_was_left_half_read_must_start_afresh():
+    frame = make_frame(gaps=True)
+    hidden, whole = Exporter(reader(frame)), Exporter(pa.Table.from_batches(reader(frame)))
+    for source in hidden, whole:
+        with pytest.raises(ValueError, match="missing value"):
+            blm.fit("y ~ z", source)
+    with pytest.raises(ValueError, match="consumed"):
+        blm.fit("y ~ z", hidden, missing="drop")
+    assert blm.fit("y ~ z", whole, missing="drop").n == N - 1
+
+
 def test_a_consumed_reader_never_passes_for_a_short_one():
     frame = make_frame(gaps=True)
     drained, failed = reader(frame), reader(frame)
@@ -295,3 +306,12 @@ def test_row_verbs_say_what_to_do(kind):
 @pytest.mark.parametrize("kind", ["polars", "duckdb", "dataset"])
 def test_no_rows(kind):
     assert blm.SufficientStats.from_data("y ~ x", TWICE[kind](make_frame()[:0])).n == 0
+
+
+@pytest.mark.parametrize("twin", ["São ", "Sa\u0303o"])
+@pytest.mark.parametrize("keys", ["h", ["k", "h"]])
+def test_groups_that_print_alike_bring_a_warning(twin, keys):
+    frame = make_frame().replace({"p": "São", "q": twin})
+    for verb, rows in (blm.fit, frame), (blm.fit, TWICE["polars"](frame)), (blm.rolling, frame):
+        with pytest.warns(UserWarning, match="two spellings"):
+            verb("y ~ x", rows, groups=keys)
