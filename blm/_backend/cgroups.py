@@ -2,8 +2,10 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 _PROCESS = Path("/proc/self")
@@ -11,8 +13,13 @@ _PROCESS = Path("/proc/self")
 
 def memory_limit() -> float:
     """Return the bytes past which this process is killed, or infinity."""
+    return _memory_limit(_PROCESS, int(time.monotonic()))
+
+
+@lru_cache(1)  # for a second, since reading it can take a tenth as long as the fit that asks
+def _memory_limit(process: Path, _second: int) -> float:
     limits = [math.inf]
-    for folder in _folders("memory"):
+    for folder in _folders(process, "memory"):
         limits += _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
     return min(limits)
 
@@ -20,7 +27,7 @@ def memory_limit() -> float:
 def cpu_limit() -> float:
     """Return how many CPUs this process can keep busy before it is throttled, or infinity."""
     limits = [math.inf]
-    for folder in _folders("cpu"):
+    for folder in _folders(_PROCESS, "cpu"):
         times = _numbers(folder, "cpu.max")
         times = times or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if len(times) == 2:
@@ -37,13 +44,13 @@ def _numbers(folder: Path, *names: str) -> list[int]:
     return []
 
 
-def _folders(controller: str) -> Iterator[Path]:
+def _folders(process: Path, controller: str) -> Iterator[Path]:
     """Yield the folders of this process's group and of those above it, whose limits all apply."""
     with suppress(OSError, ValueError):  # not Linux
         # Lines read "id:controllers:group". Version 2 has one group, and names no controller.
-        lines = [line.split(":", 2) for line in _lines("cgroup")]
+        lines = [line.split(":", 2) for line in _lines(process / "cgroup")]
         groups = {name: Path(group) for _, names, group in lines for name in names.split(",")}
-        for line in _lines("mountinfo"):
+        for line in _lines(process / "mountinfo"):
             mount, _, system = line.partition(" - ")
             if system.startswith("cgroup2 "):
                 group = groups.get("")
@@ -59,8 +66,8 @@ def _folders(controller: str) -> Iterator[Path]:
             yield from (mounted_at / part for part in (inner, *inner.parents))
 
 
-def _lines(name: str) -> list[str]:
-    return (_PROCESS / name).read_text(errors="surrogateescape").splitlines()
+def _lines(file: Path) -> list[str]:
+    return file.read_text(errors="surrogateescape").splitlines()
 
 
 def _unescape(path: str) -> str:
