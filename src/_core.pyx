@@ -25,6 +25,7 @@ include "reduce/reducer.pxi"
 include "reduce/householder.pxi"
 include "reduce/bands.pxi"
 include "reduce/lanes.pxi"
+include "reduce/responses.pxi"
 include "sparse/products.pxi"
 include "sparse/elimination.pxi"
 

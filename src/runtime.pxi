@@ -23,6 +23,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.ref cimport _Py_REFCNT
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.limits cimport INT_MAX
 from libc.math cimport (
@@ -261,6 +262,31 @@ cdef Buffer new_buffer(Py_ssize_t count):
     buffer.owner = new_vector(count + 2 * unit // sizeof(double))
     buffer.values = <double*>((<size_t>values_of(buffer.owner) + unit - 1) & -unit)
     return buffer
+
+
+# The C library reuses freed memory only in small pieces, and fresh pages can cost a third of a
+# fit. So the last triangles of 16 to 128 MiB leave their buffer for the next.
+cdef Py_ssize_t LEAST_SPARE = 1 << 21, MOST_SPARE = 1 << 24
+cdef list spare_buffers = []
+
+
+cdef void offer_buffer(Buffer buffer) noexcept:
+    if buffer is not None and LEAST_SPARE <= cnp.PyArray_SIZE(buffer.owner) <= MOST_SPARE:
+        if _Py_REFCNT(<PyObject*>buffer.owner) == 1:  # so no array is a view of it
+            spare_buffers[:] = [buffer]
+
+
+cdef Buffer reuse_buffer(Py_ssize_t count):
+    """As `new_buffer`, but take the spare one if it fits closely, and free it if not."""
+    cdef Buffer spare
+    cdef Py_ssize_t room
+    if count >= LEAST_SPARE and spare_buffers:
+        spare = spare_buffers.pop()
+        room = values_of(spare.owner) + cnp.PyArray_SIZE(spare.owner) - spare.values
+        if count <= room <= count + count // 2:
+            return spare
+        spare = None
+    return new_buffer(count)
 
 
 cdef inline int require(bint holds, str what) except -1:

@@ -96,6 +96,7 @@ cdef extern from "simd/kernels.h" nogil:
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
             Py_ssize_t count, const char** lines, const char** limit
         ) noexcept nogil
+        int (*has_nan)(const double* values, Py_ssize_t count) noexcept nogil
         void (*locate)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
             Py_ssize_t anchor, double* origin
@@ -125,6 +126,10 @@ cdef extern from "simd/kernels.h" nogil:
             double* sums, const Triangle* first, Limits limits, double* squares, double* losses,
             Lookahead ahead
         ) noexcept nogil
+        void (*solve_abreast)(
+            const Triangle* first, Py_ssize_t count, Py_ssize_t following, Limits limits,
+            double* scratch, double* risks,
+        ) noexcept nogil
         void (*reflect)(
             const Triangle* t, double* block, Py_ssize_t stride, Py_ssize_t count, double* scratch,
             Lookahead ahead
@@ -150,6 +155,10 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t count, double* variances, Lookahead ahead
         ) noexcept nogil
         void (*backward)(const Triangle* t, double* column) noexcept nogil
+        void (*dot_rows)(
+            const Span* span, Py_ssize_t first, Py_ssize_t last, const double* origin,
+            const double* slopes, double level, double* out, uint64_t* digests,
+        ) noexcept nogil
         void (*column_squares)(const Triangle* t, double* squares) noexcept nogil
         void (*measure_columns)(
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* shares,

@@ -63,10 +63,13 @@ cdef class Triangles:
         )
         self.count, self.p, self.k = count, p, k
         self.step = (p + 4) * leading_dimension(1 + p + k)
-        self.memory = new_buffer(count * self.step)
+        self.memory = reuse_buffer(count * self.step)
         self.first = self.memory.values
         if cleared:
             clear(self.first, count * self.step)
+
+    def __dealloc__(self):
+        offer_buffer(self.memory)
 
     cdef inline Triangle at(self, Py_ssize_t i) noexcept nogil:
         return triangle_at(self.first + i * self.step, 1 + self.p, 1 + self.p + self.k)

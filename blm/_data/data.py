@@ -131,10 +131,15 @@ class Data:
         one.k = 1
         return one
 
+    def has_own_factors(self) -> bool:
+        """Return whether several responses have weights or counts of their own."""
+        return any(a is not None and a.ndim == 2 for a in (self.weights, self.counts))
+
     def responses_differ_in_rows(self) -> bool:
         """Return whether several responses may each have weights or missing rows of their own."""
-        own_factors = any(a is not None and a.ndim == 2 for a in (self.weights, self.counts))
-        return own_factors or (self.drop_missing and bool(np.isnan(self.y.max(initial=0))))
+        if self.has_own_factors():
+            return True
+        return self.drop_missing and bool(np.isnan(self.y.max(initial=0)))
 
     def as_stack(self) -> "Data":
         """Return the same rows with each response as a model of its own. Nothing is copied."""

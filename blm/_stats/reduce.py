@@ -1,5 +1,6 @@
 """Rows to triangles: how the work is cut up between threads and BLAS."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,7 @@ from blm._core import (
     MOST_ROWS_IN_LANES,
     Rows,
     Triangles,
+    copy_models,
     instruction_set,
     reduce_rows,
     reduce_stack,
@@ -30,6 +32,7 @@ from blm._core import (
     sum_band,
 )
 from blm._data.data import Data
+from blm._stats.gaps import MOST_GATHERED, columns_at, gap_keys, gathered, sort_by_gaps
 from blm._stats.sparse import is_sparse_enough, reduce_sparse
 from blm._stats.triangles import check_room, new_triangles, side_by_side
 
@@ -236,20 +239,66 @@ def _reduce_responses(data: Data, workers: int | None) -> Triangles | None:
     if k == 0:
         raise ValueError(f"y must have at least one column; got shape {data.y.shape}")
     check_room(1, p, k)
-    if data.responses_differ_in_rows():
+    if data.has_own_factors():
         return _reduce_stack(data.as_stack(), workers)
+    if data.drop_missing and ((keys := gap_keys(data.y, workers)) != keys[0]).any():
+        # Sharing spares all but one of a set their own fits, which must pay for a call from Python.
+        fewest = 3 + GRAIN // (data.n * _row_cost(p, 1) + _model_cost(p))
+        return _reduce_by_gaps(data, *sort_by_gaps(keys, fewest), workers)
 
-    # Each panel repeats the work on X alone, and gets the same result to the bit.
-    width = max(_NARROWEST_PANEL, min(math.ceil(k / 8), _WIDEST_PANEL), 4 * p)
+    width = _panel_width(p, k)
     if k <= width:
         return _reduce_all(data.rows(), p, k, workers)
 
     def reduce_panel(i: int) -> Triangles | None:
-        rows = data.rows(slice(i * width, (i + 1) * width))
-        out = Triangles(1, p, rows.width - p, False)
-        return out if reduce_rows(rows, out, False, 0, 1) else None
+        return _reduce_panel(data.rows(slice(i * width, (i + 1) * width)), p)
 
-    threads = workers if data.n * _row_cost(p, k) > WORTH_THREADS else 1
-    panels = run_tasks(reduce_panel, math.ceil(k / width), threads)
+    panels = run_tasks(reduce_panel, math.ceil(k / width), _threads_for(data, workers))
     valid = [panel for panel in panels if panel is not None]
     return side_by_side(valid) if len(valid) == len(panels) else None
+
+
+def _panel_width(p: int, k: int) -> int:
+    return max(_NARROWEST_PANEL, min(math.ceil(k / 8), _WIDEST_PANEL), 4 * p)
+
+
+def _threads_for(data: Data, workers: int | None) -> int | None:
+    return workers if data.n * _row_cost(data.p, data.k) > WORTH_THREADS else 1
+
+
+def _reduce_panel(rows: Rows, p: int) -> Triangles | None:
+    """Each panel of responses repeats the work on X alone, and gets the same result to the bit."""
+    out = Triangles(1, p, rows.width - p, False)
+    return out if reduce_rows(rows, out, False, 0, 1) else None
+
+
+def _reduce_by_gaps(
+    data: Data, sets: list[Indices], others: Indices, workers: int | None
+) -> Triangles | None:
+    """Return a triangle for each response. Those in each of the ``sets`` lack the same rows."""
+    p, k = data.p, data.k
+    if 4 * len(others) > 3 * k:
+        return _reduce_stack(data.as_stack(), workers)
+    out, width = new_triangles(k, p, 1, cleared=False), _panel_width(p, k)
+    panels = [each[i : i + width] for each in sets for i in range(0, len(each), width)]
+
+    def keep(triangles: Triangles | None, responses: Indices) -> bool:
+        if triangles is not None:
+            copy_models(triangles, np.arange(len(responses)), out, responses)
+        return triangles is not None
+
+    def reduce_panel(i: int) -> bool:
+        rows = Rows((*data.X, *columns_at(data.y, panels[i])), data.weights, data.counts, True)
+        if k <= width:  # too few panels to keep the threads busy
+            return keep(_reduce_all(rows, p, len(panels[i]), workers), panels[i])
+        return keep(_reduce_panel(rows, p), panels[i])
+
+    def reduce_apart(i: int) -> bool:
+        part, responses = copy.copy(data), others[i * step : (i + 1) * step]
+        part.y, part.k = gathered(data.y, responses), len(responses)
+        return keep(_reduce_stack(part.as_stack(), workers), responses)
+
+    step, threads = 1 + MOST_GATHERED // data.n, _threads_for(data, workers)
+    valid = run_tasks(reduce_panel, len(panels), threads)
+    valid += run_tasks(reduce_apart, math.ceil(len(others) / step), threads)
+    return out if all(valid) else None

@@ -5,7 +5,7 @@ import numpy as np
 from blm._backend.blas import dot
 from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices
-from blm._core import Triangles
+from blm._core import Triangles, copy_models
 
 
 def footprint(p: int, k: int = 1) -> int:
@@ -32,12 +32,8 @@ def select(triangles: Triangles, models: Indices) -> Triangles:
     """Return a triangle for each of some models, even if they were responses that shared one."""
     if triangles.k == 1:
         return triangles.take(models)
-    size, out = 1 + triangles.p, new_triangles(len(models), triangles.p, 1)
-    for name in ("upper", "pivots", "origin"):
-        source, target = getattr(triangles, name)[0], getattr(out, name)
-        target[..., :size] = source[..., :size]
-        target[..., size] = source[..., size + models].T
-    out.tally[...] = triangles.tally
+    out = new_triangles(len(models), triangles.p, 1, cleared=False)
+    copy_models(triangles, np.asarray(models, np.intp) % triangles.k, out, np.arange(len(models)))
     return out
 
 

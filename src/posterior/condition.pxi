@@ -1,5 +1,10 @@
 # A stack of triangles under one prior: the posteriors, in units of the noise variance.
 
+cdef Py_ssize_t MOST_LANE_COLUMNS = 48  # broader models are solved as fast one at a time
+# Rounding leaves under 1e-20 of a column's squares. Grown by this, it is still far from mattering.
+cdef double MOST_RISK = 1e13
+
+
 @cython.final
 @cython.no_gc
 cdef class Conditioned:
@@ -14,6 +19,7 @@ cdef class Conditioned:
     cdef readonly Triangles data, triangles
     cdef readonly cnp.ndarray coef, df, variance, status, weights
     cdef readonly Py_ssize_t failures
+    cdef const double* own_weights
     cdef double* coefs
     cdef double* dfs
     cdef double* variances
@@ -24,6 +30,7 @@ cdef class Conditioned:
         if weights is not None:
             self.weights = frozen(np.array(weights, np.float64, order="C"))
             require(np.shape(weights) == (data.count, prior.size), "weights for each triangle")
+            self.own_weights = values_of(self.weights)
         self.prior, self.data = prior, data
         self.triangles = (
             Triangles.__new__(Triangles, data.count, data.p, data.k, False)
@@ -43,29 +50,59 @@ cdef class Conditioned:
     def run(self, Py_ssize_t first, Py_ssize_t last):
         """Condition triangles ``first`` to ``last``."""
         require(0 <= first <= last <= self.data.count, "triangles in range")
-        cdef Buffer memory = new_buffer(CONDITION_ROWS * self.data.ld())
+        cdef Py_ssize_t ld = self.data.ld(), i, count, failures = 0
+        cdef bint abreast = (
+            self.data.k == 1 and self.data.count >= PADDING and self.data.p <= MOST_LANE_COLUMNS
+        )
+        cdef Buffer memory = new_buffer((CONDITION_ROWS + abreast * 5 * PADDING) * ld)
         cdef double* scratch = memory.values
-        cdef Py_ssize_t i, failures = 0
-        cdef Triangle data, post
-        cdef Status status
-        cdef double margin
         cdef PriorRows prior = self.prior
-        cdef const double* weights = NULL
         if self.weights is not None:  # a copy to point at them, since threads share the prior
             build, arguments = prior.__reduce__()
-            prior, weights = build(*arguments), values_of(self.weights)
+            prior = build(*arguments)
         with nogil:
+            i = first
+            while i < last:
+                count = min(kernels.lanes, last - i) if abreast else 1
+                if abreast:
+                    self.run_abreast(prior, i, count, scratch)
+                else:
+                    self.condition(prior, i, scratch)
+                    if self.data.k == 1:
+                        self.record(i, scratch)
+                i += count
             for i in range(first, last):
-                if weights != NULL:
-                    prior.weight = weights + i * prior.size
-                data, post = self.data.at(i), self.triangles.at(i)
-                self.data.prefetch(i + 2)
-                status = prior.condition(&data, &post, scratch, &margin)
-                self.statuses[i] = status
-                if self.data.k == 1:
-                    self.record(i, scratch)
-                failures += status != Status.OK
+                failures += self.statuses[i] != Status.OK
         self.failures += failures
+
+    cdef void condition(self, PriorRows prior, Py_ssize_t i, double* scratch) noexcept nogil:
+        cdef Triangle data = self.data.at(i), post = self.triangles.at(i)
+        cdef double margin
+        if self.own_weights != NULL:
+            prior.weight = self.own_weights + i * prior.size
+        self.data.prefetch(i + 2)
+        self.statuses[i] = prior.condition(&data, &post, scratch, &margin)
+
+    cdef inline void run_abreast(
+        self, PriorRows prior, Py_ssize_t first, Py_ssize_t count, double* scratch
+    ) noexcept nogil:
+        """Solve a model in each lane. Under a flat prior, only doubtful ones are checked alone."""
+        cdef bint flat = not prior.changes_triangle()
+        cdef Triangle post = self.triangles.at(first)
+        cdef double* coef = scratch + CONDITION_ROWS * post.ld
+        cdef Py_ssize_t following = min(count, self.data.count - first - count) if flat else 0, i
+        cdef double[PADDING] risks
+        if not flat:
+            for i in range(first, first + count):
+                self.condition(prior, i, scratch)
+        kernels.solve_abreast(&post, count, following, LIMITS, coef, risks)
+        for i in range(count):
+            post = self.triangles.at(first + i)
+            if flat and risks[i] < MOST_RISK and prior.has_df(&post):
+                self.statuses[first + i] = Status.OK
+            elif flat:
+                self.condition(prior, first + i, scratch)
+            self.keep(first + i, &post, 0, self.statuses[first + i], coef + i, kernels.lanes)
 
     def surprise(self):
         """Return how far the fits lie from the prior's targets, as (models, 1) norms, and sₙ.
@@ -109,15 +146,25 @@ cdef class Conditioned:
 
     cdef inline void record(self, Py_ssize_t model, double* column) noexcept nogil:
         """Read a model's results off its posterior triangle."""
-        cdef Py_ssize_t k = self.data.k, q = self.data.p + self.prior.intercept
-        cdef Py_ssize_t i = model if k == 1 else model // k, response = model - i * k
+        cdef Py_ssize_t k = self.data.k, i = model if k == 1 else model // k
+        cdef Py_ssize_t response = model - i * k
         cdef Triangle post = self.triangles.at(i)
         if self.statuses[i] == Status.OK:
             read_response(&post, response, column)
             solve(&post, response, column)
-            copy(self.coefs + model * q, column + post.size - q, q)
-            self.dfs[model] = self.prior.df(&post)
-            self.variances[model] = self.prior.variance(&post, response)
+        self.keep(model, &post, response, self.statuses[i], column, 1)
+
+    cdef inline void keep(
+        self, Py_ssize_t model, const Triangle* post, Py_ssize_t response, unsigned char status,
+        const double* coef, Py_ssize_t step
+    ) noexcept nogil:
+        """Store a model's results, given its intercept and slopes, which lie ``step`` apart."""
+        cdef Py_ssize_t q = self.data.p + self.prior.intercept, j
+        if status == Status.OK:
+            for j in range(q):
+                self.coefs[model * q + j] = coef[(post.size - q + j) * step]
+            self.dfs[model] = self.prior.df(post)
+            self.variances[model] = self.prior.variance(post, response)
         else:
             fill_nan(self.coefs + model * q, q)
             self.dfs[model] = self.variances[model] = NAN

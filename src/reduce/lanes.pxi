@@ -4,7 +4,7 @@
 
 # Measured crossovers. Longer models gain nothing, and two vectors of larger ones leave the cache.
 cdef Py_ssize_t MOST_LANE_ROWS = 500
-cdef Py_ssize_t MOST_LANE_VALUES = 3000
+cdef Py_ssize_t MOST_LANE_VALUES = 4500
 
 
 cdef bint suits_lanes(Rows rows, Triangles out) noexcept:

@@ -108,6 +108,7 @@ typedef struct {
     const char **(*list_lines)(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
                                const char **limit);
+    int (*has_nan)(const double *values, ptrdiff_t count);
     void (*locate)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
                    ptrdiff_t anchor, double *origin);
     void (*shift)(double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
@@ -123,6 +124,8 @@ typedef struct {
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
                               double *squares, double *losses, blm_lookahead ahead);
+    void (*solve_abreast)(const blm_triangle *first, ptrdiff_t count, ptrdiff_t following,
+                          blm_limits limits, double *scratch, double *risks);
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
@@ -137,6 +140,8 @@ typedef struct {
                           ptrdiff_t stride, ptrdiff_t count, double *variances,
                           blm_lookahead ahead);
     void (*backward)(const blm_triangle *t, double *column);
+    void (*dot_rows)(const blm_span *span, ptrdiff_t first, ptrdiff_t last, const double *origin,
+                     const double *slopes, double level, double *out, uint64_t *digests);
     void (*column_squares)(const blm_triangle *t, double *squares);
     void (*measure_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count,
                             const double *shares, const double *weights, const double *origin,

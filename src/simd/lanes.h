@@ -121,3 +121,61 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
                     (size + 3) * ld);
     }
 }
+
+/* Undoes `scatter_row` for the triangles that lie `offsets` from `from`, from column `first` on. */
+INLINE void gather_row(const double *from, const ptrdiff_t offsets[LANES], ptrdiff_t first,
+                       ptrdiff_t width, vec *row)
+{
+    for (ptrdiff_t l = vector_start(first); l < width; l += LANES) {
+        vec tile[LANES];
+        UNROLLED for (int m = 0; m < LANES; m++) tile[m] = load(from + offsets[m] + l);
+        transpose(tile);
+        UNROLLED for (int c = 0; c < LANES; c++) row[l + c] = tile[c];
+    }
+}
+
+/* The coefficients of `count` <= LANES triangles with one response, which follow `first`. They are
+ * the first `size` vectors of `scratch`, which has 5 * ld. `following` triangles are fetched ahead.
+ *
+ * risks[m] bounds the factor by which the rounding of model m's uncentred columns can grow in a
+ * combination of them. It is NaN unless every pivot is within the limits.
+ */
+static void solve_abreast(const blm_triangle *first, ptrdiff_t count, ptrdiff_t following,
+                          blm_limits limits, double *scratch, double *risks)
+{
+    const ptrdiff_t size = first->size, width = first->width, ld = first->ld;
+    const ptrdiff_t extent = (size + 3) * ld;
+    vec *coef = (vec *)scratch, *row = coef + ld, *pivots = row + ld, *origin = pivots + ld;
+    vec *squares = origin + ld;
+    ptrdiff_t offsets[LANES];
+    UNROLLED for (int m = 0; m < LANES; m++) offsets[m] = smaller(m, count - 1) * extent;
+    gather_row(first->pivots, offsets, 0, width, pivots);
+    gather_row(first->origin, offsets, 0, width, origin);
+    for (ptrdiff_t i = size + 2; i >= 0; i--) {
+        for (ptrdiff_t m = count; m < count + following; m++)
+            for (ptrdiff_t l = i < size ? i & -BLM_PADDING : 0; l < width; l += BLM_PADDING)
+                __builtin_prefetch(first->upper + m * extent + i * ld + l);
+        if (i >= size) continue;
+        gather_row(first->upper + i * ld, offsets, i + 1, width, row);
+        vec rest = row[size];
+        squares[i] = pivots[i];
+        for (ptrdiff_t j = size - 1; j > i; j--) {
+            rest -= coef[j] * row[j];
+            if (i) squares[j] += (pivots[i] * row[j]) * row[j];
+        }
+        coef[i] = rest;
+    }
+
+    vec level = origin[size], growth = splat(2.7182818284590452), uncentred = splat(1);
+    for (ptrdiff_t j = 1; j < size; j++) {
+        const vec mean = origin[j] + row[j];
+        level -= origin[j] * coef[j];
+        growth *= squares[j] / pivots[j];
+        uncentred += pivots[0] * mean * mean / squares[j];
+    }
+    coef[0] += level;
+    mask usable = ~(mask){0};
+    for (ptrdiff_t j = 0; j < width; j++)
+        usable &= (mask)(pivots[j] > limits.least_squares) & (mask)(pivots[j] < limits.most_squares);
+    store(risks, choose(usable, growth * uncentred, splat(NAN)));
+}

@@ -123,14 +123,60 @@ static void pack(const blm_span *span, ptrdiff_t model, ptrdiff_t start, const p
         }
 }
 
+/* The place of a run's next value in a block of `width` columns, and the origin of its column. */
+typedef struct {
+    double *out;
+    const vec *centre, *end;
+    ptrdiff_t width, stride;
+} blm_cursor;
+
+INLINE void pack_run_tile(const char *from, ptrdiff_t step, ptrdiff_t count, blm_cursor *at,
+                          const int single)
+{
+    vec tile[LANES];
+    UNROLLED for (int m = 0; m < LANES; m++) tile[m] = load_some(from + m * step, count, single);
+    transpose(tile);
+    UNROLLED for (int c = 0; c < LANES; c++) {
+        if (c == count) break;
+        store(at->out, tile[c] - *at->centre);
+        at->out += at->stride;
+        if (++at->centre == at->end)
+            at->centre -= at->width, at->out += LANES - at->width * at->stride;
+    }
+}
+
+/* Models abreast whose rows follow each other without a gap. Each model is one run of values, so
+ * the tiles are full whatever the width. */
+INLINE void pack_runs(const blm_span *span, const char *data, ptrdiff_t count, const double *origin,
+                      double *block, ptrdiff_t stride, blm_lookahead *lookahead, const int single)
+{
+    blm_lookahead ahead = *lookahead;
+    const ptrdiff_t width = span->width, length = count / LANES * width, step = span->model_stride;
+    const ptrdiff_t whole = vector_start(length), itemsize = single ? 4 : 8;
+    blm_cursor at = {block, (const vec *)origin, (const vec *)origin + width, width, stride};
+    for (ptrdiff_t i = 0; i < whole; i += LANES) {
+        fetch(&ahead, LANES / 2);
+        pack_run_tile(data + i * itemsize, step, LANES, &at, single);
+    }
+    if (whole < length) pack_run_tile(data + whole * itemsize, step, length - whole, &at, single);
+    *lookahead = ahead;
+}
+
 /* As `pack`, with LANES models abreast: row i * LANES + m of the block is span[model + m, start + i],
- * less lane m of the origin, which is aligned. There are at most BLM_BLOCK_ROWS in all. */
+ * less lane m of the origin, which is aligned. Each model has at most BLM_BLOCK_ROWS. */
 static void pack_abreast(const blm_span *span, ptrdiff_t model, ptrdiff_t start, ptrdiff_t count,
                          const double *origin, double *block, ptrdiff_t stride,
                          blm_lookahead *ahead)
 {
-    static const double zeros[BLM_BLOCK_ROWS / LANES];
+    static const double zeros[BLM_BLOCK_ROWS];
     const char *data = span->data + model * span->model_stride + start * span->row_stride;
+    const int unbroken = span->row_stride == span->width * span->itemsize && !span->swapped &&
+                         (span->width == 1 || span->column_stride == span->itemsize);
+    if (unbroken && span->width && span->type <= BLM_FLOAT32) {
+        if (span->type == BLM_FLOAT64) pack_runs(span, data, count, origin, block, stride, ahead, 0);
+        else pack_runs(span, data, count, origin, block, stride, ahead, 1);
+        return;
+    }
     if (pack_row_major(span, data, NULL, count, origin, block, stride, ahead, 1)) return;
     /* One column at a time, as a span with a row for each model. */
     blm_span column = *span;
@@ -171,6 +217,16 @@ static const char **list_lines(const blm_span *span, ptrdiff_t model, ptrdiff_t 
             lines = list_run(data + j * span->column_stride + start * step, count * step, lines,
                              limit);
     return lines;
+}
+
+static int has_nan(const double *values, ptrdiff_t count)
+{
+    const ptrdiff_t whole = vector_start(count);
+    const vec rest = whole < count ? load_some((const char *)(values + whole), count - whole, 0)
+                                   : splat(0);
+    mask gaps = (mask)(rest != rest);
+    for (ptrdiff_t i = 0; i < whole; i += LANES) gaps |= (mask)(load(values + i) != load(values + i));
+    return sum(keep(gaps, splat(1))) > 0;
 }
 
 /* origin[1:] = the means of the columns, weighted by the square of column 0. They are summed

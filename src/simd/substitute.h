@@ -1,6 +1,9 @@
 /* Reading a triangle: substitution with U and its transpose, and the norms of its columns. */
 #include "vector.h"
 
+#define BYTES_AHEAD 1024   /* that a pass over long rows fetches */
+#define BROAD_TRIANGLE 200 /* columns, beyond which a strip of rows outgrows the first cache */
+
 /* One vector of `forward`: `rest` holds its entries from l on, and row[:l] is solved. */
 INLINE vec forward_vector(const blm_triangle *t, const double *row, ptrdiff_t l, vec rest)
 {
@@ -55,38 +58,48 @@ static void forecast(const blm_triangle *const *t, ptrdiff_t count, const double
             forecast_together(t + i, row, solved + i * t[0]->ld, variances + i, 1);
 }
 
+/* Solves the `panel` columns from l on, for some vectors of rows. */
+INLINE void forward_panel(const blm_triangle *t, const double *reciprocals, double *block,
+                          ptrdiff_t stride, ptrdiff_t l, const int panel, const int vectors,
+                          vec *squares, blm_lookahead *ahead, ptrdiff_t lines)
+{
+    const ptrdiff_t size = t->size, ld = t->ld;
+    const double *upper = t->upper + l;
+    vec z[2 * PANEL][STRIP];
+    UNROLLED for (int c = 0; c < panel; c++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            z[c][v] = load(block + (l + c) * stride + v * LANES) -
+                      t->origin[l + c] * load(block + v * LANES);
+    for (ptrdiff_t j = 0; j < smaller(l, size); j++) {
+        vec solved[STRIP];
+        fetch(ahead, lines);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            solved[v] = in_register(load(block + j * stride + v * LANES));
+        UNROLLED for (int c = 0; c < panel; c++)
+            UNROLLED for (int v = 0; v < vectors; v++) z[c][v] -= upper[j * ld + c] * solved[v];
+    }
+    UNROLLED for (int c = 0; c < panel; c++)
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            store(block + (l + c) * stride + v * LANES, z[c][v]);
+            if (l + c >= size) continue;
+            if (v == 0) fetch(ahead, lines);
+            squares[v] += z[c][v] * reciprocals[l + c] * z[c][v];
+            UNROLLED for (int later = c + 1; later < panel; later++)
+                z[later][v] -= upper[(l + c) * ld + later] * z[c][v];
+        }
+}
+
+/* A `broad` strip goes by double panels, which ask half as much of the second cache. */
 INLINE void forward_strip(const blm_triangle *t, const double *reciprocals, double *block,
-                          ptrdiff_t stride, double *variances, const int vectors,
+                          ptrdiff_t stride, double *variances, const int vectors, const int broad,
                           blm_lookahead *ahead, ptrdiff_t lines)
 {
-    const ptrdiff_t size = t->size, width = t->width, ld = t->ld;
     vec squares[STRIP] = {0};
-    for (ptrdiff_t l = 0; l < width; l += PANEL) {
-        const double *upper = t->upper + l;
-        vec z[PANEL][STRIP];
-        UNROLLED for (int c = 0; c < PANEL; c++)
-            UNROLLED for (int v = 0; v < vectors; v++)
-                z[c][v] = load(block + (l + c) * stride + v * LANES) -
-                          t->origin[l + c] * load(block + v * LANES);
-        for (ptrdiff_t j = 0; j < smaller(l, size); j++) {
-            vec solved[STRIP];
-            fetch(ahead, lines);
-            UNROLLED for (int v = 0; v < vectors; v++)
-                solved[v] = in_register(load(block + j * stride + v * LANES));
-            UNROLLED for (int c = 0; c < PANEL; c++)
-                UNROLLED for (int v = 0; v < vectors; v++)
-                    z[c][v] -= upper[j * ld + c] * solved[v];
-        }
-        UNROLLED for (int c = 0; c < PANEL; c++)
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                store(block + (l + c) * stride + v * LANES, z[c][v]);
-                if (l + c >= size) continue;
-                if (v == 0) fetch(ahead, lines);
-                squares[v] += z[c][v] * reciprocals[l + c] * z[c][v];
-                UNROLLED for (int later = c + 1; later < PANEL; later++)
-                    z[later][v] -= upper[(l + c) * ld + later] * z[c][v];
-            }
-    }
+    ptrdiff_t l = 0;
+    for (; broad && l + 2 * PANEL <= t->width; l += 2 * PANEL)
+        forward_panel(t, reciprocals, block, stride, l, 2 * PANEL, vectors, squares, ahead, lines);
+    for (; l < t->width; l += PANEL)
+        forward_panel(t, reciprocals, block, stride, l, PANEL, vectors, squares, ahead, lines);
     UNROLLED for (int v = 0; v < vectors; v++) store(variances + v * LANES, squares[v]);
 }
 
@@ -99,10 +112,16 @@ static void forward_block(const blm_triangle *t, const double *reciprocals, doub
     const ptrdiff_t steps = (t->size + PANEL) * (2 * t->width - t->size) / (2 * PANEL);
     const ptrdiff_t lines = pace(ahead, steps * count / (STRIP * LANES));
     ptrdiff_t i = 0;
+    if (LANES == 8 && t->size > BROAD_TRIANGLE) { /* only then are there registers enough */
+        for (; i + 2 * LANES < count; i += 3 * LANES)
+            forward_strip(t, reciprocals, block + i, stride, variances + i, 3, 1, &ahead, lines);
+        for (; i + LANES < count; i += 2 * LANES)
+            forward_strip(t, reciprocals, block + i, stride, variances + i, 2, 1, &ahead, lines);
+    }
     for (; i + (STRIP - 1) * LANES < count; i += STRIP * LANES)
-        forward_strip(t, reciprocals, block + i, stride, variances + i, STRIP, &ahead, lines);
+        forward_strip(t, reciprocals, block + i, stride, variances + i, STRIP, 0, &ahead, lines);
     for (; i < count; i += LANES)
-        forward_strip(t, reciprocals, block + i, stride, variances + i, 1, &ahead, lines);
+        forward_strip(t, reciprocals, block + i, stride, variances + i, 1, 0, &ahead, lines);
     fetch(&ahead, PTRDIFF_MAX);
 }
 
@@ -129,6 +148,50 @@ static void backward(const blm_triangle *t, double *column)
         UNROLLED for (int c = LANES - 1; c > 0; c--)
             if (top + c < size) rest -= rest[c] * tile[c];
         store(column + top, rest);
+    }
+}
+
+INLINE void dot_vector(const char *const rows[PANEL], ptrdiff_t j, ptrdiff_t count,
+                       const double *origin, const double *slopes, vec *sums, bits *hashes)
+{
+    const vec centre = load_some((const char *)(origin + j), count, 0);
+    const vec slope = load_some((const char *)(slopes + j), count, 0);
+    UNROLLED for (int r = 0; r < PANEL; r++) {
+        const vec x = load_some(rows[r] + 8 * j, count, 0);
+        __builtin_prefetch(rows[r] + 8 * j + BYTES_AHEAD);
+        sums[r] += (x - centre) * slope;
+        hashes[r] += (bits)x;
+        hashes[r] ^= hashes[r] >> 29;
+    }
+}
+
+/* out[first:last] = level + (span[first:last] - origin) @ slopes, for unbroken rows of doubles.
+ * Each row also leaves a hash of its bits, by which a later change to it is noticed. */
+static void dot_rows(const blm_span *span, ptrdiff_t first, ptrdiff_t last, const double *origin,
+                     const double *slopes, double level, double *out, uint64_t *digests)
+{
+    /* The rows that go together lie far apart, since memory is fastest in long runs. */
+    const ptrdiff_t width = span->width, whole = vector_start(width);
+    const ptrdiff_t apart = (last - first + PANEL - 1) / PANEL;
+    for (ptrdiff_t i = first; i < first + apart; i++) {
+        const char *rows[PANEL];
+        vec sums[PANEL];
+        bits hashes[PANEL];
+        zero_each(sums, PANEL);
+        UNROLLED for (int r = 0; r < PANEL; r++) {
+            rows[r] = span->data + smaller(i + r * apart, last - 1) * span->row_stride;
+            hashes[r] = (bits){0} + 0x9E3779B97F4A7C15;
+        }
+        for (ptrdiff_t j = 0; j < whole; j += LANES)
+            dot_vector(rows, j, LANES, origin, slopes, sums, hashes);
+        if (whole < width) dot_vector(rows, whole, width - whole, origin, slopes, sums, hashes);
+        UNROLLED for (int r = 0; r < PANEL; r++) {
+            const ptrdiff_t row = smaller(i + r * apart, last - 1);
+            uint64_t digest = 0;
+            UNROLLED for (int c = 0; c < LANES; c++)
+                digest = (digest ^ digest >> 32) * 0xD6E8FEB86659FD93 + hashes[r][c];
+            out[row] = level + sum(sums[r]), digests[row] = digest;
+        }
     }
 }
 

@@ -202,6 +202,12 @@ CALLS = {
     "reduce_plain": lambda: ([X, Y], {}),
     "sum_band": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0, 1, 2], {}),
     "reduce_stack": lambda: ([stack_cut_at(P), core.Triangles(9, P, 1), 0, 2], {}),
+    "hash_gaps": lambda: ([np.full((4, 3), np.nan), np.zeros(3, np.uint64), 0, 3], {}),
+    "gather_columns": lambda: ([np.ones((4, 3)), np.array([2, 0])], {}),
+    "copy_models": lambda: (
+        [core.Triangles(2, P, 3), np.array([5, 0]), core.Triangles(2, P, 1), np.arange(2)],
+        {},
+    ),
     "PriorRows": lambda: (
         [np.ones(P + 1), np.ones(P + 1), {"intercept": True, "directions": np.eye(P + 1), "g": 1}],
         {"loses_digits": [data()], lambda rows: core._condition_all(rows, data(), None): []},
@@ -216,6 +222,10 @@ CALLS = {
     ),
     "_condition_all": lambda: ([prior(), data(), None], {}),
     "project_plain": lambda: ([posterior(), X, True, Normal, StudentT, print], {}),
+    "project_means": lambda: (
+        [posterior(), core.Rows((X,)), np.empty(N), np.empty(N, np.uint64), 0, N],
+        {},
+    ),
     "noise_mean": lambda: ([WEIGHTS, 3.0], {}),
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
