@@ -1,6 +1,7 @@
 """Many models in one call under `Flat()`, and how the cost grows with the input."""
 
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -43,7 +44,12 @@ def noise_mean(squares, n, p):
     return squares / (n - p - 3)
 
 
-@pytest.mark.parametrize(("B", "n", "p"), [(100_000, 30, 4), (20_000, 100, 10), (5_000, 250, 24)])
+STACKS = [(100_000, 36, 3), (20_000, 90, 9), (5_000, 200, 21)]
+
+
+@pytest.mark.parametrize(
+    ("B", "n", "p"), [*STACKS, (100_000, 30, 4), (20_000, 100, 10), (5_000, 250, 24)]
+)
 def test_stack(race, stack, B, n, p):
     X, y = stack(B, n, p)
 
@@ -60,6 +66,61 @@ def test_stack(race, stack, B, n, p):
         peers={"NumPy": with_numpy},
         per=len(X),
         work=Work(bytes=X.nbytes + y.nbytes, flops=X.size * (p + 3)),
+    )
+
+
+@cache
+def compiled_normal_equations():
+    """Return what an expert would compile: a model a thread, with no checks and no intercept."""
+    numba = pytest.importorskip("numba")
+
+    @numba.njit(parallel=True, fastmath=True)
+    def solve(X, y):
+        B, n, p = X.shape
+        slopes, squares = np.empty((B, p)), np.empty(B)
+        for part in numba.prange(64):
+            row, sums = np.empty(p + 1), np.empty((p + 1, p + 1))
+            for model in range(B * part // 64, B * (part + 1) // 64):
+                sums[:] = 0
+                for i in range(n):
+                    for j in range(p):
+                        row[j] = X[model, i, j]
+                    row[p] = y[model, i]
+                    for j in range(p + 1):
+                        for k in range(j + 1):
+                            sums[j, k] += row[j] * row[k]
+                for j in range(p):
+                    for k in range(p, j, -1):
+                        ratio = sums[k, j] / sums[j, j]
+                        for m in range(j + 1, k + 1):
+                            sums[k, m] -= ratio * sums[m, j]
+                        sums[k, j] = ratio
+                for j in range(p - 1, -1, -1):
+                    slope = sums[p, j]
+                    for k in range(j + 1, p):
+                        slope -= sums[k, j] * slopes[model, k]
+                    slopes[model, j] = slope
+                squares[model] = sums[p, p]
+        return slopes, squares
+
+    return solve
+
+
+@pytest.mark.parametrize(("B", "n", "p"), STACKS)
+def test_stack_beside_numba(race, stack, B, n, p):
+    X, y = stack(B, n, p)
+    solve = compiled_normal_equations()
+
+    def with_numba():
+        slopes, squares = solve(X, y)
+        return slopes, noise_mean(squares, n, p)
+
+    race(
+        f"fit, a stack of {shape_of(X)}, beside compiled code",
+        2,
+        blm=lambda: blm_fit(X, y),
+        peers={"Numba": with_numba},
+        per=len(X),
     )
 
 
@@ -132,6 +193,20 @@ def test_responses(race, problem, stack):
         blm=lambda: blm_fit(X, Y),
         peers={"NumPy": with_numpy},
         work=Work(bytes=Y.nbytes, flops=2 * Y.size * (p + 2)),
+    )
+
+
+@pytest.mark.parametrize(("gaps", "columns"), [("one", [7]), ("a third", slice(1, None, 3))])
+def test_responses_with_gaps(race, problem, stack, gaps, columns):
+    X, _ = problem(1_000, 20)
+    Y = np.ascontiguousarray(stack(20_000, len(X), 1)[1].T)
+    gappy = Y.copy()
+    gappy[5, columns] = np.nan
+    race(
+        f"fit, {Y.shape[1]:,} responses on {shape_of(X)}, {gaps} with a gap",
+        0.5,
+        blm=lambda: blm.fit(X, gappy, missing="drop").coef.mean[0],
+        peers={"blm with no gap": lambda: blm.fit(X, Y).coef.mean[0]},
     )
 
 

@@ -68,3 +68,16 @@ def test_float32(race, problem, n, p, target):
 def test_one_row(race, problem, p):
     X, y = problem(4 * p, p)
     race_numpy(race, "", 3, (X, y), X[:1])
+
+
+@pytest.mark.parametrize("n", [2_000, 20_000])
+def test_mean_alone(race, problem, n):
+    training, X = problem(2_048, 512), problem(n, 512)[0]
+    post, slopes = blm.fit(*training), dense_posterior(*training)[0]
+    race(
+        f"predict, {shape_of(X)}, the mean alone",
+        1,
+        blm=lambda: post.predict(X).mean,
+        peers={"NumPy": lambda: X @ slopes},
+        work=Work(X.nbytes, flops=2 * X.size),
+    )
