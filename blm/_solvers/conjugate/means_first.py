@@ -38,12 +38,8 @@ def means_first(
 
 def _suits(conditioned: Conditioned, query: Query) -> bool:
     data = conditioned.data
-    if data.p < LEAST_COLUMNS or data.count * data.k != 1 or conditioned.failures:
-        return False
-    if query.arrays is None or query.models or query.sparse is not None or not query.ones:
-        return False
-    X, *others = query.arrays
-    return not others and X.dtype == np.float64 and X.strides[1] == X.itemsize
+    is_one_model = data.count * data.k == 1 and not conditioned.failures
+    return data.p >= LEAST_COLUMNS and is_one_model and query.has_unbroken_rows()
 
 
 def _scan(
