@@ -176,14 +176,6 @@ MOST_COPIED: int
 def project_plain(
     posterior: Conditioned, x: object, noise: bool, normal: Any, student_t: Any, joint: Any
 ) -> Any: ...
-def project_means(
-    posterior: Conditioned,
-    rows: Rows,
-    means: Array,
-    digests: NDArray[np.uint64],
-    first: int,
-    last: int,
-) -> None: ...
 def noise_mean(variance: Any, df: Any) -> Any: ...
 def scaled_root(spread: Any, noise: Any, variance: Any, run_ranges: Any) -> Any: ...
 

@@ -170,10 +170,6 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t count, double* variances, Lookahead ahead
         ) noexcept nogil
         void (*backward)(const Triangle* t, double* column) noexcept nogil
-        void (*dot_rows)(
-            const Span* span, Py_ssize_t first, Py_ssize_t last, const double* origin,
-            const double* slopes, double level, double* out, uint64_t* digests,
-        ) noexcept nogil
         void (*column_squares)(const Triangle* t, double* squares) noexcept nogil
         void (*measure_columns)(
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* shares,

@@ -133,13 +133,6 @@ class Query:
             else None
         )
 
-    def has_unbroken_rows(self) -> bool:
-        """Return whether these are rows of X for one model, each of adjacent float64 values."""
-        if self.arrays is None or self.models or self.sparse is not None or not self.ones:
-            return False
-        X, *others = self.arrays
-        return not others and X.dtype == np.float64 and X.strides[1:] == (X.itemsize,)
-
     def rerouted(self, index: Indices, count: int) -> "Query":
         """Return the same functions, each of its own model among ``count`` others."""
         query = copy.copy(self)

@@ -3,7 +3,6 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
@@ -244,7 +243,7 @@ class Dependence(_Deferred):
         if query.borrowed:
             mean = self._solution.distribution(query).mean
             if not np.array_equal(mean, query.arrange(self._mean), equal_nan=True):
-                raise rows_changed()
+                raise ValueError("X was changed after predict; call predict again, or on a copy")
         return query
 
     def _answers(self) -> Detached:
@@ -261,15 +260,6 @@ class Dependence(_Deferred):
         return Detached(query.without_rows(), cov, conjugate)
 
 
-def rows_changed() -> ValueError:
-    """Return the error for a late read of rows that were too many to copy."""
-    return ValueError("X was changed after predict; call predict again, or on a copy")
-
-
-def _as_given(mean: Array, spread: Callable[[], Array], _: Query) -> tuple[Array, Any]:
-    return mean, spread
-
-
 def locate(
     solution: Solution, query: Query, moments: Callable[[Query], Any]
 ) -> tuple[Values, Any, Dependence]:
@@ -284,7 +274,7 @@ def locate(
     else:
         mean, given = moments(query)
         if callable(given):
-            spread = _Spread(solution, query, partial(_as_given, mean, given))
+            spread = _Spread(solution, query, lambda _: (mean, given))
         else:
             spread = query.arrange(given)
     return query.arrange(mean), spread, Dependence(solution, query, mean)

@@ -50,9 +50,6 @@ class _PinnedSolution(TriangularSolution):
     def predict_plain(self, x: Any, noise: bool) -> None:
         return None
 
-    def late_moments(self, query: Query) -> tuple[Array, Any]:
-        return self.moments(query)
-
     def moments(self, query: Query) -> tuple[Array, Array]:
         moments = super().moments(query)
         columns = query.by_blocks(self._departures)

@@ -99,33 +99,6 @@ cdef object project_few(Conditioned posterior, x, bint noise, normal, student_t,
     )
 
 
-def project_means(
-    Conditioned posterior not None, Rows rows not None, double[::1] means not None,
-    uint64_t[::1] digests not None, Py_ssize_t first, Py_ssize_t last,
-):
-    """Set one model's means at some plain rows, in O(p) each, and a digest of each row."""
-    cdef Triangles triangles = posterior.triangles
-    require(triangles.count == triangles.k == 1 and not posterior.failures, "one proper model")
-    cdef const Span* span = rows.spans
-    require(
-        rows.span_count == rows.models == 1 and span.width == rows.width == triangles.p
-        and span.type == simd.BLM_FLOAT64 and span.column_stride == 8 and not span.swapped,
-        "unbroken rows of doubles",
-    )
-    require(0 <= first <= last <= rows.n == means.shape[0] == digests.shape[0], "rows in range")
-    cdef Triangle t = triangles.at(0)
-    cdef const double* slopes = posterior.coefs + posterior.prior.intercept
-    cdef double level = t.upper[t.size]  # the mean at the origin, less the response's origin
-    cdef Py_ssize_t j
-    for j in range(1, t.size):
-        level -= t.upper[j] * slopes[j - 1]
-    with nogil:
-        kernels.dot_rows(
-            span, first, last, t.origin + 1, slopes, level + t.origin[t.size], &means[0],
-            &digests[0],
-        )
-
-
 @cython.final
 @cython.no_gc
 cdef class Projection:

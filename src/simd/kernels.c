@@ -41,7 +41,6 @@ const blm_kernels KERNELS = {
     .forecast = forecast,
     .forward_block = forward_block,
     .backward = backward,
-    .dot_rows = dot_rows,
     .column_squares = column_squares,
     .measure_columns = measure_columns,
     .centre_columns = centre_columns,

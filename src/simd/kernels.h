@@ -162,8 +162,6 @@ typedef struct {
                           ptrdiff_t stride, ptrdiff_t count, double *variances,
                           blm_lookahead ahead);
     void (*backward)(const blm_triangle *t, double *column);
-    void (*dot_rows)(const blm_span *span, ptrdiff_t first, ptrdiff_t last, const double *origin,
-                     const double *slopes, double level, double *out, uint64_t *digests);
     void (*column_squares)(const blm_triangle *t, double *squares);
     void (*measure_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count,
                             const double *shares, const double *weights, const double *origin,

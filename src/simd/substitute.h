@@ -1,7 +1,6 @@
 /* Reading a triangle: substitution with U and its transpose, and the norms of its columns. */
 #include "vector.h"
 
-#define BYTES_AHEAD 1024   /* that a pass over long rows fetches */
 #define BROAD_TRIANGLE 200 /* columns, beyond which a strip of rows outgrows the first cache */
 
 /* One vector of `forward`: `rest` holds its entries from l on, and row[:l] is solved. */
@@ -148,50 +147,6 @@ static void backward(const blm_triangle *t, double *column)
         UNROLLED for (int c = LANES - 1; c > 0; c--)
             if (top + c < size) rest -= rest[c] * tile[c];
         store(column + top, rest);
-    }
-}
-
-INLINE void dot_vector(const char *const rows[PANEL], ptrdiff_t j, ptrdiff_t count,
-                       const double *origin, const double *slopes, vec *sums, bits *hashes)
-{
-    const vec centre = load_some((const char *)(origin + j), count, 0);
-    const vec slope = load_some((const char *)(slopes + j), count, 0);
-    UNROLLED for (int r = 0; r < PANEL; r++) {
-        const vec x = load_some(rows[r] + 8 * j, count, 0);
-        __builtin_prefetch(rows[r] + 8 * j + BYTES_AHEAD);
-        sums[r] += (x - centre) * slope;
-        hashes[r] += (bits)x;
-        hashes[r] ^= hashes[r] >> 29;
-    }
-}
-
-/* out[first:last] = level + (span[first:last] - origin) @ slopes, for unbroken rows of doubles.
- * Each row also leaves a hash of its bits, by which a later change to it is noticed. */
-static void dot_rows(const blm_span *span, ptrdiff_t first, ptrdiff_t last, const double *origin,
-                     const double *slopes, double level, double *out, uint64_t *digests)
-{
-    /* The rows that go together lie far apart, since memory is fastest in long runs. */
-    const ptrdiff_t width = span->width, whole = vector_start(width);
-    const ptrdiff_t apart = (last - first + PANEL - 1) / PANEL;
-    for (ptrdiff_t i = first; i < first + apart; i++) {
-        const char *rows[PANEL];
-        vec sums[PANEL];
-        bits hashes[PANEL];
-        zero_each(sums, PANEL);
-        UNROLLED for (int r = 0; r < PANEL; r++) {
-            rows[r] = span->data + smaller(i + r * apart, last - 1) * span->row_stride;
-            hashes[r] = (bits){0} + 0x9E3779B97F4A7C15;
-        }
-        for (ptrdiff_t j = 0; j < whole; j += LANES)
-            dot_vector(rows, j, LANES, origin, slopes, sums, hashes);
-        if (whole < width) dot_vector(rows, whole, width - whole, origin, slopes, sums, hashes);
-        UNROLLED for (int r = 0; r < PANEL; r++) {
-            const ptrdiff_t row = smaller(i + r * apart, last - 1);
-            uint64_t digest = 0;
-            UNROLLED for (int c = 0; c < LANES; c++)
-                digest = (digest ^ digest >> 32) * 0xD6E8FEB86659FD93 + hashes[r][c];
-            out[row] = level + sum(sums[r]), digests[row] = digest;
-        }
     }
 }
 

@@ -106,7 +106,7 @@ def broad():
     return blm.fit(X, rng.normal(size=900)), rng.normal(1e4, 1, (131, 403))
 
 
-def test_late_spreads_equal_those_of_single_rows(broad):
+def test_spreads_of_broad_rows_equal_those_of_single_rows(broad):
     post, X = broad
     predictive, each = post.predict(X), [post.predict(x) for x in X]
     restored = pickle.loads(pickle.dumps(predictive))
@@ -115,15 +115,11 @@ def test_late_spreads_equal_those_of_single_rows(broad):
         assert_allclose(result.std, [one.std for one in each], rtol=1e-12)
 
 
-@pytest.mark.parametrize(("row", "column"), [(0, 0), (77, 200), (130, 402)])
-def test_the_least_change_before_a_late_read_raises(broad, row, column):
+def test_broad_rows_may_be_changed_after_predict(broad):
     post, X = broad[0], broad[1].copy()
-    unread, read = post.predict(X), post.predict(X)
-    std = read.std
-    X[row, column] = np.nextafter(X[row, column], 0)
-    with pytest.raises(ValueError, match="changed after predict"):
-        _ = unread.std
-    assert_array_equal(read.std, std)
+    predictive = post.predict(X)
+    X[:] = 0
+    assert_array_equal(predictive.std, post.predict(broad[1]).std)
 
 
 def test_broad_rows_are_checked_at_once(broad):
@@ -133,11 +129,3 @@ def test_broad_rows_are_checked_at_once(broad):
     X[4, 5] = np.inf
     with pytest.raises(ValueError, match="row 4, column 5"):
         post.predict(X)
-
-
-def test_a_late_read_ignores_what_a_stream_has_learnt_since(broad):
-    post, X = broad
-    stream = post.stream()
-    predictive = stream.predict(X)
-    stream.update(X, np.zeros(len(X)))
-    assert_allclose(predictive.std, post.predict(X).std, rtol=1e-10)

@@ -226,10 +226,6 @@ CALLS = {
     ),
     "_condition_all": lambda: ([prior(), data(), None], {}),
     "project_plain": lambda: ([posterior(), X, True, Normal, StudentT, print], {}),
-    "project_means": lambda: (
-        [posterior(), core.Rows((X,)), np.empty(N), np.empty(N, np.uint64), 0, N],
-        {},
-    ),
     "noise_mean": lambda: ([WEIGHTS, 3.0], {}),
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),

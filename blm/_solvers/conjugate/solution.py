@@ -12,7 +12,6 @@ from blm._common.typing import Array
 from blm._core import Conditioned, PriorRows, Projection, Status, Triangles, perturb, project_plain
 from blm._data.names import Names
 from blm._data.query import Query
-from blm._solvers.conjugate.means_first import means_first
 from blm._solvers.improper import explain
 from blm._solvers.solution import ConjugateSolution, Dependence, log_evidence
 from blm._stats.sparse_projection import project_ahead
@@ -95,13 +94,6 @@ class TriangularSolution(ConjugateSolution):
             return projection.mean[..., 0], projection.variance
         mean = projection.mean[0].T
         return mean, np.broadcast_to(projection.variance, mean.shape)
-
-    def late_moments(self, query: Query) -> tuple[Array, Any]:
-        late = means_first(self.conditioned, query, self._spreads, self.workers)
-        return late or self.moments(query)
-
-    def _spreads(self, query: Query) -> Array:
-        return self.moments(query)[1]
 
     def roots(self, query: Query) -> Array:
         """Return for each triangle a matrix, (m, 1 + p), whose square is `unit_covariance`."""
