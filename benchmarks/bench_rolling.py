@@ -47,13 +47,13 @@ def polars_means(X, y, method, **options):
     return fit
 
 
-@pytest.mark.parametrize("p", [5, 32])
-def test_window(race, problem, p):
-    X, y = problem(10_000, p)
+@pytest.mark.parametrize(("n", "p", "target"), [(200_000, 4, 20), (10_000, 5, 3), (10_000, 32, 3)])
+def test_window(race, problem, n, p, target):
+    X, y = problem(n, p)
     window = span_for(y)
     race(
         f"rolling, window {window}, p = {X.shape[1]}",
-        3,
+        target,
         blm=blm_means(X, y, window=window),
         peers={
             name: polars_means(X, y, "rolling_ols", window_size=window, use_woodbury=woodbury)
@@ -63,13 +63,13 @@ def test_window(race, problem, p):
     )
 
 
-@pytest.mark.parametrize("p", [5, 32])
-def test_forgetting(race, problem, p):
-    X, y = problem(10_000, p)
+@pytest.mark.parametrize(("n", "p", "target"), [(200_000, 4, 20), (10_000, 5, 2), (10_000, 32, 2)])
+def test_forgetting(race, problem, n, p, target):
+    X, y = problem(n, p)
     half_life = span_for(y)
     race(
         f"rolling, half-life {half_life}, p = {X.shape[1]}",
-        2,
+        target,
         blm=blm_means(X, y, forget=0.5 ** (1 / half_life)),
         peers={
             "polars-ols rls": polars_means(

@@ -53,6 +53,8 @@ include "online/stream.pxi"
 include "online/bank.pxi"
 include "online/trace.pxi"
 include "online/walk_trace.pxi"
+include "online/stretches.pxi"
+include "online/gang.pxi"
 
 include "lasso/support.pxi"
 include "lasso/columns.pxi"

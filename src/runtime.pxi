@@ -209,8 +209,8 @@ def is_surely_finite(values):
 
 
 cdef inline int row_axes(x, Py_ssize_t p) noexcept:
-    """1 or 2 if ``x`` is a plain float64 array of shape (p,) or (1, p), and otherwise 0."""
-    if not is_float64(x):
+    """1 or 2 if ``x`` is a plain array of shape (p,) or (1, p), and otherwise 0."""
+    if not (is_readable(x) and cnp.PyArray_ISBEHAVED_RO(x)):
         return 0
     cdef int axes = cnp.PyArray_NDIM(x)
     cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(x)
@@ -218,13 +218,17 @@ cdef inline int row_axes(x, Py_ssize_t p) noexcept:
 
 
 cdef inline void read_row(cnp.ndarray x, double* out) noexcept:
-    cdef const char* data = cnp.PyArray_BYTES(x)
-    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1], j
-    if stride == sizeof(double):
-        copy(out, <const double*>data, p)
-    else:
-        for j in range(p):
-            out[j] = (<const double*>(data + j * stride))[0]
+    """Convert a row that `row_axes` accepts, as if it were a column. ``out`` is padded."""
+    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1]
+    cdef Span span = Span(
+        cnp.PyArray_BYTES(x), 0, stride, 0, 1, element_type(x), cnp.PyArray_ITEMSIZE(x), False
+    )
+    cdef Lookahead nothing = Lookahead(NULL, NULL)
+    cdef double origin = 0
+    if span.type == simd.BLM_FLOAT64 and stride == sizeof(double):
+        copy(out, <const double*>span.data, p)
+    elif p > 0:
+        kernels.pack(&span, 0, 0, NULL, p, &origin, out, 0, &nothing)
 
 
 cdef inline cnp.ndarray frozen(cnp.ndarray array):

@@ -45,6 +45,19 @@ cdef extern from "simd/kernels.h" nogil:
         double* gain
         Py_ssize_t size, ld
 
+    ctypedef struct Gang "blm_gang":
+        double* state
+        double* records
+        double* coefficients
+        double* entering
+        double* leaving
+        double* leaving_counts
+        Py_ssize_t size, terms, stride, height
+        bint weighted
+        double forget, noise_var, extra_squares, extra_df, least_count, most_change
+
+    Py_ssize_t gang_entries "blm_gang_entries"(Py_ssize_t size)
+
     ctypedef struct Lookahead "blm_lookahead":
         const char** next
         const char** end
@@ -132,6 +145,16 @@ cdef extern from "simd/kernels.h" nogil:
         void (*rotate)(
             const Triangle* t, double* rows, double* weights, Py_ssize_t count
         ) noexcept nogil
+        void (*enter_lane)(const Gang* g, Py_ssize_t lane, const Triangle* t) noexcept nogil
+        void (*run_lanes)(const Gang* g, Py_ssize_t steps, double* vouched) noexcept nogil
+        void (*deal_lanes)(
+            const double* vectors, Py_ssize_t each, const Py_ssize_t* counts,
+            const Py_ssize_t* places, double* out, Py_ssize_t apart, bint in_order
+        ) noexcept nogil
+        Py_ssize_t (*survey)(
+            const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
+            const double* weights, double* zeros, double* fractions
+        ) noexcept nogil
         void (*wander)(
             const Triangle* t, const double* variances, double elapsed, double* scratch
         ) noexcept nogil
@@ -191,6 +214,10 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*scaled_roots)(
             const double* values, Py_ssize_t count, double offset, double scale, double* out
+        ) noexcept nogil
+        bint (*t_deviations)(
+            const double* spreads, double noise, const double* variances, const double* dfs,
+            Py_ssize_t count, double* out
         ) noexcept nogil
         double (*draw_groups)(
             const double* products, Py_ssize_t stride, Py_ssize_t q, const double* mean,

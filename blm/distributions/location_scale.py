@@ -9,7 +9,7 @@ from scipy import special
 
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array, Indices, Values
-from blm._core import draw_normal, noise_mean, scaled_root
+from blm._core import draw_normal, noise_mean, own_deviations, scaled_root
 from blm.distributions.base import (
     Distribution,
     Joint,
@@ -62,7 +62,12 @@ class LocationScale(Distribution):
     @property
     def std(self) -> Values:
         """The standard deviation."""
-        return scaled_root(self._known_spread(), self._noise, self._noise_mean(), run_ranges)
+        spread, df = self._known_spread(), self._df if isinstance(self, StudentT) else None
+        if type(self._variance) is np.ndarray:
+            std = own_deviations(spread, self._noise, self._variance, df, run_ranges)
+            if std is not None:
+                return std
+        return scaled_root(spread, self._noise, self._noise_mean(), run_ranges)
 
     @property
     def mean_var(self) -> Values:

@@ -23,6 +23,7 @@ from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor
 from blm.online.routed import check_one_each, dense_rows, paired, predictive
+from blm.online.stretches import learn_at_once
 from blm.online.times import read_times
 from blm.online.timing import times_of_rows
 from blm.posterior import Posterior
@@ -217,7 +218,11 @@ class StreamBank(BankCore, Online):
         self, i: Any, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
     ) -> None:
         data, times = self._settings.events(x, y, weight, count, time, missing)
-        if not self._learn_rows(data.rows(), self._streams_of(i, data), times):
+        streams = self._streams_of(i, data)
+        if not (
+            learn_at_once(self, self._settings, data, streams)
+            or self._learn_rows(data.rows(), streams, times)
+        ):
             data.reject()
         self._remember_columns(data)
 

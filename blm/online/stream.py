@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from blm.distributions import Distribution
 from blm.noise import HeavyTailed
 from blm.online.base import Online, Settings, fading_factor
 from blm.online.determined import predictor, warn_of_lost
+from blm.online.stretches import learn_at_once, run_in_lanes
 from blm.online.timing import times_of_rows
 from blm.online.traces import forecasts, forecasts_ahead, new_trace
 from blm.posterior import Posterior
@@ -119,10 +121,10 @@ class Stream(StreamCore, Online):
         settings = self._settings
         data, times = settings.events(X, y, weight, count, time, missing)
         trace = new_trace(settings, data.n, 1, ["forecast"])
-        result = trace.carry_on(
-            self, data.rows(), lambda: forecasts(settings, trace, data, (data.n,)), times
-        )
-        if result is None:
+        finish = partial(forecasts, settings, trace, data, (data.n,))
+        if run_in_lanes(self, settings, data, trace):
+            result = finish()
+        elif (result := trace.carry_on(self, data.rows(), finish, times)) is None:
             data.reject()
         self._remember_columns(data)
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():
@@ -167,7 +169,9 @@ class Stream(StreamCore, Online):
         self, x: Any, y: Any, weight: Any, count: Any, time: Any, missing: str
     ) -> None:
         data, times = self._settings.events(x, y, weight, count, time, missing)
-        if not self._learn_rows(data.rows(), None, times):
+        if not (
+            learn_at_once(self, self._settings, data) or self._learn_rows(data.rows(), None, times)
+        ):
             data.reject()
         self._remember_columns(data)
 

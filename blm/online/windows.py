@@ -17,7 +17,7 @@ from blm._common.extras import require
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._common.warn import warn
-from blm._core import Learners, Times, Trace, sort_by_code
+from blm._core import Learners, Rows, Times, Trace, sort_by_code
 from blm._data.axes import Axes
 from blm._data.batch import SINGLE
 from blm._data.data import Data
@@ -34,6 +34,7 @@ from blm.online.base import Settings
 from blm.online.determined import warn_of_lost
 from blm.online.drift_search import drift_units, learn_drift, log_scores
 from blm.online.stream import Stream
+from blm.online.stretches import LEAST_ROWS, roll_in_lanes, shortest_stretch, suits_lanes
 from blm.online.timing import (
     check_kind,
     check_order,
@@ -227,6 +228,9 @@ class _Series:
     def trace(self, *wanted: str) -> Trace:
         data, k = self.data, self.data.k
         trace = new_trace(self.settings, data.n, k, wanted, self.min_rows)
+        with _cancelling(trace):
+            if wanted == ("coef", "forecast") and self._fill_in_lanes(trace):
+                return trace
         row_cost = 10 * (data.p + 2) ** 2 + 5000
         stretches = self._stretches(row_cost)
 
@@ -238,13 +242,10 @@ class _Series:
             stream, valid = None, True
             for series in range(first // len(stretches), (last - 1) // len(stretches) + 1):
                 if stream is None or self.own:
-                    self._running(series).start(stream := Learners(), 1)
-                rows = data.rows(slice(series, series + 1))
-                if self.order is not None:
-                    rows.split(self.bounds, self.order)
+                    stream = self._new_stream(series)
                 offset = series * len(stretches)
                 part = stretches[max(first - offset, 0) : last - offset]
-                valid = valid and trace.run(stream, rows, series, part, self.times)
+                valid = valid and trace.run(stream, self._rows(series), series, part, self.times)
             return valid
 
         if len(stretches) and k:
@@ -254,6 +255,36 @@ class _Series:
             if not valid:
                 data.reject()
         return trace
+
+    def _new_stream(self, response: int = 0) -> Learners:
+        self._running(response).start(stream := Learners(), 1)
+        return stream
+
+    def _rows(self, response: int) -> Rows:
+        rows = self.data.rows(slice(response, response + 1))
+        if self.order is not None:
+            rows.split(self.bounds, self.order)
+        return rows
+
+    def _fill_in_lanes(self, trace: Trace) -> bool:
+        """Record the coefficients and forecasts, unless all the rows must go one by one."""
+        data, settings = self.data, self._running()
+        # Groups share the cost of setting up, but each response pays it again.
+        head = max(shortest_stretch(data.p), 0 if self.grouped else LEAST_ROWS * min(data.k, 2))
+        if np.diff(self.bounds).max(initial=0) <= head:
+            return False
+        if not suits_lanes(self._new_stream(), settings, data):
+            return False
+
+        def fill(first: int, last: int) -> bool:
+            with _cancelling(trace):
+                return all(
+                    roll_in_lanes(self._new_stream, settings, self._rows(j), head, trace, j, inner)
+                    for j in range(first, last)
+                )
+
+        inner = self.workers if data.k == 1 else 1
+        return all(run_ranges(fill, data.k, data.n * (data.p + 20) ** 2, self.workers))
 
     @property
     def axes(self) -> Axes:

@@ -26,7 +26,7 @@ cdef class BankCore(Unlearners):
             As in `Stream.update`.
         """
         cdef double index = -1
-        if type(i) is int or type(i) is NUMPY_INT64:
+        if type(i) is int or type(i) in NUMPY_INTEGERS:
             take_number(i, &index)
         if not self.learn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count, time, missing):
             self._update_rows(i, x, y, weight, count, time, missing)
@@ -34,7 +34,7 @@ cdef class BankCore(Unlearners):
     def remove(self, i, x, y=None, weight=None, count=None):
         """Let stream ``i`` unlearn a row, as `Stream.remove` does, or give arrays of events."""
         cdef double index = -1
-        if type(i) is int or type(i) is NUMPY_INT64:
+        if type(i) is int or type(i) in NUMPY_INTEGERS:
             take_number(i, &index)
         if not self.unlearn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count):
             self._remove_rows(i, x, y, weight, count)

@@ -22,7 +22,7 @@ cdef inline bint take_number(value, double* out) noexcept:
         out[0] = PyFloat_AS_DOUBLE(value)
     elif isinstance(value, int):
         out[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
-    elif type(value) is NUMPY_FLOAT32 or type(value) is NUMPY_INT64 or type(value) is NUMPY_BOOL:
+    elif type(value) is NUMPY_FLOAT32 or type(value) in NUMPY_INTEGERS or type(value) is NUMPY_BOOL:
         out[0] = PyFloat_AsDouble(value)
     else:
         return False
@@ -35,7 +35,8 @@ cdef inline bint take_factor(value, bint has_column, double* out) noexcept:
     return not has_column if value is None else take_number(value, out)
 
 
-cdef object NUMPY_FLOAT32 = np.float32, NUMPY_INT64 = np.int64, NUMPY_BOOL = np.bool_
+cdef object NUMPY_FLOAT32 = np.float32, NUMPY_BOOL = np.bool_
+cdef frozenset NUMPY_INTEGERS = frozenset([np.dtype(code).type for code in "bBhHiIlLqQ"])
 
 
 cdef inline bint is_valid(const Event* event, Py_ssize_t p) noexcept nogil:

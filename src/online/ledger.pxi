@@ -90,6 +90,15 @@ cdef inline void note_row(const Triangle* t, const Event* event, Ledger* ledger)
                     census[j] += 1
 
 
+cdef inline void note_rows(const Triangle* t, const double* more, Ledger* ledger) noexcept nogil:
+    """Enter the census of ``more`` rows, which has their number in the intercept's place."""
+    cdef double* census = census_of(t, ledger)
+    cdef Py_ssize_t j
+    ledger.seen += more[0]
+    for j in range(1, t.width):
+        census[j] += more[j] - (has_fractions(census[j]) and has_fractions(more[j]))
+
+
 cdef inline void strike_row(const Triangle* t, const Event* event, Ledger* ledger) noexcept nogil:
     """Take a row out of the census."""
     cdef double* census = census_of(t, ledger)

@@ -56,6 +56,36 @@ def scaled_root(spread, noise, variance, run_ranges):
     return roots
 
 
+def own_deviations(spread, noise, variance, df, run_ranges):
+    """Return the standard deviations of many elements that each have a noise variance, in one pass.
+
+    ``df`` is None for a Normal. The result is None unless the arrays and their values are plain.
+    """
+    arrays = (spread, variance) if df is None else (spread, variance, df)
+    for array in arrays:
+        if not (
+            is_float64(array) and cnp.PyArray_IS_C_CONTIGUOUS(array) and array.shape == spread.shape
+        ):
+            return None
+    if not isinstance(noise, float) or spread.size < 2:
+        return None
+    out = np.empty(spread.shape)
+
+    def fill(Py_ssize_t first, Py_ssize_t last):
+        require(0 <= first <= last <= cnp.PyArray_SIZE(out), "values in range")
+        cdef const double* spreads = values_of(spread) + first
+        cdef const double* variances = values_of(variance) + first
+        cdef const double* dfs = NULL if df is None else values_of(df) + first
+        cdef double* deviations = values_of(out) + first
+        cdef double share = noise
+        cdef bint plain
+        with nogil:
+            plain = kernels.t_deviations(spreads, share, variances, dfs, last - first, deviations)
+        return plain
+
+    return out if all(run_ranges(fill, out.size, 100, None)) else None
+
+
 def _fill_roots(
     const double[::1] spread not None, double noise, double scale, double[::1] out not None,
     Py_ssize_t first, Py_ssize_t last,

@@ -22,6 +22,7 @@ cdef class Rows:
     cdef Span weights, counts
     cdef const Py_ssize_t* order
     cdef const Py_ssize_t* bounds
+    cdef const double* fades  # NULL, or what a count is multiplied by at each age in its segment
     cdef tuple owners
 
     def __cinit__(
@@ -186,7 +187,7 @@ cdef class Rows:
         self, Block* block, Segment rest, Py_ssize_t width, double* tally
     ) noexcept nogil:
         """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
-        cdef Py_ssize_t lane
+        cdef Py_ssize_t lane, i
         if self.is_plain():
             set_ones(block)
             for lane in range(block.abreast):
@@ -195,10 +196,13 @@ cdef class Rows:
         self.pack_factors(block, rest)
         if self.drop_missing and not drop_missing_rows(block, width, tally):
             return False
+        if self.fades != NULL:
+            for i in range(block.count):
+                block.spare[block.stride + i] *= self.fades[rest.stop - rest.start - 1 - i]
         return weigh(block, block.spare, block.spare + block.stride, tally)
 
     cdef inline bint is_plain(self) noexcept nogil:
-        return not (self.weights.width or self.counts.width or self.drop_missing)
+        return not (self.weights.width or self.counts.width or self.drop_missing or self.fades)
 
     cdef inline void scale(self, Block* block) noexcept nogil:
         """Multiply a loaded block by its first column, which also zeroes the padding."""

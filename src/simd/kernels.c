@@ -11,6 +11,7 @@
 #include "pack.h"
 #include "reflect.h"
 #include "rotate.h"
+#include "series.h"
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
@@ -31,6 +32,10 @@ const blm_kernels KERNELS = {
     .eliminate_abreast = eliminate_abreast,
     .reflect = reflect,
     .rotate = rotate,
+    .enter_lane = enter_lane,
+    .run_lanes = run_lanes,
+    .deal_lanes = deal_lanes,
+    .survey = survey,
     .wander = wander,
     .foresee = foresee,
     .correct = correct,
@@ -53,6 +58,7 @@ const blm_kernels KERNELS = {
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,
     .scaled_roots = scaled_roots,
+    .t_deviations = t_deviations,
     .draw_groups = draw_groups,
     .move_groups = move_groups,
     .add_levels = add_levels,

@@ -42,6 +42,23 @@ typedef struct {
     ptrdiff_t size, ld;
 } blm_covariance;
 
+/* Stretches of series side by side, each with `size` regressors, of which the last `terms` are
+ * reported. `entering` is a block [x, y, weight, count] whose row i * LANES + m is step i of lane m.
+ * The last two columns, and NaN, are looked for only if it is `weighted`. `leaving` is NULL, or the
+ * rows that leave a window, with a count for each lane. `records` has six runs of `height` vectors:
+ * a forecast's mean, spread, variance and df, and the variance and df after the row. Those two need
+ * `coefficients`, which is NULL or has `terms` vectors a step. */
+typedef struct {
+    double *state, *records, *coefficients, *entering, *leaving, *leaving_counts;
+    ptrdiff_t size, terms, stride, height;
+    int weighted;
+    double forget, noise_var, extra_squares, extra_df, least_count, most_change;
+} blm_gang;
+static inline ptrdiff_t blm_gang_entries(ptrdiff_t size) /* the vectors in its `state` */
+{
+    return 6 + 7 * size + size * (size - 1) / 2;
+}
+
 /* Cache lines of the caller's data that the next block will read. The kernels fetch them as they
  * work on this one, so that memory and the multipliers work at the same time. */
 typedef struct {
@@ -126,6 +143,12 @@ typedef struct {
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
+    void (*enter_lane)(const blm_gang *g, ptrdiff_t lane, const blm_triangle *t);
+    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, double *vouched);
+    void (*deal_lanes)(const double *vectors, ptrdiff_t each, const ptrdiff_t *counts,
+                       const ptrdiff_t *places, double *out, ptrdiff_t apart, int in_order);
+    ptrdiff_t (*survey)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
+                        const double *weights, double *zeros, double *fractions);
     void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
     void (*foresee)(const blm_covariance *c, const double *row, const double *variances,
                     double elapsed, double *out);
@@ -163,6 +186,8 @@ typedef struct {
                         ptrdiff_t out_step, ptrdiff_t groups, ptrdiff_t count, double *scratch);
     void (*scaled_roots)(const double *values, ptrdiff_t count, double offset, double scale,
                          double *out);
+    int (*t_deviations)(const double *spreads, double noise, const double *variances,
+                        const double *dfs, ptrdiff_t count, double *out);
     double (*draw_groups)(const double *products, ptrdiff_t stride, ptrdiff_t q, const double *mean,
                           const double *precision, const double *inverse, double sigma,
                           double *deviations, double *scores, double *scatter, double *pulls,

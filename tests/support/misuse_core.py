@@ -34,6 +34,18 @@ def posterior():
     return core._condition_all(prior(), data(), None)
 
 
+def stretches():
+    cut = core.Stretches(blm.Stream(P), core.Rows((X, Y)), 6, 6)
+    cut.reduce(0, cut.count)
+    return cut
+
+
+def run_gangs(gangs, stream, first, last, left):
+    gangs.chain(stream)
+    gangs.run(first, last)
+    gangs.finish(stream, left)
+
+
 def sparse():
     return core.SparseRows(CSR.data, CSR.indices, CSR.indptr, P)
 
@@ -218,6 +230,7 @@ CALLS = {
     "project_plain": lambda: ([posterior(), X, True, Normal, StudentT, print], {}),
     "noise_mean": lambda: ([WEIGHTS, 3.0], {}),
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
+    "own_deviations": lambda: ([WEIGHTS, 1.0, WEIGHTS, WEIGHTS, lambda f, n, *_: [f(0, n)]], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
     "Projection": lambda: ([posterior(), core.Rows((X,)), True], {"run": [0, N]}),
     "ScorePass": lambda: (
@@ -283,6 +296,25 @@ CALLS = {
             "run": [blm.Stream(P), core.Rows((X, Y)), 0, np.array([[0, 0, N]])],
             "carry_on": [blm.Stream(P), core.Rows((X, Y)), int],
             "cancel": [],
+        },
+    ),
+    "can_merge": lambda: ([blm.Stream(P), N], {}),
+    "can_gang": lambda: ([blm.Stream(P), N], {}),
+    "Stretches": lambda: (
+        [blm.Stream(P), core.Rows((X, Y), WEIGHTS), 4, 6],
+        {
+            "reduce": [0, 3],
+            lambda cut, stream: cut.reduce(0, cut.count) and cut.merge_into(stream): [
+                blm.Stream(P)
+            ],
+        },
+    ),
+    "Gangs": lambda: (
+        [core.Trace(N, 1, P, True, ["forecast", "coef"]), stretches(), 0],
+        {
+            "carry_on": [blm.Stream(P), lambda run, count: run(0, count)],
+            run_gangs: [blm.Stream(P), 0, 1, np.arange(2)],
+            "left": [],
         },
     ),
     "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X, np.zeros(N, np.intp)]}),

@@ -1,0 +1,191 @@
+"""Long runs of rows go a stretch at a time, and must give what single rows give."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import blm
+
+N = 3000
+PRIORS = {
+    "flat": blm.Flat(),
+    "known": blm.Gaussian(cov=2.0, noise_var=0.5),
+    "ridge": blm.Ridge(3.0),
+}
+KINDS = ["plain", "offset", "outlier", "stuck", "collinear", "weights", "dropped"]
+
+pytestmark = pytest.mark.filterwarnings("ignore::blm.ImproperPosteriorWarning")
+
+
+def problem(kind="plain", p=4, n=N):
+    rng = np.random.default_rng(p)
+    X, weights = rng.normal(size=(n, p)), None
+    if kind == "stuck":
+        X[900:2200, 0] = 2.0
+    elif kind == "collinear":
+        X[:1500, -1] = X[:1500, 0] - X[:1500, 1]
+    y = X.sum(axis=1) + rng.normal(size=n)
+    if kind == "offset":
+        X, y = X + 1e8, y + 1e6
+    elif kind == "outlier":
+        X[1200, 1], y[1900] = 1e5, 1e8
+    elif kind in ("weights", "dropped"):
+        weights = rng.exponential(size=n) * (rng.random(n) > 0.1)
+    if kind == "dropped":
+        X[::37, 1] = y[5::41] = weights[9::53] = np.nan
+    return X, y, weights
+
+
+def in_short_runs(stream, X, y, weights, counts=None):
+    """The forecasts from runs that are too short to be cut up."""
+    parts = [
+        stream.run(*(a if a is None else a[i : i + 100] for a in (X, y, weights, counts)), **DROP)
+        for i in range(0, len(y), 100)
+    ]
+    return [np.concatenate([getattr(part, name) for part in parts]) for name in ("mean", "std")]
+
+
+DROP = {"missing": "drop"}
+
+
+def assert_same_forecasts(forecast, mean, std):
+    assert_allclose(forecast.mean, mean, rtol=1e-8, atol=1e-7)
+    assert_allclose(forecast.std, std, rtol=1e-7)
+
+
+def assert_same_fit(actual, expected):
+    assert_allclose(actual.coef.mean, expected.coef.mean, rtol=1e-7, atol=1e-9)
+    assert_allclose(actual.coef.std, expected.coef.std, rtol=1e-8)
+    assert_allclose(actual.n, expected.n, rtol=1e-11)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("forget", [1.0, 0.99])
+@pytest.mark.parametrize("prior", PRIORS)
+def test_run_and_update_match_single_rows(kind, forget, prior):
+    X, y, weights = problem(kind)
+    counts = None if weights is None else 1.0 + np.arange(N) % 3
+    whole, block, parts = (blm.Stream(4, PRIORS[prior], forget=forget) for _ in range(3))
+    forecast = whole.run(X, y, weights, counts, **DROP)
+    block.update(X, y, weights, counts, **DROP)
+    assert_same_forecasts(forecast, *in_short_runs(parts, X, y, weights, counts))
+    assert_same_fit(whole.posterior, parts.posterior)
+    assert_same_fit(block.posterior, parts.posterior)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, 7, 13, 34])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("window", [None, 300])
+def test_rolling_matches_least_squares(p, intercept, window):
+    X, y, _ = problem(p=p, n=1500)
+    result = blm.rolling(X, y, window=window, intercept=intercept)
+    design = np.column_stack([np.ones(len(y)), X])[:, 1 - intercept :]
+    for i in [255, 256, 299, 300, 777, 1498]:
+        held = slice(max(i + 1 - (window or N), 0), i + 1)
+        coef = np.linalg.lstsq(design[held], y[held])[0]
+        assert_allclose(result.coef.mean[i], coef, atol=1e-11)
+        assert_allclose(result.forecast.mean[i + 1], design[i + 1] @ coef, atol=1e-11)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "options",
+    [{"window": 20}, {"window": 400}, {"window": 150, "forget": 0.99}, {"forget": 0.95}],
+    ids=str,
+)
+def test_rolling_matches_a_stream(kind, options):
+    X, y, weights = problem(kind)
+    result, stream = blm.rolling(X, y, weights=weights, **options, **DROP), blm.Stream(4, **options)
+    mean, std = in_short_runs(stream, X, y, weights)
+    compared = np.ones(N, bool)
+    if kind == "stuck" and "window" not in options:  # the slope fades into rounding
+        compared[1300:2202] = False
+    assert_same_forecasts(result.forecast[compared], mean[compared], std[compared])
+    assert_allclose(result.coef.mean[-1], stream.posterior.coef.mean, rtol=1e-7)
+    assert_allclose(result.noise_var.mean[-1], stream.posterior.noise_var.mean, rtol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 50}, {"forget": 0.98}], ids=str)
+def test_groups_and_responses_match_separate_series(options):
+    X, y, _ = problem()
+    Y, groups = np.column_stack([y, y[::-1]]), np.random.default_rng(0).geometric(0.08, N)
+    result = blm.rolling(X, Y, groups=groups, min_rows=40, **options)
+    for group in (1, 2, 9, 20):
+        rows = groups == group
+        alone = blm.rolling(X[rows], Y[rows, 1], min_rows=40, **options)
+        assert_allclose(result.coef.mean[rows, 1], alone.coef.mean, atol=1e-10)
+        assert_allclose(result.forecast.std[rows, 1], alone.forecast.std, rtol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 100}, {"forget": 0.99}], ids=str)
+@pytest.mark.parametrize("cut", [200, 700, 1033, 2500])
+def test_no_bit_depends_on_a_later_row(options, cut):
+    X, y, _ = problem("offset")
+    other_X, other_y = X.copy(), y.copy()
+    other_X[cut + 1 :], other_y[cut:] = 0, 1e30
+    for forecast in (
+        lambda X, y: blm.rolling(X, y, **options).forecast,
+        lambda X, y: blm.Stream(4, **options).run(X, y),
+    ):
+        expected = forecast(X, y)
+        for actual in (forecast(other_X, other_y), forecast(X[: cut + 1], y[: cut + 1])):
+            assert_array_equal(actual.mean[: cut + 1], expected.mean[: cut + 1])
+            assert_array_equal(actual.std[: cut + 1], expected.std[: cut + 1])
+
+
+def test_no_bit_depends_on_workers():
+    X, y, _ = problem("outlier", n=100_000)
+    one, three = (blm.rolling(X, y, window=100, workers=workers) for workers in (1, 3))
+    assert_array_equal(one.coef.mean, three.coef.mean)
+
+
+@pytest.mark.parametrize("forget", [1.0, 0.9])
+def test_a_routed_block_matches_fits(forget):
+    X, y, _ = problem()
+    targets, bank = np.random.default_rng(1).integers(1, 6, N), blm.StreamBank(7, 4, forget=forget)
+    bank.update(targets, X, y)
+    for i in (1, 5):
+        rows = targets == i
+        counts = forget ** np.arange(rows.sum())[::-1]
+        assert_same_fit(bank[i].posterior, blm.fit(X[rows], y[rows], counts=counts))
+
+
+def test_a_block_keeps_what_removal_needs():
+    X, y, _ = problem()
+    X[:, 0], X[:, 1] = np.arange(N) == 2000, X[:, 1] > 0
+    block, parts = blm.Stream(4, PRIORS["known"]), blm.Stream(4, PRIORS["known"])
+    block.update(X, y)
+    in_short_runs(parts, X, y, None)
+    assert_array_equal(
+        *(stream.state()["ledgers"][:, [0, -5, -4, -3, -2]] for stream in (block, parts))
+    )
+    block.remove(X[2000], y[2000])
+    kept = np.arange(N) != 2000
+    assert_same_fit(block.posterior, blm.fit(X[kept], y[kept], PRIORS["known"]))
+
+
+@pytest.mark.parametrize("call", ["run", "update"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e141])
+def test_a_bad_row_changes_nothing(call, value):
+    X, y, _ = problem()
+    stream = blm.Stream(4)
+    stream.update(X, y)
+    before, X[2500, 2] = pickle.dumps(stream), value
+    with pytest.raises(ValueError, match=r"2500|large|overflow"):
+        getattr(stream, call)(X, y)
+    assert pickle.dumps(stream) == before
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "i4", "u1", "?", ">f8"])
+def test_rows_of_any_type_are_their_float64_values(dtype):
+    rows = np.random.default_rng(2).integers(0, 3, (400, 10)).astype(dtype)
+    X, y = rows[:, :-1:2], rows[:, -1]
+    typed, plain = blm.Stream(5), blm.Stream(5)
+    for stream, (X, y) in [(typed, (X, y)), (plain, (X.astype(float), y.astype(float)))]:
+        stream.update(X, y)
+        for i in range(9):
+            stream.update(X[i], y[i])
+    assert_array_equal(typed.posterior.coef.mean, plain.posterior.coef.mean)
+    assert typed.predict(rows[0, :-1:2]).mean == plain.predict(X[0]).mean
