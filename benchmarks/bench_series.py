@@ -1,7 +1,7 @@
 """`Stream.run` and `Stream.update` on a long block, beside a Sherman-Morrison loop in Numba.
 
-Both sides have a standard normal prior on the slopes, no intercept and unit noise variance. Only blm
-checks its input. The times are per row.
+Both sides have a standard normal prior on the slopes, no intercept and unit noise variance. Only
+blm checks its input. The times are per row.
 """
 
 from functools import cache

@@ -13,8 +13,9 @@ from blm._data.binding import index_of
 from blm._solvers.solution import Draws
 from blm.distributions import Distribution
 from blm.noise import HeavyTailed
-from blm.online.base import Online, Settings, fading_factor
+from blm.online.base import Online, fading_factor
 from blm.online.determined import predictor, warn_of_lost
+from blm.online.settings import Settings
 from blm.online.stretches import learn_at_once, run_in_lanes
 from blm.online.timing import times_of_rows
 from blm.online.traces import forecasts, forecasts_ahead, new_trace

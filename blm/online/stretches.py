@@ -12,7 +12,7 @@ from blm._backend.threads import run_ranges
 from blm._common.typing import Indices
 from blm._core import Gangs, Learners, Rows, Stretches, Trace, can_gang, can_merge, sort_by_code
 from blm._data.data import Data
-from blm.online.base import Settings
+from blm.online.settings import Settings
 
 #: With more columns, the lanes' triangles no longer fit in the second cache.
 _MOST_LANE_COLUMNS = 160

@@ -159,7 +159,7 @@ def test_a_block_keeps_what_removal_needs():
     block.update(X, y)
     in_short_runs(parts, X, y, None)
     assert_array_equal(
-        *(stream.state()["ledgers"][:, [0, -5, -4, -3, -2]] for stream in (block, parts))
+        *(stream.state()["ledgers"][:, [0, -5, -4, -3, -2, -1]] for stream in (block, parts))
     )
     block.remove(X[2000], y[2000])
     kept = np.arange(N) != 2000
@@ -181,9 +181,9 @@ def test_a_bad_row_changes_nothing(call, value):
 @pytest.mark.parametrize("dtype", ["f4", "i8", "i4", "u1", "?", ">f8"])
 def test_rows_of_any_type_are_their_float64_values(dtype):
     rows = np.random.default_rng(2).integers(0, 3, (400, 10)).astype(dtype)
-    X, y = rows[:, :-1:2], rows[:, -1]
     typed, plain = blm.Stream(5), blm.Stream(5)
-    for stream, (X, y) in [(typed, (X, y)), (plain, (X.astype(float), y.astype(float)))]:
+    for stream, values in [(typed, rows), (plain, rows.astype(float))]:
+        X, y = values[:, :-1:2], values[:, -1]
         stream.update(X, y)
         for i in range(9):
             stream.update(X[i], y[i])
