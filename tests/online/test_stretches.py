@@ -16,7 +16,7 @@ PRIORS = {
 }
 KINDS = ["plain", "offset", "outlier", "stuck", "collinear", "weights", "dropped"]
 
-pytestmark = pytest.mark.filterwarnings("ignore::blm.ImproperPosteriorWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
 
 
 def problem(kind="plain", p=4, n=N):
@@ -149,7 +149,7 @@ def test_a_routed_block_matches_fits(forget):
     for i in (1, 5):
         rows = targets == i
         counts = forget ** np.arange(rows.sum())[::-1]
-        assert_same_fit(bank[i].posterior, blm.fit(X[rows], y[rows], counts=counts))
+        assert_same_fit(bank[i], blm.fit(X[rows], y[rows], counts=counts))
 
 
 def test_a_block_keeps_what_removal_needs():
