@@ -146,14 +146,16 @@ cdef extern from "simd/kernels.h" nogil:
             const Triangle* t, double* rows, double* weights, Py_ssize_t count
         ) noexcept nogil
         void (*enter_lane)(const Gang* g, Py_ssize_t lane, const Triangle* t) noexcept nogil
-        void (*run_lanes)(const Gang* g, Py_ssize_t steps, double* vouched) noexcept nogil
+        void (*run_lanes)(
+            const Gang* g, Py_ssize_t steps, double* vouched, Lookahead ahead
+        ) noexcept nogil
         void (*deal_lanes)(
             const double* vectors, Py_ssize_t each, const Py_ssize_t* counts,
             const Py_ssize_t* places, double* out, Py_ssize_t apart, bint in_order
         ) noexcept nogil
         Py_ssize_t (*survey)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
-            const double* weights, double* zeros, double* fractions
+            const double* weights, double* zeros, double* fractions, Lookahead ahead
         ) noexcept nogil
         void (*wander)(
             const Triangle* t, const double* variances, double elapsed, double* scratch

@@ -61,7 +61,7 @@ def learn_at_once(
 
 
 def _longest_in_lanes(settings: Settings) -> int:
-    return max(_usual_stretch(settings.p), settings.window or 0)
+    return max(_usual_stretch(settings.p), 2 * (settings.window or 0))
 
 
 def suits_lanes(stream: Learners, settings: Settings, data: Data) -> bool:

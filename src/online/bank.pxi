@@ -176,9 +176,11 @@ cdef class BankCore(Unlearners):
         whose products are the covariances of one stream's rows in units of σ². There are none if
         the rows are drawn apart, or if the streams rise and so cannot repeat.
         """
+        if is_readable(X) and cnp.PyArray_NDIM(X) == 2:
+            X = as_matrix(X)
         self.wait()
         if not (
-            is_float64(X) and cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_ISCARRAY_RO(X)
+            is_float64(X) and cnp.PyArray_NDIM(X) == 2
             and type(indices) is cnp.ndarray and cnp.PyArray_TYPE(indices) == cnp.NPY_INTP
             and cnp.PyArray_NDIM(indices) == 1 and cnp.PyArray_ISCARRAY_RO(indices)
             and cnp.PyArray_DIMS(X)[0] == len(indices) and cnp.PyArray_DIMS(X)[1] == self.p

@@ -42,7 +42,7 @@ cdef class Gangs:
         table = np.asarray(stretches.table)
         lengths = table[:, <int>LAST] - table[:, <int>FIRST]
         members = np.flatnonzero(table[:, <int>FIRST] > table[:, <int>SERIES_START])
-        self.members = members[np.argsort(lengths[members], kind="stable")]
+        self.members = members[np.argsort(-lengths[members], kind="stable")]
         self.count = (len(members) + kernels.lanes - 1) // kernels.lanes
         self.live, self.vouched = np.zeros(len(table), np.intp), np.full(len(table), -1, np.intp)
 
@@ -105,8 +105,7 @@ cdef class Gangs:
         cdef Py_ssize_t gang
         with nogil:
             for gang in range(first, last):
-                if not self.trace.cancelled:
-                    lanes.run(gang * kernels.lanes)
+                lanes.run(gang * kernels.lanes)
 
     def left(self):
         """Return the stretches that have rows left to record, and about how many those are."""
@@ -175,6 +174,7 @@ cdef class Lanes:
     cdef double* scratch
     cdef Py_ssize_t[BLOCK_ROWS] places  # the rows of the block in hand
     cdef double[PADDING] leaving_counts
+    cdef Watch watch
     cdef list memory
     cdef CacheLines padding
 
@@ -185,7 +185,7 @@ cdef class Lanes:
         cdef simd.Gang* gang = &self.gang
         cdef Py_ssize_t size = 1 + trace.p, ld = stretches.parts.ld()
         self.gangs, self.stretches, self.trace, self.prior = gangs, stretches, trace, prior
-        self.rows, self.memory = twin_of(stretches.rows), []
+        self.rows, self.watch, self.memory = twin_of(stretches.rows), new_watch(trace.p), []
         self.rows.order = self.places
         gang.size, gang.terms, gang.height = size, trace.q, 32 if size <= 12 else PADDING
         gang.state = self.reserve(simd.gang_entries(size) * PADDING)
@@ -227,7 +227,7 @@ cdef class Lanes:
                 return False
         return margin > LANE_MARGIN
 
-    cdef void run(self, Py_ssize_t first) noexcept nogil:
+    cdef int run(self, Py_ssize_t first) except -1 nogil:
         """Follow the gang whose first member is given."""
         cdef Py_ssize_t lanes = kernels.lanes, done = 0, steps, i, m
         cdef Py_ssize_t[PADDING] members, firsts, oldest, lengths, counts
@@ -246,17 +246,35 @@ cdef class Lanes:
             for m in range(lanes):
                 counts[m] = max(min(lengths[m] - done, self.gang.height), 0) * (vouched[m] == done)
                 steps = max(steps, counts[m])
-            if steps == 0:
+            if steps == 0 or self.trace.cancelled:
                 break
             if self.stretches.window:
                 self.load(&self.leaving, oldest, counts, done, steps)
             self.load(&self.entering, firsts, counts, done, steps)
-            kernels.run_lanes(&self.gang, steps, vouched)
+            kernels.run_lanes(
+                &self.gang, steps, vouched, self.next_lines(firsts, lengths, done + steps)
+            )
             self.unload(counts)
             done += steps
+            heed_signals(&self.watch)
         for m in range(lanes):
             if lengths[m]:
                 self.gangs.vouched[members[m]] = <Py_ssize_t>vouched[m]
+        return 0
+
+    cdef Lookahead next_lines(
+        self, const Py_ssize_t* firsts, const Py_ssize_t* lengths, Py_ssize_t done
+    ) noexcept nogil:
+        """The memory of the next block, which lies in too many places for the hardware to guess."""
+        cdef Lookahead ahead = Lookahead(self.entering.lines, self.entering.lines)
+        cdef Segment part
+        cdef Py_ssize_t m
+        for m in range(kernels.lanes):
+            part = Segment(0, firsts[m] + done, firsts[m] + lengths[m])
+            part.stop = min(part.stop, part.start + self.gang.height)
+            if part.start < part.stop:
+                ahead.end = self.stretches.rows.list_lines(&part, 1, ahead.end, self.entering.limit)
+        return ahead
 
     cdef void load(
         self, Block* block, const Py_ssize_t* firsts, const Py_ssize_t* counts, Py_ssize_t done,

@@ -98,11 +98,9 @@ cdef class Stretches:
             for i in range(first, last):
                 part = self.parts.at(i)
                 reducer.segment = self.own_rows(i)
-                if not self.survey(i, &block, events, memory.values):
-                    break
                 if self.window:
                     reducer.segment = Segment(0, self.held_from(i, 0), self.table[i, <int>FIRST])
-                if not reducer.reduce(&part):
+                if not (reducer.reduce(&part) and self.survey(i, &block, events, memory.values)):
                     break
                 part.tally[<int>DROPPED] = 0
                 self.reduced[i] = True
@@ -131,7 +129,7 @@ cdef class Stretches:
         cdef double[TALLIES] ignored = [0, 0, 0]
         clear(zeros, 2 * width)
         while rest.start < rest.stop:
-            self.rows.look_ahead(block, rest, NO_ROWS)
+            self.rows.look_ahead(block, rest, self.own_rows(min(i + 1, self.count - 1)))
             self.rows.pack(block, rest, block.zeros, 1)
             plausible = True
             if is_plain:
@@ -145,7 +143,7 @@ cdef class Stretches:
                     plausible &= (block.spare[j] >= 0) & (0 <= counts[j]) & (counts[j] < 1e50)
             live = kernels.survey(
                 block.values + block.stride, block.stride, block.count, width, block.values, zeros,
-                fractions,
+                fractions, block.ahead,
             )
             if live < 0 or not plausible:
                 live = 0

@@ -63,11 +63,15 @@ cdef class Trace:
         self.due, self.pinned = np.zeros((2, n, k), bool), np.zeros(1 + p, bool)
         self.dues = <unsigned char*>cnp.PyArray_DATA(self.due)
         self.pins = <unsigned char*>cnp.PyArray_DATA(self.pinned)
+        # One allocation, since fresh pages cost more than the arithmetic at small p.
+        cdef Py_ssize_t before = 4 * ("forecast" in wanted)
+        results = frozen(np.empty((before + (2 + self.q) * ("coef" in wanted), n, k)))
         if "forecast" in wanted:
-            self.forecast = frozen(np.empty((4, n, k)))
+            self.forecast = results[:before]
             self.forecasts = values_of(self.forecast)
         if "coef" in wanted:
-            self.noise, self.coef = frozen(np.empty((2, n, k))), frozen(np.empty((n, k, self.q)))
+            self.noise, self.coef = results[before:before + 2], results[before + 2:]
+            self.coef = self.coef.reshape(n, k, self.q)
             self.noises, self.coefs = values_of(self.noise), values_of(self.coef)
         if "spread" in wanted:
             self.spread = np.empty((n, k, self.q))

@@ -144,11 +144,12 @@ typedef struct {
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
     void (*enter_lane)(const blm_gang *g, ptrdiff_t lane, const blm_triangle *t);
-    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, double *vouched);
+    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, double *vouched, blm_lookahead ahead);
     void (*deal_lanes)(const double *vectors, ptrdiff_t each, const ptrdiff_t *counts,
                        const ptrdiff_t *places, double *out, ptrdiff_t apart, int in_order);
     ptrdiff_t (*survey)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
-                        const double *weights, double *zeros, double *fractions);
+                        const double *weights, double *zeros, double *fractions,
+                        blm_lookahead ahead);
     void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
     void (*foresee)(const blm_covariance *c, const double *row, const double *variances,
                     double elapsed, double *out);

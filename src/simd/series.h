@@ -163,13 +163,15 @@ INLINE void write_coefficients(const blm_gang *g, vec *restrict out)
 
 /* Takes each lane through `steps` rows of the gang's blocks, and fills its records. Adds to
  * `vouched` the rows after which each lane was still sound. */
-static void run_lanes(const blm_gang *gang, ptrdiff_t steps, double *vouched)
+static void run_lanes(const blm_gang *gang, ptrdiff_t steps, double *vouched, blm_lookahead ahead)
 {
     const blm_gang g = *gang;
     lane_state *s = (lane_state *)g.state;
     vec *records = (vec *)g.records, sound_rows = load(vouched);
     const double growth = 1 / g.forget;
+    const ptrdiff_t lines = pace(ahead, steps);
     for (ptrdiff_t i = 0; i < steps; i++) {
+        fetch(&ahead, lines);
         write_noise(&g, records + 2 * g.height + i, g.height);
         const passage row = lane_step(&g, g.entering + i * LANES, splat(1), g.forget, growth);
         records[i] = row.fit, records[g.height + i] = row.spread;
@@ -215,11 +217,13 @@ static void deal_lanes(const double *vectors, ptrdiff_t each, const ptrdiff_t *c
  * unless all are plainly in range. Adds the zeros in those rows to `zeros`, by column, and to
  * `fractions` the values that are not small integers in rows of ordinary weight. */
 static ptrdiff_t survey(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
-                        const double *weights, double *zeros, double *fractions)
+                        const double *weights, double *zeros, double *fractions,
+                        blm_lookahead ahead)
 {
     const ptrdiff_t whole = vector_start(count - 1);
     const mask all = ~(mask){0}, last = ~lanes_from(count - whole);
     const vec one = splat(1);
+    const ptrdiff_t lines = pace(ahead, width * count / LANES);
     vec live = splat(0), wild = splat(0), unusual = splat(0);
     for (ptrdiff_t i = 0; i < count; i += LANES) {
         const mask real = i < whole ? all : last;
@@ -233,6 +237,7 @@ static ptrdiff_t survey(const double *block, ptrdiff_t stride, ptrdiff_t count, 
         for (ptrdiff_t i = 0; i < count; i += LANES) {
             const mask real = i < whole ? all : last, counts = real & (load(weights + i) > 0);
             const vec v = magnitude(keep(real, load(block + j * stride + i)));
+            fetch(&ahead, lines);
             size += v;
             zero += keep(counts & (v == 0), one);
             fraction += keep(counts & ((v > 100) | (v + ROUNDER - ROUNDER != v)), one);
