@@ -74,7 +74,7 @@ def suits_lanes(stream: Learners, settings: Settings, data: Data) -> bool:
 
 
 def _row_cost(p: int) -> int:
-    return 3 * (p + 10) ** 2
+    return 2 * (p + 10) ** 2
 
 
 def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace) -> bool:
@@ -93,6 +93,7 @@ def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace)
 
 
 def roll_in_lanes(
+    model: Learners,
     new_stream: Callable[[], Learners],
     settings: Settings,
     rows: Rows,
@@ -101,8 +102,7 @@ def roll_in_lanes(
     response: int,
     workers: int | None,
 ) -> bool:
-    """Record each segment of one response's rows as a series of its own."""
-    model = new_stream()
+    """Record each segment of one response's rows as a series, overwriting ``model``."""
     stretches = _reduced(model, rows, head, _longest_in_lanes(settings), workers)
     if stretches is None:
         return False

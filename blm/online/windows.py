@@ -273,14 +273,14 @@ class _Series:
         head = max(shortest_stretch(data.p), 0 if self.grouped else LEAST_ROWS * min(data.k, 2))
         if np.diff(self.bounds).max(initial=0) <= head:
             return False
-        if not suits_lanes(self._new_stream(), settings, data):
+        if not suits_lanes(model := self._new_stream(), settings, data):
             return False
 
         def fill(first: int, last: int) -> bool:
+            roll = partial(roll_in_lanes, self._new_stream() if first else model, self._new_stream)
             with _cancelling(trace):
                 return all(
-                    roll_in_lanes(self._new_stream, settings, self._rows(j), head, trace, j, inner)
-                    for j in range(first, last)
+                    roll(settings, self._rows(j), head, trace, j, inner) for j in range(first, last)
                 )
 
         inner = self.workers if data.k == 1 else 1
