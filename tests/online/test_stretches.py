@@ -188,4 +188,5 @@ def test_rows_of_any_type_are_their_float64_values(dtype):
         for i in range(9):
             stream.update(X[i], y[i])
     assert_array_equal(typed.posterior.coef.mean, plain.posterior.coef.mean)
-    assert typed.predict(rows[0, :-1:2]).mean == plain.predict(X[0]).mean
+    # Swapped bytes go the way of blocks, which sums in another order.
+    assert_allclose(typed.predict(rows[0, :-1:2]).mean, plain.predict(X[0]).mean, rtol=1e-14)
