@@ -217,18 +217,40 @@ cdef inline int row_axes(x, Py_ssize_t p) noexcept:
     return axes if (axes == 1 or axes == 2 and shape[0] == 1) and shape[axes - 1] == p else 0
 
 
+ctypedef fused Common:  # the types that are worth a loop of their own
+    double
+    float
+    cnp.int64_t
+    cnp.int32_t
+
+
+cdef inline void widen(const Common* row, Py_ssize_t stride, Py_ssize_t p, double* out) noexcept:
+    cdef Py_ssize_t j
+    for j in range(p):
+        out[j] = (<const Common*>(<const char*>row + j * stride))[0]
+
+
 cdef inline void read_row(cnp.ndarray x, double* out) noexcept:
-    """Convert a row that `row_axes` accepts, as if it were a column. ``out`` is padded."""
+    """Convert a row that `row_axes` accepts. ``out`` is padded."""
+    cdef const char* data = cnp.PyArray_BYTES(x)
     cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1]
-    cdef Span span = Span(
-        cnp.PyArray_BYTES(x), 0, stride, 0, 1, element_type(x), cnp.PyArray_ITEMSIZE(x), False
-    )
+    cdef int kind = element_type(x)
+    cdef Span column
     cdef Lookahead nothing = Lookahead(NULL, NULL)
     cdef double origin = 0
-    if span.type == simd.BLM_FLOAT64 and stride == sizeof(double):
-        copy(out, <const double*>span.data, p)
+    if kind == simd.BLM_FLOAT64 and stride == sizeof(double):
+        copy(out, <const double*>data, p)
+    elif kind == simd.BLM_FLOAT64:
+        widen(<double*>data, stride, p, out)
+    elif kind == simd.BLM_FLOAT32:
+        widen(<float*>data, stride, p, out)
+    elif kind == simd.BLM_INT64:
+        widen(<cnp.int64_t*>data, stride, p, out)
+    elif kind == simd.BLM_INT32:
+        widen(<cnp.int32_t*>data, stride, p, out)
     elif p > 0:
-        kernels.pack(&span, 0, 0, NULL, p, &origin, out, 0, &nothing)
+        column = Span(data, 0, stride, 0, 1, kind, cnp.PyArray_ITEMSIZE(x), False)
+        kernels.pack(&column, 0, 0, NULL, p, &origin, out, 0, &nothing)
 
 
 cdef inline cnp.ndarray frozen(cnp.ndarray array):

@@ -34,7 +34,7 @@ def _reduced(
     model: Learners, rows: Rows, head: int, longest: int, workers: int | None
 ) -> Stretches | None:
     stretches = Stretches(model, rows, head, longest)
-    cost = (rows.width + 20) * (rows.width + 10) * rows.n / max(stretches.count, 1)
+    cost = (rows.width + 20) * (rows.width + 10) / 2 * rows.n / max(stretches.count, 1)
     return stretches if all(run_ranges(stretches.reduce, stretches.count, cost, workers)) else None
 
 

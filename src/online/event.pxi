@@ -15,14 +15,29 @@ cdef inline double value_in(const Triangle* t, const Event* event, Py_ssize_t j)
     return event.y if j == t.size else event.x[j - 1]
 
 
+cdef extern from "numpy/arrayscalars.h":  # read in place, since converting one allocates a float
+    ctypedef struct PyFloatScalarObject:
+        float obval
+    ctypedef struct PyLongScalarObject:
+        long obval
+    ctypedef struct PyIntScalarObject:
+        int obval
+
+
 cdef inline bint take_number(value, double* out) noexcept:
     """Read a float or a small integer. No Python code runs."""
     cdef int overflow = 0
-    if isinstance(value, float):
+    if type(value) is NUMPY_FLOAT32:
+        out[0] = (<PyFloatScalarObject*><PyObject*>value).obval
+    elif type(value) is NUMPY_LONG:
+        out[0] = (<PyLongScalarObject*><PyObject*>value).obval
+    elif type(value) is NUMPY_INT:
+        out[0] = (<PyIntScalarObject*><PyObject*>value).obval
+    elif isinstance(value, float):
         out[0] = PyFloat_AS_DOUBLE(value)
     elif isinstance(value, int):
         out[0] = PyLong_AsLongLongAndOverflow(value, &overflow)
-    elif type(value) is NUMPY_FLOAT32 or type(value) in NUMPY_INTEGERS or type(value) is NUMPY_BOOL:
+    elif type(value) in NUMPY_INTEGERS or type(value) is NUMPY_BOOL:
         out[0] = PyFloat_AsDouble(value)
     else:
         return False
@@ -35,7 +50,8 @@ cdef inline bint take_factor(value, bint has_column, double* out) noexcept:
     return not has_column if value is None else take_number(value, out)
 
 
-cdef object NUMPY_FLOAT32 = np.float32, NUMPY_BOOL = np.bool_
+cdef object NUMPY_FLOAT32 = np.float32, NUMPY_LONG = np.dtype("l").type, NUMPY_INT = np.intc
+cdef object NUMPY_BOOL = np.bool_
 cdef frozenset NUMPY_INTEGERS = frozenset([np.dtype(code).type for code in "bBhHiIlLqQ"])
 
 

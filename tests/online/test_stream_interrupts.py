@@ -15,6 +15,8 @@ P = 300
 X, Y = oracle.make_data(400, P)
 #: Minutes of work in no memory.
 MANY = np.broadcast_to(X[0], (400_000, P)), np.broadcast_to(Y[0], 400_000)
+#: A block that is reduced at once needs more rows to last as long as the wait.
+MORE = np.broadcast_to(X[0], (3_000_000, P)), np.broadcast_to(Y[0], 3_000_000)
 SLOW = blm.Gaussian(cov=1.0, noise_var=1.0)  # under forgetting, it costs O(p³) a row
 
 
@@ -44,9 +46,19 @@ def test_an_interrupted_stream_is_unchanged(method, memory):
     stream.update(X, Y)
     before, expected = pickle.dumps(stream), stream.predict(X[1]).interval()
     with interrupted(0.5):
-        getattr(stream, method)(*MANY)
+        getattr(stream, method)(*(MORE if method == "update" and not memory else MANY))
     assert pickle.dumps(stream) == before
     assert stream.predict(X[1]).interval() == expected
+
+
+def test_a_stream_interrupted_in_lanes_is_unchanged():
+    rows = np.tile(X[:, :150].astype(np.float32), (500, 1)), np.tile(Y, 500)
+    stream = blm.Stream(150)
+    stream.update(X[:, :150], Y)
+    before = pickle.dumps(stream)
+    with interrupted(0.2):
+        stream.run(*rows)
+    assert pickle.dumps(stream) == before
 
 
 def test_an_interrupted_bank_is_unchanged():
@@ -54,7 +66,7 @@ def test_an_interrupted_bank_is_unchanged():
     bank.update(np.arange(400) % 4, X, Y)
     before, expected = pickle.dumps(bank), bank.predict(X[1]).mean
     with interrupted(0.5):
-        bank.update(1 + np.arange(400_000) % 2, *MANY)
+        bank.update(1 + np.arange(3_000_000) % 2, *MORE)
     assert pickle.dumps(bank) == before
     np.testing.assert_array_equal(bank.predict(X[1]).mean, expected)
 
