@@ -210,22 +210,48 @@ def is_surely_finite(values):
 
 
 cdef inline int row_axes(x, Py_ssize_t p) noexcept:
-    """1 or 2 if ``x`` is a plain float64 array of shape (p,) or (1, p), and otherwise 0."""
-    if not is_float64(x):
+    """1 or 2 if ``x`` is a plain array of shape (p,) or (1, p), and otherwise 0."""
+    if not (is_readable(x) and cnp.PyArray_ISBEHAVED_RO(x)):
         return 0
     cdef int axes = cnp.PyArray_NDIM(x)
     cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(x)
     return axes if (axes == 1 or axes == 2 and shape[0] == 1) and shape[axes - 1] == p else 0
 
 
+ctypedef fused Common:  # the types that are worth a loop of their own
+    double
+    float
+    cnp.int64_t
+    cnp.int32_t
+
+
+cdef inline void widen(const Common* row, Py_ssize_t stride, Py_ssize_t p, double* out) noexcept:
+    cdef Py_ssize_t j
+    for j in range(p):
+        out[j] = (<const Common*>(<const char*>row + j * stride))[0]
+
+
 cdef inline void read_row(cnp.ndarray x, double* out) noexcept:
+    """Convert a row that `row_axes` accepts. ``out`` is padded."""
     cdef const char* data = cnp.PyArray_BYTES(x)
-    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1], j
-    if stride == sizeof(double):
+    cdef Py_ssize_t stride = x.strides[x.ndim - 1], p = x.shape[x.ndim - 1]
+    cdef int kind = element_type(x)
+    cdef Span column
+    cdef Lookahead nothing = Lookahead(NULL, NULL)
+    cdef double origin = 0
+    if kind == simd.BLM_FLOAT64 and stride == sizeof(double):
         copy(out, <const double*>data, p)
-    else:
-        for j in range(p):
-            out[j] = (<const double*>(data + j * stride))[0]
+    elif kind == simd.BLM_FLOAT64:
+        widen(<double*>data, stride, p, out)
+    elif kind == simd.BLM_FLOAT32:
+        widen(<float*>data, stride, p, out)
+    elif kind == simd.BLM_INT64:
+        widen(<cnp.int64_t*>data, stride, p, out)
+    elif kind == simd.BLM_INT32:
+        widen(<cnp.int32_t*>data, stride, p, out)
+    elif p > 0:
+        column = Span(data, 0, stride, 0, 1, kind, cnp.PyArray_ITEMSIZE(x), False)
+        kernels.pack(&column, 0, 0, NULL, p, &origin, out, 0, &nothing)
 
 
 cdef inline cnp.ndarray frozen(cnp.ndarray array):

@@ -12,6 +12,7 @@
 #include "reflect.h"
 #include "rotate.h"
 #include "scan.h"
+#include "series.h"
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
@@ -34,6 +35,10 @@ const blm_kernels KERNELS = {
     .solve_abreast = solve_abreast,
     .reflect = reflect,
     .rotate = rotate,
+    .enter_lane = enter_lane,
+    .run_lanes = run_lanes,
+    .deal_lanes = deal_lanes,
+    .survey = survey,
     .wander = wander,
     .foresee = foresee,
     .correct = correct,
@@ -58,6 +63,7 @@ const blm_kernels KERNELS = {
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,
     .scaled_roots = scaled_roots,
+    .t_deviations = t_deviations,
     .draw_groups = draw_groups,
     .move_groups = move_groups,
     .add_levels = add_levels,
