@@ -29,7 +29,6 @@ INLINE vec *column_of_upper(lane_state *s, ptrdiff_t size, ptrdiff_t j)
     return (vec *)(s->columns + size) + j * (j - 1) / 2;
 }
 
-INLINE vec magnitude(vec v) { return (vec)((mask)v & INT64_MAX); }
 
 INLINE void store_first(double *to, vec v, ptrdiff_t count)
 {

@@ -92,8 +92,6 @@ INLINE vec load_up_to(const double *from, ptrdiff_t count)
     return load_some((const char *)from, count, 0);
 }
 
-INLINE vec magnitude(vec v) { return keep(~(mask)splat(-0.0), v); }
-
 /* Adds the Taylor coefficients of the components' cdfs from the second on, each times its power.
  * They follow from the density by (1 + z² / df) f' = -(1 + 1 / df) z f. */
 INLINE void add_curvature(vec *totals, vec density, vec z, vec precision, double r)

@@ -56,6 +56,8 @@ INLINE void store(double *to, vec v) { *(loose_vec *)to = v; }
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec keep(mask lanes, vec v) { return (vec)((mask)v & lanes); }
 
+INLINE vec magnitude(vec v) { return (vec)((mask)v & INT64_MAX); }
+
 /* An initialiser would keep the array in memory, and clear it there by a slow string operation. */
 INLINE void zero_each(vec *v, const int count)
 {
