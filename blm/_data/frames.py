@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 from blm._common.lazy import lazy
 from blm._core import is_readable
 from blm._data.arrays import ancestry, as_columns, real_array
-from blm._data.columns import is_series, read_numbers
+from blm._data.columns import (
+    are_polars_numbers,
+    is_arrow_number,
+    is_polars_number,
+    is_series,
+    read_numbers,
+)
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -30,9 +36,6 @@ _FEW_VALUES = 2**14
 _FEW_ROWS, _MOST_COPIED = 2**14, 2**20
 #: From this many columns, slicing a block out of a pandas frame beats taking each in turn.
 _BLOCK_COLUMNS = 24
-_POLARS_NUMBERS = {"Float32", "Float64"} | {
-    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
-}
 
 
 class Columns(NamedTuple):
@@ -233,7 +236,10 @@ class Frame:
         wanted = self.remaining() if names is None else holders(names, self.names)
         if not wanted:
             return Columns((np.empty((len(self), 0)),), wanted)
-        arrays = self._arrays(self._positions(wanted))
+        positions = self._positions(wanted)
+        if (names is None or wanted == names) and (joined := self._joined(positions)) is not None:
+            return Columns((joined,), wanted)
+        arrays = self._arrays(positions)
         # Only in pandas, whose frames have an index, is a matrix a run of ordinary columns.
         found = wanted if self.index is not None else spread_names(wanted, arrays)
         if names is not None and wanted != names:
@@ -251,6 +257,13 @@ class Frame:
             wanted = set(names)
             check_distinct([name for name in self.names if name in wanted])
         return [place[name] for name in names]
+
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        """Return some columns as one matrix, if that is quicker than taking them one by one."""
+        return None
+
+    def _is_small(self, positions: list[int]) -> bool:
+        return len(positions) > 1 and 0 < len(self._frame) * len(positions) <= _FEW_VALUES
 
     def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
         return [
@@ -280,16 +293,21 @@ class _ArrowFrame(Frame):
     def _series(self, j: int) -> Any:
         return self._frame.column(j)
 
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        if not self._is_small(positions):
+            return None
+        table = self._frame.select(positions)
+        if table.schema.types.count(sys.modules["pyarrow"].float64()) < len(positions):
+            return None
+        batches = table.to_batches()
+        batch = batches[0] if len(batches) == 1 else table.combine_chunks().to_batches()[0]
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
     def _is_number(self, column: Any) -> bool:
-        return _is_arrow_number(column.type)
+        return is_arrow_number(column)
 
     def _is_one_piece(self, column: Any) -> bool:
         return column.num_chunks <= 1 and not column.null_count
-
-
-def _is_arrow_number(kind: Any) -> bool:
-    types = sys.modules["pyarrow"].types
-    return types.is_float64(kind) or types.is_float32(kind) or types.is_integer(kind)
 
 
 class _PolarsFrame(Frame):
@@ -299,8 +317,14 @@ class _PolarsFrame(Frame):
     def _series(self, j: int) -> Any:
         return self._frame.to_series(j)
 
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        frame = self._frame
+        if not (self._is_small(positions) and are_polars_numbers(frame.dtypes)):
+            return None
+        return np.array([frame.to_series(j).to_numpy() for j in positions], np.float64).T
+
     def _is_number(self, column: Any) -> bool:
-        return type(column.dtype).__name__ in _POLARS_NUMBERS
+        return is_polars_number(column)
 
     def _is_one_piece(self, column: Any) -> bool:
         return column.n_chunks() <= 1 and not column.null_count()
