@@ -1,5 +1,6 @@
 """Penalised least squares in the caller's units, on the compiled solver."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -49,15 +50,29 @@ class LassoSolver:
     X : ndarray of shape (n, p), or WeightedColumns
     y : ndarray of shape (n,)
         Finite values. Both are copied.
+    positive : bool
+        Whether to minimise over slopes that are not negative.
+    max_passes : int
+        The most passes to spend on one penalty, the stages that approach it included.
 
     Attributes
     ----------
     norms : ndarray of shape (p,)
         The norms of the columns, with 1 in place of 0.
+    passes : int
+        The passes spent on the last penalty.
     """
 
-    def __init__(self, X: Array | WeightedColumns, y: Array) -> None:
+    def __init__(
+        self,
+        X: Array | WeightedColumns,
+        y: Array,
+        *,
+        positive: bool = False,
+        max_passes: int = sys.maxsize,
+    ) -> None:
         p = X.shape[1]
+        self._positive, self._max_passes, self.passes = positive, max_passes, 0
         # No product is larger than the Gram matrix of the columns that can be nonzero together.
         self._blas = partial(call_blas, cost=len(y) * p * min(len(y), p))
         self._threads = partial(blas_for, len(y) * p, _WORKING_SHARE)
@@ -67,7 +82,7 @@ class LassoSolver:
             response = np.array(y, np.float64, ndmin=2)
             self._response_norm = float(normalize(response)[0]) or 1.0
             if len(y) and p:
-                self._solver = self._blas(UnitLasso, columns, response[0], _check_room)
+                self._solver = self._blas(UnitLasso, columns, response[0], _check_room, positive)
         self._rows = len(y)
         self._last_l1 = np.ones(len(self.norms))
 
@@ -104,14 +119,14 @@ class LassoSolver:
             step_l2 = unit_l2 = np.divide(l2, norms) / norms
             has_l2 = unit_l2.any()
             for i in np.argsort(-multiples).tolist():
-                multiple = float(multiples[i])
+                multiple, self.passes = float(multiples[i]), 0
                 step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
                 if has_l2:
                     step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
                 swept = may_sweep and step_l1.all() and self._blas(solver.start_by_sweeps, step_l1)
                 if last > _STAGE_RATIO * multiple and not swept:
                     self._approach(solver, step_l1, step_l2, tol)
-                gaps[i] = self._blas(solver.solve, step_l1, step_l2, tol, MAX_PASSES)
+                gaps[i] = self._descend(solver, step_l1, step_l2, tol, MAX_PASSES)
                 slopes[i], self._last_l1, last = solver.coef(), step_l1, multiple
                 advance(1)
         slopes *= self._response_norm
@@ -123,9 +138,18 @@ class LassoSolver:
         if self._solver is None:
             return np.zeros(len(self.norms))
         with self._threads():
-            correlations = np.abs(self._blas(self._solver.correlations))
+            correlations = self._blas(self._solver.correlations)
+        if not self._positive:
+            correlations = np.abs(correlations)
         correlations[correlations < 64 * EPSILON] = 0
         return correlations * self.norms * self._response_norm
+
+    def _descend(self, solver: UnitLasso, l1: Array, l2: Array, tol: float, most: int) -> float:
+        """Take up to ``most`` of the passes that remain, and return the gap reached."""
+        before = solver.passes
+        gap = self._blas(solver.solve, l1, l2, tol, min(most, self._max_passes - self.passes))
+        self.passes += solver.passes - before
+        return gap
 
     def _approach(self, solver: UnitLasso, l1: Array, l2: Array, tol: float) -> None:
         """Lower the penalties towards `l1` in stages.
@@ -133,25 +157,28 @@ class LassoSolver:
         One long drop lets in more columns than the rank of X, and those leave one at a time.
         """
         crowd = _CROWDED * self._rows if len(l1) > self._rows and not l2.any() else np.inf
-        while True:
+        while self.passes + _STAGE_PASSES <= self._max_passes // 2:  # `l1` itself gets the rest
             is_crowded = np.count_nonzero(solver.coef()) > crowd
             floor = self._last_l1 / (_CLOSE_RATIO if is_crowded else _STAGE_RATIO)
             is_above = floor > np.maximum(l1, _LAST_STAGE)
             self._last_l1 = np.where(is_above, floor, l1)
             if not is_above.any():
                 return
-            self._blas(solver.solve, self._last_l1, l2, tol, _STAGE_PASSES)
+            self._descend(solver, self._last_l1, l2, tol, _STAGE_PASSES)
 
 
-def warn_of_misses(gaps: ArrayLike, tol: float) -> None:
-    """Warn the caller of a public function if a gap is above ``tol``."""
+def warn_of_misses(
+    gaps: ArrayLike, tol: float, limits: str = "tol", category: type[Warning] = ConvergenceWarning
+) -> None:
+    """Warn the caller of a public function if a gap is above ``tol``, to raise its ``limits``."""
     gaps = np.ravel(gaps)
     if misses := np.count_nonzero(~(gaps <= tol)):
         share = f" ({misses:,} of {len(gaps):,} fits missed it)" * (len(gaps) > 1)
         warn(
             f"the lasso stopped at a duality gap of {gaps.max():.3g}, above tol={tol:.3g}{share}; "
-            "raise tol, or if some columns are nearly collinear, drop them or raise the penalty",
-            ConvergenceWarning,
+            f"raise {limits}, or if some columns are nearly collinear, drop them or raise the "
+            "penalty",
+            category,
         )
 
 

@@ -46,12 +46,16 @@ class Penalty:
         return _GRID_SIZE if self.alphas is None else len(self.alphas)
 
     def trace(
-        self, problem: LeastSquares, advance: Callable[[int], None], alphas: Array | None = None
+        self,
+        problem: LeastSquares,
+        advance: Callable[[int], None],
+        alphas: Array | None = None,
+        solver: LassoSolver | None = None,
     ) -> LassoPath:
-        """Return the path of ``problem``, at ``alphas`` if those are given."""
+        """Return the path of ``problem``, at ``alphas`` and by ``solver`` if those are given."""
         if (n := problem.n) == 0:
             raise ImproperPosteriorError("a lasso path needs at least one row; got none")
-        solver = LassoSolver(problem.X, problem.y)
+        solver = solver or LassoSolver(problem.X, problem.y)
         p = len(solver.norms)
         check_memory(2 * len(self) * p, f"a path of {len(self):,} alphas", "give fewer alphas")
         factor = _check_factor(self.factor, p, problem.schema.names)

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from blm._common.typing import Array, Values
 from blm._stats import SufficientStats, add_rows, collect
 from blm.errors import ImproperPosteriorError
 from blm.posterior import Posterior
-from blm.priors import Prior, Ridge
+from blm.priors import ARD, Flat, Prior, Ridge
 from blm.priors.base import check_prior
 from blm.sklearn.base import LinearRegressor, require_finite_rows, require_weight, sklearn_wording
 
@@ -124,6 +125,53 @@ class BayesianRegressor(LinearRegressor):
         X = self._later_rows(X)
         predictive = self.posterior_.predict(X)
         return require_finite_rows(X, np.array(predictive.mean)), np.array(predictive.std)
+
+    @property
+    def alpha_(self) -> Values:
+        """The precision of the noise, 1 / E[σ²]: a float, or (k,) for k responses."""
+        check_is_fitted(self)
+        with np.errstate(divide="ignore"):
+            return np.reciprocal(self.posterior_.noise_var.mean)
+
+    @property
+    def lambda_(self) -> Values:
+        """The prior precision of the slopes in their own units, under `Ridge`, `ARD` or `Flat`.
+
+        It is a float where the prior gives all the slopes one precision, and otherwise has shape
+        (p,). For k responses it has a first axis of k. A pruned slope has infinity.
+        """
+        check_is_fitted(self)
+        posterior, noise = self.posterior_, np.asarray(self.alpha_)
+        prior, penalty = posterior.prior, np.zeros(())
+        if isinstance(prior, Ridge):
+            penalty = np.asarray(prior.penalty)
+        elif not isinstance(prior, ARD | Flat):
+            raise AttributeError(
+                f"lambda_ needs the prior Ridge, ARD or Flat; got {type(prior).__name__}. "
+                "Read posterior_.prior instead"
+            )
+        if isinstance(prior, ARD) or (isinstance(prior, Ridge) and prior.standardize):
+            penalty = prior.precision if isinstance(prior, ARD) else penalty[..., None]
+            penalty = penalty * posterior.stats.form.variances(posterior.intercept)[0]
+            noise = noise[..., None]
+        with np.errstate(invalid="ignore"):  # these two hold whatever the noise is
+            return np.where(np.isinf(penalty) | (penalty == 0), penalty, penalty * noise)[()]
+
+    @property
+    def sigma_(self) -> Array:
+        """The posterior covariance of the slopes: (p, p), or (k, p, p) for k responses.
+
+        Under `ARD`, a vector y has only the slopes that were not pruned, as in ``ARDRegression``.
+        """
+        check_is_fitted(self)
+        posterior = self.posterior_
+        slopes = np.arange(posterior.stats.p)
+        if self.coef_.ndim == 1 and isinstance(prior := posterior.prior, ARD):
+            slopes = slopes[~prior.pruned]
+        slopes += posterior.intercept
+        if not len(slopes):
+            return np.zeros((*self.coef_.shape[:-1], 0, 0))
+        return np.array(posterior.coef[..., slopes].cov)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")

@@ -69,9 +69,11 @@ cdef class ScreenedCorrelation:
 cdef class UnitLasso:
     """The solver for one `design` and `response`. Solves start warm.
 
-    `check_room(m)` is called before a Gram matrix grows to m columns, and may raise.
+    `check_room(m)` is called before a Gram matrix grows to m columns, and may raise. With
+    `positive`, no coefficient falls below zero. `passes` counts those of all the solves.
     """
 
+    cdef readonly Py_ssize_t passes
     cdef UnitColumns design
     cdef object check_room
     cdef bint sweeps_failed
@@ -83,7 +85,7 @@ cdef class UnitLasso:
     cdef WorkingSet working
 
     def __cinit__(self, UnitColumns design not None, const double[::1] response not None,
-                  check_room):
+                  check_room, bint positive=False):
         cdef Py_ssize_t p = design.p, n = design.n
         require(p > 0 and 0 < n <= INT_MAX, "a design that is not empty, and that BLAS can index")
         require(response.shape[0] == n, "one response for each row")
@@ -96,7 +98,7 @@ cdef class UnitLasso:
         self.priority = np.empty(p)
         self.is_working = np.zeros(p, dtype=np.uint8)
         self.correlation = ScreenedCorrelation(design)
-        self.working = WorkingSet(design)
+        self.working = WorkingSet(design, positive)
         self.working.reserve(min(p, 2 * LEAST_ADMISSION))
         with nogil:
             self.refresh()
@@ -122,7 +124,8 @@ cdef class UnitLasso:
         Returns whether it may: the columns that would move must be many, but fewer than the rows.
         """
         require(l1.shape[0] == self.design.p, "a penalty for each column")
-        chosen = np.flatnonzero(np.abs(self.correlation.value) > np.asarray(l1))
+        values = np.asarray(self.correlation.value)
+        chosen = np.flatnonzero((values if self.working.positive else abs(values)) > np.asarray(l1))
         if self.working.size or not MANY_CANDIDATES <= len(chosen) < self.design.n:
             return False
         self.sweeps_per_nonzero = SWEEPS_PER_GRAM_COLUMN
@@ -146,6 +149,7 @@ cdef class UnitLasso:
         if self.working.size >= 2 * (self.working.nonzeros() + LEAST_ADMISSION):
             self.evict_idle()
         for done in range(max_passes):
+            self.passes += 1
             self.admit_promising()
             with nogil:
                 self.working.load(self.correlation.value, l1, l2)
@@ -200,7 +204,7 @@ cdef class UnitLasso:
         """
         cdef Py_ssize_t j, outside = 0
         for j in range(l1.shape[0]):
-            self.priority[j] = (fabs(self.correlation.value[j]) - l1[j]
+            self.priority[j] = (self.working.pull(self.correlation.value[j]) - l1[j]
                                 + max(self.l1[j] - l1[j], 0.0))
             outside += self.priority[j] > 0 and not self.is_working[j]
         return outside
@@ -253,13 +257,13 @@ cdef class UnitLasso:
         cdef double product, coef, shrink = 1, gap = 0
         cdef double slack = PRODUCT_ERROR * self.correlation.norm
         for j in range(self.l1.shape[0]):
-            product = fabs(self.correlation.value[j])
+            product = self.working.pull(self.correlation.value[j])
             if self.l2[j] == 0 and shrink * product > self.l1[j] + slack:
                 shrink = self.l1[j] / product
         for j in range(point.shape[0]):
             gap += (self.residual[j] - shrink * point[j]) ** 2 / 2
         for j in range(self.l1.shape[0]):
-            product = shrink * fabs(self.correlation.value[j])
+            product = shrink * self.working.pull(self.correlation.value[j])
             if self.l2[j] > 0 and product > self.l1[j] + slack:
                 gap += (product - self.l1[j]) ** 2 / (2 * self.l2[j])
         for slot in range(self.working.size):

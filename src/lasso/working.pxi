@@ -32,6 +32,7 @@ cdef class WorkingSet:
     cdef Py_ssize_t size
     cdef double damping
     cdef bint has_gram
+    cdef bint positive  # whether no coefficient may fall below zero
     cdef UnitColumns columns
     cdef SupportFactor factor
     # By slot. `correlation` is Xᵀ(y − Xβ), and `move` is scratch for a change in β.
@@ -42,7 +43,8 @@ cdef class WorkingSet:
     cdef Py_ssize_t[::1] support, leaving
     cdef double[::1] force, step, overshoot
 
-    def __init__(self, UnitColumns columns):
+    def __init__(self, UnitColumns columns, bint positive):
+        self.positive = positive
         self.damping = LEAST_DAMPING
         self.has_gram = True
         self.factor = SupportFactor()
@@ -165,12 +167,16 @@ cdef class WorkingSet:
         """Update the correlations for a `change` in one coefficient."""
         blas.add_multiple(self.size, -change, &self.gram[slot, 0], &self.correlation[0])
 
+    cdef inline double pull(self, double correlation) noexcept nogil:
+        """How hard a correlation draws a zero coefficient in a direction that it may take."""
+        return correlation if self.positive else fabs(correlation)
+
     cdef Py_ssize_t keenest_zero(self) noexcept nogil:
         """The slot of the zero coefficient that most wants to move, or -1 if none does."""
         cdef Py_ssize_t slot, keenest = -1
         cdef double excess, largest = PRODUCT_ERROR
         for slot in range(self.size):
-            excess = (fabs(self.correlation[slot]) - self.l1[slot]) * (self.coef[slot] == 0)
+            excess = (self.pull(self.correlation[slot]) - self.l1[slot]) * (self.coef[slot] == 0)
             if excess > largest:
                 keenest, largest = slot, excess
         return keenest
@@ -209,7 +215,8 @@ cdef class WorkingSet:
     cdef double reach(self, Py_ssize_t position) noexcept nogil:
         """The length along `step` at which a coefficient meets the kink in its penalty."""
         cdef Py_ssize_t slot = self.support[position]
-        if self.l1[slot] == 0 or (self.step[position] > 0) == (self.coef[slot] > 0):
+        cdef bint is_smooth = self.l1[slot] == 0 and not self.positive
+        if is_smooth or (self.step[position] > 0) == (self.coef[slot] > 0):
             return INFINITY
         return fabs(self.coef[slot] / self.step[position])
 
@@ -305,14 +312,14 @@ cdef class WorkingSet:
         A step that keeps its coefficient's sign is taken `stretch` times as far.
         """
         cdef Py_ssize_t slot
-        cdef double coef, pull, change, largest = 0, total = 0
+        cdef double coef, target, change, largest = 0, total = 0
         for slot in range(self.size):
             coef = self.coef[slot]
             if coef == 0 and not zeros_too:
                 continue
-            pull = coef + self.columns.dot(self.index[slot])
-            pull = copysign(max(fabs(pull) - self.l1[slot], 0.0), pull)
-            change = pull / (1 + self.l2[slot]) - coef
+            target = coef + self.columns.dot(self.index[slot])
+            target = copysign(max(self.pull(target) - self.l1[slot], 0.0), target)
+            change = target / (1 + self.l2[slot]) - coef
             if coef * (coef + stretch * change) > 0:
                 change *= stretch
             if change != 0:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.optimize
 import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -184,7 +185,8 @@ def test_lasso_is_the_peers(shape, container, intercept):
 )
 def test_lasso_cv_is_the_peers(shape, container, cv):
     X, y, counts = problem(*shape)
-    grid = {"alphas": 12, "eps": 0.02, "cv": cv}
+    size = "alphas" if linear_model.LassoCV().alphas else "n_alphas"  # as 1.6 names it
+    grid = {size: 12, "eps": 0.02, "cv": cv}
     ours = LassoCV(tol=1e-13, **grid).fit(container(X), y, counts)
     peer = linear_model.LassoCV(**grid, **TIGHT).fit(X, y, counts)
     assert_allclose(ours.alphas_, peer.alphas_)
@@ -235,3 +237,128 @@ def test_predict_locates_a_missing_value_however_it_is_held(rng, hold):
     for options in ({}, {"return_std": True}):
         with pytest.raises(ValueError, match=r"missing value .* at row 7, column .*1.*; drop or"):
             model.predict(hold(X), **options)
+
+
+def objective(model, X, y, counts):
+    squares = np.average((y - model.predict(X)) ** 2, weights=counts)
+    return squares / 2 + model.alpha * np.abs(model.coef_).sum()
+
+
+@pytest.mark.parametrize("shape", [(60, 12), (20, 50), (400, 350)])
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csc_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.filterwarnings("error")
+def test_positive_lasso_is_the_peers(shape, container, intercept):
+    X, y, counts = problem(*shape)
+    options = {"alpha": 0.03, "fit_intercept": intercept, "positive": True}
+    ours = Lasso(tol=1e-13, **options).fit(container(X), y, counts)
+    peer = linear_model.Lasso(**options, **TIGHT).fit(X, y, counts)
+    assert ours.coef_.min() == 0
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-7)
+    assert_allclose(ours.sparse_coef_.toarray(), peer.sparse_coef_.toarray(), atol=1e-7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_positive_without_a_penalty_is_nonnegative_least_squares():
+    X, y, _ = problem(60, 25)
+    ours = Lasso(0, fit_intercept=False, positive=True).fit(X, y)
+    assert_allclose(ours.coef_, scipy.optimize.nnls(X, y)[0], atol=1e-9)
+
+
+def test_positive_grid_starts_where_a_slope_first_rises():
+    X, y, _ = problem()
+    ours = LassoCV(n_alphas=9, positive=True, tol=1e-13).fit(X, y)
+    assert_allclose(ours.alphas_[0], ((y - y.mean()) @ X).max() / len(y))
+    peer = linear_model.LassoCV(alphas=ours.alphas_, positive=True, **TIGHT).fit(X, y)
+    assert ours.mse_path_.shape == (9, 5)
+    assert_allclose(ours.mse_path_, peer.mse_path_, rtol=1e-6)
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_max_iter_warns_and_dual_gap_bounds_the_excess(positive):
+    X, y, counts = problem(80, 200)
+    with pytest.warns(ConvergenceWarning, match="raise max_iter") as caught:
+        rough = Lasso(0.01, max_iter=1, positive=positive).fit(X, y, counts)
+    assert issubclass(caught[0].category, blm.ConvergenceWarning)
+    best = Lasso(0.01, positive=positive).fit(X, y, counts)
+    assert rough.n_iter_ == 1 < best.n_iter_ < best.max_iter
+    assert 0 < objective(rough, X, y, counts) - objective(best, X, y, counts) <= rough.dual_gap_
+    assert_allclose(rough.dual_gap_, rough.gap_ * np.cov(y, aweights=counts, ddof=0))
+
+
+@pytest.mark.parametrize("kind", [Lasso, LassoCV])
+def test_lassos_take_all_the_peers_parameters(kind):
+    X, y, _ = problem()
+    peer = getattr(linear_model, kind.__name__)(selection="random", random_state=0, **TIGHT)
+    given = {k: v for k, v in peer.get_params().items() if v not in ("warn", "deprecated")}
+    ours, peer = kind(**given).fit(X, y), peer.fit(X, y)
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-8)
+    assert isinstance(ours.n_iter_, int)
+    assert isinstance(ours.dual_gap_, float)
+
+
+def test_each_response_has_its_own_gap_and_passes():
+    X, y, _ = problem()
+    model = Lasso(0.1).fit(X, np.c_[y, -y, X[:, 2]])
+    assert model.dual_gap_.shape == np.shape(model.n_iter_) == (3,)
+
+
+@pytest.mark.parametrize("kind", [Lasso, LassoCV])
+@pytest.mark.parametrize("bad", [{"max_iter": 0}, {"positive": "no"}, {"selection": "best"}])
+def test_bad_options_of_the_solver_are_named(kind, bad):
+    with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
+        kind(**bad).fit(*problem())
+
+
+def test_a_pickle_that_lacks_a_parameter_gets_its_default():
+    model = Lasso(0.3)
+    del model.max_iter
+    assert pickle.loads(pickle.dumps(model)).get_params() == Lasso(0.3).get_params()
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (20, 30)])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    "prior", [blm.Ridge(3), blm.Ridge(standardize=False, tune="evidence"), blm.ARD()], ids=repr
+)
+def test_precisions_give_the_covariance_and_the_mean(shape, intercept, prior):
+    X, y, counts = problem(*shape)
+    model = BayesianRegressor(prior, intercept).fit(X, y, counts)
+    assert np.shape(model.lambda_) == (shape[1:] if getattr(prior, "standardize", True) else ())
+    precisions = np.broadcast_to(model.lambda_, shape[1])
+    kept = np.isfinite(precisions)
+    centred = (X - intercept * np.average(X, axis=0, weights=counts))[:, kept]
+    weighted = model.alpha_ * counts * centred.T
+    sigma = np.linalg.inv(np.diag(precisions[kept]) + weighted @ centred)
+    assert_allclose(model.sigma_, sigma, atol=1e-11)
+    assert_allclose(model.coef_[kept], sigma @ weighted @ y)
+    assert not model.coef_[~kept].any()
+
+
+def test_precisions_approach_the_peers_with_many_rows():
+    X, y, _ = problem(2000)
+    ours = BayesianRegressor(blm.Ridge(standardize=False, tune="evidence")).fit(X, y)
+    peer = linear_model.BayesianRidge().fit(X, y)
+    for name in ("alpha_", "lambda_", "sigma_"):  # they differ by 3 degrees of freedom in 2000
+        assert_allclose(getattr(ours, name), getattr(peer, name), rtol=2e-3, strict=True)
+
+
+@pytest.mark.parametrize("prior", [None, blm.Ridge(2, standardize=False), blm.Flat(), blm.ARD()])
+def test_each_response_has_its_own_precisions(prior):
+    X, y, _ = problem()
+    both = BayesianRegressor(prior).fit(X, np.c_[X[:, 2] - y, y])
+    alone = BayesianRegressor(prior).fit(X, y)
+    kept = alone.coef_ != 0
+    assert both.sigma_.shape == (2, 4, 4)
+    assert_allclose(both.sigma_[1][kept][:, kept], alone.sigma_, rtol=1e-6)
+    assert_allclose(both.alpha_[1], alone.alpha_, rtol=1e-6)
+    assert_allclose(both.lambda_[1], alone.lambda_, rtol=1e-6, strict=True)
+
+
+def test_attributes_without_a_meaning_are_absent():
+    X, y, _ = problem()
+    assert not any(hasattr(BayesianRegressor(), name) for name in ("alpha_", "lambda_", "sigma_"))
+    with pytest.raises(AttributeError, match="GPrior"):
+        _ = BayesianRegressor(blm.GPrior()).fit(X, y).lambda_
+    assert BayesianRegressor(blm.ARD(np.full(4, np.inf))).fit(X, y).sigma_.shape == (0, 0)

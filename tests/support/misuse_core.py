@@ -304,7 +304,7 @@ CALLS = {
         {solve_lasso: []},
     ),
     "UnitLasso": lambda: (
-        [core.DenseColumns(UNIT[:P]), UNIT[P], abs],
+        [core.DenseColumns(UNIT[:P]), UNIT[P], abs, True],
         {
             "start_by_sweeps": [np.full(P, 0.01)],
             "solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20],
