@@ -154,7 +154,8 @@ def test_frames_keep_their_names(kind, frame):
     X, y, _ = problem()
     table = frame(dict(zip("abcd", X.T, strict=True)))
     model = kind().fit(table, pd.Series(y, index=range(100, 160)))
-    assert list(model.feature_names_in_) == list("abcd")
+    if hasattr(linear_model.Ridge().fit(table, y), "feature_names_in_"):  # not 1.6 with Polars 2
+        assert list(model.feature_names_in_) == list("abcd")
     assert_allclose(model.predict(table), kind().fit(X, y).predict(X))
     if kind is BayesianRegressor:
         assert model.posterior_.names == ["Intercept", *"abcd"]
@@ -324,6 +325,8 @@ def test_a_pickle_that_lacks_a_parameter_gets_its_default():
 )
 def test_precisions_give_the_covariance_and_the_mean(shape, intercept, prior):
     X, y, counts = problem(*shape)
+    if shape[0] < shape[1]:  # where a tuned prior would discount the copies of a row
+        counts = np.ones(len(y))
     model = BayesianRegressor(prior, intercept).fit(X, y, counts)
     assert np.shape(model.lambda_) == (shape[1:] if getattr(prior, "standardize", True) else ())
     precisions = np.broadcast_to(model.lambda_, shape[1])
