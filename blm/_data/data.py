@@ -123,6 +123,11 @@ class Data:
             y, weights, counts = (a[:, responses] if np.ndim(a) == 2 else a for a in parts)
         return Rows((*self.X, y), weights, counts, self.drop_missing, self.stacked)
 
+    @property
+    def suits_stretches(self) -> bool:
+        """Whether the core may read several stretches of the rows side by side."""
+        return self.sparse is None
+
     def response(self, j: int) -> "Data":
         """Return the same rows with only response j. Nothing is copied."""
         one = copy.copy(self)

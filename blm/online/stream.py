@@ -123,9 +123,9 @@ class Stream(StreamCore, Online):
         data, times = settings.events(X, y, weight, count, time, missing)
         trace = new_trace(settings, data.n, 1, ["forecast"])
         finish = partial(forecasts, settings, trace, data, (data.n,))
-        if run_in_lanes(self, settings, data, trace):
-            result = finish()
-        elif (result := trace.carry_on(self, data.rows(), finish, times)) is None:
+        in_lanes = run_in_lanes(self, settings, data, trace)
+        result = finish() if in_lanes else trace.carry_on(self, data.rows(), finish, times)
+        if result is None:
             data.reject()
         self._remember_columns(data)
         if (due := trace.due[0]).any() and (lost := due & np.isnan(result.mean)[:, None]).any():

@@ -43,7 +43,7 @@ def learn_at_once(
 ) -> bool:
     """Let a stream learn a block, or each of a bank's learn the rows that it is the target of."""
     shortest = shortest_stretch(data.p)
-    if data.n < max(LEAST_ROWS, shortest) or settings.window or data.sparse is not None:
+    if data.n < max(LEAST_ROWS, shortest) or settings.window or not data.suits_stretches:
         return False
     longest = 8 * _usual_stretch(data.p)
     while not can_merge(streams, longest):
@@ -51,9 +51,10 @@ def learn_at_once(
             return False
     rows = data.rows()
     if targets is not None:
-        if data.n < shortest * np.count_nonzero(np.bincount(targets)):
+        sizes = np.bincount(targets)
+        if data.n < shortest * np.count_nonzero(sizes):
             return False
-        rows.split(*sort_by_code(targets, streams._count))
+        rows.split(*sort_by_code(targets, len(sizes)))
     if (stretches := _reduced(streams, rows, longest, longest, None)) is None:
         return False
     stretches.merge_into(streams)
@@ -68,7 +69,7 @@ def suits_lanes(stream: Learners, settings: Settings, data: Data) -> bool:
     """Return whether lanes can follow streams like this one."""
     return (
         data.p <= _MOST_LANE_COLUMNS
-        and data.sparse is None
+        and data.suits_stretches
         and can_gang(stream, _longest_in_lanes(settings))
     )
 
