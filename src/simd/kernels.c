@@ -11,6 +11,8 @@
 #include "pack.h"
 #include "reflect.h"
 #include "rotate.h"
+#include "scan.h"
+#include "series.h"
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
@@ -21,6 +23,7 @@ const blm_kernels KERNELS = {
     .pack = pack,
     .pack_abreast = pack_abreast,
     .list_lines = list_lines,
+    .has_nan = has_nan,
     .locate = locate,
     .shift = shift,
     .gram = gram,
@@ -29,8 +32,13 @@ const blm_kernels KERNELS = {
     .start_abreast = start_abreast,
     .gram_abreast = gram_abreast,
     .eliminate_abreast = eliminate_abreast,
+    .solve_abreast = solve_abreast,
     .reflect = reflect,
     .rotate = rotate,
+    .enter_lane = enter_lane,
+    .run_lanes = run_lanes,
+    .deal_lanes = deal_lanes,
+    .survey = survey,
     .wander = wander,
     .foresee = foresee,
     .correct = correct,
@@ -42,6 +50,8 @@ const blm_kernels KERNELS = {
     .measure_columns = measure_columns,
     .centre_columns = centre_columns,
     .dot_columns = dot_columns,
+    .scan_scratch = scan_scratch,
+    .scan = scan,
     .turn_rows = turn_rows,
     .orthogonalize = orthogonalize,
     .logs = logs,
@@ -53,6 +63,7 @@ const blm_kernels KERNELS = {
     .recall_column = recall_column,
     .merge_nodes = merge_nodes,
     .scaled_roots = scaled_roots,
+    .t_deviations = t_deviations,
     .draw_groups = draw_groups,
     .move_groups = move_groups,
     .add_levels = add_levels,

@@ -42,6 +42,23 @@ typedef struct {
     ptrdiff_t size, ld;
 } blm_covariance;
 
+/* Stretches of series side by side, each with `size` regressors, of which the last `terms` are
+ * reported. `entering` is a block [x, y, weight, count] whose row i * LANES + m is step i of lane m.
+ * The last two columns, and NaN, are looked for only if it is `weighted`. `leaving` is NULL, or the
+ * rows that leave a window, with a count for each lane. `records` has six runs of `height` vectors:
+ * a forecast's mean, spread, variance and df, and the variance and df after the row. Those two need
+ * `coefficients`, which is NULL or has `terms` vectors a step. */
+typedef struct {
+    double *state, *records, *coefficients, *entering, *leaving, *leaving_counts;
+    ptrdiff_t size, terms, stride, height;
+    int weighted;
+    double forget, noise_var, extra_squares, extra_df, least_count, most_change;
+} blm_gang;
+static inline ptrdiff_t blm_gang_entries(ptrdiff_t size) /* the vectors in its `state` */
+{
+    return 6 + 7 * size + size * (size - 1) / 2;
+}
+
 /* Cache lines of the caller's data that the next block will read. The kernels fetch them as they
  * work on this one, so that memory and the multipliers work at the same time. */
 typedef struct {
@@ -71,8 +88,30 @@ static inline ptrdiff_t blm_ascent_entries(ptrdiff_t variables)
     return 2 + variables * (variables + 3) / 2;
 }
 
+/* What the candidates of a scan share. Times the roots of the weights, q columns are an orthonormal
+ * basis of the covariates, and k more are the responses' residuals, of length 1. `basis` has their
+ * n rows, `ld` apart, times the whole weights. The weights are padded with zeros, and are largest
+ * in row `anchor`. */
+typedef struct {
+    const double *basis, *weights;
+    double total_weight;
+    ptrdiff_t n, q, k, ld, anchor;
+    int drop_missing;
+} blm_scan;
+
+/* A candidate's record: the squares that the covariates leave of it, the rows that it lacks, k
+ * slopes, and k residual squares. The first is 0 for a constant, and NaN if digits may be lost. */
+enum { BLM_SCAN_SQUARES, BLM_SCAN_GAPS, BLM_SCAN_SLOPES };
+
 /* The table of a Student-t: its knots to a unit, the units that it covers, and a knot's terms. */
 enum { BLM_T_STEPS = 32, BLM_T_REACH = 16, BLM_T_TERMS = 8 };
+/* The most terms that a tail takes without a table, and the last power in a mixture's series. */
+enum { BLM_T_DEPTH = 64, BLM_T_ORDER = 7 };
+
+typedef struct { /* the kernel fills in the fields after `prepared_df` whenever that is not `df` */
+    const double *table; /* or NULL */
+    double df, prepared_df, peak, ratios[BLM_T_DEPTH], numerators[BLM_T_DEPTH];
+} blm_student;
 
 typedef struct { /* unpadded; a scale of zero is a point mass */
     const double *weights, *means, *scales;
@@ -108,6 +147,7 @@ typedef struct {
     const char **(*list_lines)(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
                                const char **limit);
+    int (*has_nan)(const double *values, ptrdiff_t count);
     void (*locate)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
                    ptrdiff_t anchor, double *origin);
     void (*shift)(double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
@@ -123,9 +163,18 @@ typedef struct {
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
                               double *squares, double *losses, blm_lookahead ahead);
+    void (*solve_abreast)(const blm_triangle *first, ptrdiff_t count, ptrdiff_t following,
+                          blm_limits limits, double *scratch, double *risks);
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
+    void (*enter_lane)(const blm_gang *g, ptrdiff_t lane, const blm_triangle *t);
+    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, double *vouched, blm_lookahead ahead);
+    void (*deal_lanes)(const double *vectors, ptrdiff_t each, const ptrdiff_t *counts,
+                       const ptrdiff_t *places, double *out, ptrdiff_t apart, int in_order);
+    ptrdiff_t (*survey)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
+                        const double *weights, double *zeros, double *fractions,
+                        blm_lookahead ahead);
     void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
     void (*foresee)(const blm_covariance *c, const double *row, const double *variances,
                     double elapsed, double *out);
@@ -147,13 +196,15 @@ typedef struct {
     void (*dot_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count, const double *origin,
                         const double *offset, const double *scales, const double *vector,
                         double *out);
+    ptrdiff_t (*scan_scratch)(const blm_scan *s);
+    void (*scan)(const blm_scan *s, const blm_span *candidates, double *scratch, double *records);
     void (*turn_rows)(double *rows, ptrdiff_t count, ptrdiff_t ld, const double *cosines,
                       const double *sines);
     int (*orthogonalize)(double *rows, ptrdiff_t count, ptrdiff_t length, ptrdiff_t ld);
     void (*logs)(double *values, ptrdiff_t count);
     void (*exps)(double *values, ptrdiff_t count, double shift);
     void (*normals)(const uint64_t *words, ptrdiff_t pairs, double *out);
-    void (*t_sums)(const blm_mixture *m, const double *table, double df, double at, double *sums);
+    void (*t_sums)(const blm_mixture *m, blm_student *t, double at, int with_series, double *sums);
     void (*t_bracket)(const blm_mixture *m, double standard, double *out);
     void (*decide_column)(const double *parents, double *children, ptrdiff_t groups, ptrdiff_t m,
                           const double *choices, double bit, double *scratch);
@@ -163,6 +214,8 @@ typedef struct {
                         ptrdiff_t out_step, ptrdiff_t groups, ptrdiff_t count, double *scratch);
     void (*scaled_roots)(const double *values, ptrdiff_t count, double offset, double scale,
                          double *out);
+    int (*t_deviations)(const double *spreads, double noise, const double *variances,
+                        const double *dfs, ptrdiff_t count, double *out);
     double (*draw_groups)(const double *products, ptrdiff_t stride, ptrdiff_t q, const double *mean,
                           const double *precision, const double *inverse, double sigma,
                           double *deviations, double *scores, double *scatter, double *pulls,

@@ -56,6 +56,8 @@ INLINE void store(double *to, vec v) { *(loose_vec *)to = v; }
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec keep(mask lanes, vec v) { return (vec)((mask)v & lanes); }
 
+INLINE vec magnitude(vec v) { return (vec)((mask)v & INT64_MAX); }
+
 /* An initialiser would keep the array in memory, and clear it there by a slow string operation. */
 INLINE void zero_each(vec *v, const int count)
 {
@@ -84,6 +86,17 @@ INLINE vec square_root(vec v)
     return _mm256_sqrt_pd(v);
 #else
     return (vec){sqrt(v[0]), sqrt(v[1])};
+#endif
+}
+
+INLINE int any_lane(mask lanes)
+{
+#if LANES == 8
+    return _mm512_test_epi64_mask((__m512i)lanes, (__m512i)lanes) != 0;
+#elif LANES == 4
+    return _mm256_movemask_pd((vec)lanes) != 0;
+#else
+    return (lanes[0] | lanes[1]) != 0;
 #endif
 }
 
@@ -117,6 +130,24 @@ INLINE vec load_some(const char *from, ptrdiff_t count, int single)
     vec pair = {0};
     memcpy(&pair, from, 8);
     return pair;
+#endif
+}
+
+/* LANES bytes from memory, as doubles. */
+INLINE vec load_bytes(const char *from, const int is_signed)
+{
+#if LANES == 8
+    const __m128i bytes = _mm_loadl_epi64((const __m128i *)from);
+    const __m512i whole = is_signed ? _mm512_cvtepi8_epi64(bytes) : _mm512_cvtepu8_epi64(bytes);
+    return _mm512_cvtepi64_pd(whole);
+#elif LANES == 4
+    int32_t four;
+    memcpy(&four, from, sizeof four);
+    const __m128i bytes = _mm_cvtsi32_si128(four);
+    return _mm256_cvtepi32_pd(is_signed ? _mm_cvtepi8_epi32(bytes) : _mm_cvtepu8_epi32(bytes));
+#else
+    return is_signed ? (vec){(int8_t)from[0], (int8_t)from[1]}
+                     : (vec){(uint8_t)from[0], (uint8_t)from[1]};
 #endif
 }
 
@@ -163,6 +194,16 @@ INLINE vec sum_each(vec v[LANES])
     UNROLLED for (int left = LANES / 2; left > 0; left /= 2)
         UNROLLED for (int i = 0; i < left; i++)
             v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN_LANES) +
+                   SHUFFLE(v[2 * i], v[2 * i + 1], ODD_LANES);
+    return v[0];
+}
+
+/* The same for the union of bits. */
+INLINE bits join_each(bits v[LANES])
+{
+    UNROLLED for (int left = LANES / 2; left > 0; left /= 2)
+        UNROLLED for (int i = 0; i < left; i++)
+            v[i] = SHUFFLE(v[2 * i], v[2 * i + 1], EVEN_LANES) |
                    SHUFFLE(v[2 * i], v[2 * i + 1], ODD_LANES);
     return v[0];
 }

@@ -34,6 +34,18 @@ def posterior():
     return core._condition_all(prior(), data(), None)
 
 
+def stretches():
+    cut = core.Stretches(blm.Stream(P), core.Rows((X, Y)), 6, 6)
+    cut.reduce(0, cut.count)
+    return cut
+
+
+def run_gangs(gangs, stream, first, last, left):
+    gangs.chain(stream)
+    gangs.run(first, last)
+    gangs.finish(stream, left)
+
+
 def sparse():
     return core.SparseRows(CSR.data, CSR.indices, CSR.indptr, P)
 
@@ -165,6 +177,10 @@ def _uses_of_levels():
 CALLS = {
     "instruction_set": lambda: ([], {}),
     "sum_limits": lambda: ([], {}),
+    "scan_candidates": lambda: (
+        [np.eye(8, 40), np.ones((8, 8)), np.ones(8), 2, 1, 0, 8.0, True],
+        {},
+    ),
     "is_readable": lambda: ([X], {}),
     "Triangles": lambda: (
         [1, P, 1, True],
@@ -202,6 +218,12 @@ CALLS = {
     "reduce_plain": lambda: ([X, Y], {}),
     "sum_band": lambda: ([core.Rows((X, Y)), core.Triangles(1, P, 1), 0, 1, 2], {}),
     "reduce_stack": lambda: ([stack_cut_at(P), core.Triangles(9, P, 1), 0, 2], {}),
+    "hash_gaps": lambda: ([np.full((4, 3), np.nan), np.zeros(3, np.uint64), 0, 3], {}),
+    "gather_columns": lambda: ([np.ones((4, 3)), np.array([2, 0])], {}),
+    "copy_models": lambda: (
+        [core.Triangles(2, P, 3), np.array([5, 0]), core.Triangles(2, P, 1), np.arange(2)],
+        {},
+    ),
     "PriorRows": lambda: (
         [np.ones(P + 1), np.ones(P + 1), {"intercept": True, "directions": np.eye(P + 1), "g": 1}],
         {"loses_digits": [data()], lambda rows: core._condition_all(rows, data(), None): []},
@@ -218,6 +240,7 @@ CALLS = {
     "project_plain": lambda: ([posterior(), X, True, Normal, StudentT, print], {}),
     "noise_mean": lambda: ([WEIGHTS, 3.0], {}),
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
+    "own_deviations": lambda: ([WEIGHTS, 1.0, WEIGHTS, WEIGHTS, lambda f, n, *_: [f(0, n)]], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
     "Projection": lambda: ([posterior(), core.Rows((X,)), True], {"run": [0, N]}),
     "ScorePass": lambda: (
@@ -285,6 +308,25 @@ CALLS = {
             "cancel": [],
         },
     ),
+    "can_merge": lambda: ([blm.Stream(P), N], {}),
+    "can_gang": lambda: ([blm.Stream(P), N], {}),
+    "Stretches": lambda: (
+        [blm.Stream(P), core.Rows((X, Y), WEIGHTS), 4, 6],
+        {
+            "reduce": [0, 3],
+            lambda cut, stream: cut.reduce(0, cut.count) and cut.merge_into(stream): [
+                blm.Stream(P)
+            ],
+        },
+    ),
+    "Gangs": lambda: (
+        [core.Trace(N, 1, P, True, ["forecast", "coef"]), stretches(), 0],
+        {
+            "carry_on": [blm.Stream(P), lambda run, count: run(0, count)],
+            run_gangs: [blm.Stream(P), 0, 1, np.arange(2)],
+            "left": [],
+        },
+    ),
     "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X, np.zeros(N, np.intp)]}),
     "copy_columns": lambda: ([XY.T, UNIT.copy()], {}),
     "measure_columns": lambda: ([UNIT, *np.zeros((3, P + 1)), WEIGHTS, WEIGHTS], {}),
@@ -304,7 +346,7 @@ CALLS = {
         {solve_lasso: []},
     ),
     "UnitLasso": lambda: (
-        [core.DenseColumns(UNIT[:P]), UNIT[P], abs],
+        [core.DenseColumns(UNIT[:P]), UNIT[P], abs, True],
         {
             "start_by_sweeps": [np.full(P, 0.01)],
             "solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20],
@@ -322,7 +364,7 @@ CALLS = {
     "_profile_all": lambda: (_profile(), {"read": [1, FIRST, np.ones(1)]}),
     "new_table": lambda: ([N, (Y, 1.0)], {}),
     "t_knots": lambda: ([], {}),
-    "t_mixture": lambda: ([20 * Y, X, X, np.abs(X), np.ones((513, 8)), 5.0], {}),
+    "t_mixture": lambda: ([20 * Y, X, X, np.abs(X), Y * Y, np.ones((513, 8)), True], {}),
     "bracket_quantiles": lambda: ([Y, X, X, np.abs(X)], {}),
     "invert": lambda: ([lambda v, _: (v, v), Y, Y - 1, Y + 1, Y], {}),
     "generator_for": lambda: ([0], {}),
