@@ -289,11 +289,18 @@ cdef class Buffer:
 
     cdef cnp.ndarray owner
     cdef double* values
-    cdef Py_ssize_t count
+    cdef Py_ssize_t count  # of the values in use
+
+    cdef inline void begin_use(self, Py_ssize_t count) noexcept:
+        self.count = count
+        set_guards(values_of(self.owner), self.owner.shape[0], self.values, count)
+
+    cdef inline void end_use(self) noexcept:
+        check_guards(values_of(self.owner), self.owner.shape[0], self.values, self.count)
 
     def __dealloc__(self):
         if self.values != NULL:
-            check_guards(values_of(self.owner), self.owner.shape[0], self.values, self.count)
+            self.end_use()
 
 
 cdef Buffer new_buffer(Py_ssize_t count):
@@ -302,8 +309,7 @@ cdef Buffer new_buffer(Py_ssize_t count):
     cdef size_t unit = 1 << 21 if count >= 1 << 22 else 64
     buffer.owner = new_vector(count + 2 * unit // sizeof(double))
     buffer.values = <double*>((<size_t>values_of(buffer.owner) + unit) & -unit)
-    buffer.count = count
-    set_guards(values_of(buffer.owner), buffer.owner.shape[0], buffer.values, count)
+    buffer.begin_use(count)
     return buffer
 
 
@@ -327,6 +333,8 @@ cdef Buffer reuse_buffer(Py_ssize_t count):
         spare = spare_buffers.pop()
         room = values_of(spare.owner) + cnp.PyArray_SIZE(spare.owner) - spare.values
         if count <= room <= count + count // 2:
+            spare.end_use()
+            spare.begin_use(count)
             return spare
         spare = None
     return new_buffer(count)

@@ -219,7 +219,8 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
     if not can_code or len(series) <= max(nulls, _FEW_LABELS):
         return series.to_list(), None
     distinct = series.unique().drop_nulls().to_list()
-    codes = series.replace_strict(distinct, range(len(distinct)), default=-1, return_dtype=nw.Int64)
+    places = list(range(len(distinct)))
+    codes = series.replace_strict(distinct, places, default=-1, return_dtype=nw.Int64)
     return distinct, codes.to_numpy()
 
 

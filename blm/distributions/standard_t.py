@@ -28,6 +28,8 @@ def t_quantile(df: Values, u: Values) -> Values:
     # SciPy's versions disagree about the two ends.
     ends = np.equal(u * (1 - u), 0)
     quantile = np.where(ends, special.ndtri(u), quantile)
+    if (rare := np.less(u, _RARE) & ~ends).any():
+        quantile = np.where(rare, -_rare_size(df, np.where(rare, u, _RARE)), quantile)
     if (far := (np.abs(quantile) > _FAR_QUANTILE) & ~ends).any():
         with np.errstate(all="ignore"):
             size = np.sqrt(df) * np.exp((_log_power(df) - np.log(np.minimum(u, 1 - u))) / df)
@@ -35,6 +37,16 @@ def t_quantile(df: Values, u: Values) -> Values:
             raise heavy_tail_error("a quantile")
         quantile = np.where(far, np.copysign(size, u - 0.5), quantile)
     return quantile[()]
+
+
+def _rare_size(df: Values, tail: Values) -> Values:
+    """Return the value that has this tiny upper tail, or `_FAR` if that is less."""
+    df, size = np.minimum(df, _FAR), -special.ndtri(tail)
+    for _ in range(8):  # Newton's method, on logarithms, in which the tail is nearly straight
+        log_tail = far_t_logsf(size, df)
+        slope = size * np.exp(t_logpdf(size, df) - log_tail)
+        size = np.exp(np.minimum(np.log(size) + (log_tail - np.log(tail)) / slope, np.log(_FAR)))
+    return size
 
 
 def t_cdf(z: Values, df: Values) -> Values:

@@ -118,7 +118,7 @@ def test_heavy_tails_have_infinite_moments(df):
     assert np.isposinf(post.noise_var.std) == (df <= 4)
 
 
-@pytest.mark.parametrize("df", [1.5, 2.2, 3.0, 4.0, 7.0, 15.0])
+@pytest.mark.parametrize("df", [1.5, 2.2, 3.0, 4.0, 7.0, 15.0, 60.0, 1000.0])
 @pytest.mark.parametrize("u", [1e-30, 1e-75, 1e-170, 1e-305])
 def test_student_quantiles_at_tiny_probabilities(df, u):
     z = mpmath.mpf(StudentT(np.zeros(1), np.ones(1), 0.0, 1.0, df).quantile(u)[0])

@@ -54,7 +54,7 @@ def capped(v):
 @pytest.mark.parametrize("summary", ["x.mean()", "np.median(x)", "x[x > 3].mean()"])
 @pytest.mark.parametrize("gap", ["y", "x", "g"])
 def test_a_summary_comes_from_the_rows_that_stay(d, convert, summary, gap):
-    d.loc[20, gap] = np.nan
+    d.loc[20, gap] = None
     kept = d.dropna()
     x = kept.x[kept.index < 22]
     centre = eval(summary, {"np": np, "x": x})
