@@ -1,106 +1,117 @@
-"""A tour of blm on the RAND Health Insurance Experiment, as shipped with statsmodels.
+"""A tour of blm on two real data sets, which scikit-learn and statsmodels ship.
 
-The response is log(1 + visits to a doctor) in a year. The nine columns describe the person's
-insurance plan and health.
+The first is the diabetes study of Efron, Hastie, Johnstone and Tibshirani: ten measurements of 442
+patients, and the progression of their disease a year later. The second is Grunfeld's record of the
+yearly investment of 11 firms.
+
+Run ``python examples/quickstart.py [folder]`` to write the README's picture there, or to a new
+temporary folder.
 """
 
-import timeit
-from collections.abc import Callable
+import argparse
+import tempfile
+from pathlib import Path
 
 import numpy as np
-import scipy.linalg
-from statsmodels.datasets import randhie
+import pandas as pd
+from sklearn.datasets import load_diabetes
+from statsmodels.datasets import grunfeld
 
 import blm
 
 
-def load_visits() -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The columns, the response and the columns' names, with the rows shuffled."""
-    frame = randhie.load_pandas().data.sample(frac=1, random_state=0)
-    visits = frame.pop("mdvis").to_numpy(dtype=float)
-    return np.ascontiguousarray(frame, dtype=float), np.log1p(visits), list(frame.columns)
+def heading(text: str) -> None:
+    print(f"\n{text}\n{'=' * len(text)}")
 
 
-def compare_priors(X: np.ndarray, y: np.ndarray, noise_var: float) -> None:
-    print("\nThe first slope under each conjugate prior, and the log evidence")
-    for prior in [
-        blm.Gaussian(cov=0.1, noise_var=noise_var),
-        blm.NormalInverseGamma(cov=0.1, nu=2, s=2),
-        blm.GPrior("n"),
-        blm.Ridge(100.0),
-    ]:
-        post = blm.fit(X, y, prior)
-        slope = f"{post.coef.mean[1]:.4f} ± {post.coef.std[1]:.4f}"
-        print(f"  {type(prior).__name__:<20}{slope}  {post.log_evidence:.1f}")
-
-
-def predict_new_rows(post: blm.Posterior, X: np.ndarray, y: np.ndarray) -> None:
-    predictive = post.predict(X)
-    lower, upper = predictive.interval(0.95)
-    print("\n95% predictive intervals for rows held out")
-    for i in range(5):
-        interval = f"[{lower[i]:5.2f}, {upper[i]:5.2f}]"
-        print(f"  predicted {predictive.mean[i]:.2f} {interval}, observed {y[i]:.2f}")
-    covered = np.mean((lower <= y) & (y <= upper))
-    print(f"  They cover {covered:.1%} of the {len(y):,} rows.")
-
-
-def stream_rows(post: blm.Posterior, X: np.ndarray, y: np.ndarray) -> None:
-    stream = blm.Stream(X.shape[1])
-    for row, response in zip(X, y, strict=True):
-        stream.update(row, response)
-    difference = np.abs(stream.posterior.coef.mean - post.coef.mean).max()
-    print(f"\nStreamed a row at a time, the coefficients differ from fit's by {difference:.0e}")
-
-
-def find_lasso(X: np.ndarray, y: np.ndarray, names: list[str], noise_var: float) -> None:
-    # A Laplace prior takes the columns as they come, so put them on one scale.
-    lasso = blm.map_estimate(X / X.std(axis=0), y, blm.Laplace(600.0, noise_var=noise_var))
-    print(f"\nThe lasso MAP, per standard deviation of each column (duality gap {lasso.gap:.0e})")
-    for name, slope in zip(names, lasso.coef[1:], strict=True):
-        print(f"  {name:<10}{slope:8.4f}" if slope else f"  {name:<10}{0:8}")
-
-
-def time_beside_numpy(X: np.ndarray, y: np.ndarray) -> None:
-    def with_blm() -> tuple[np.ndarray, float]:
-        post = blm.fit(X, y)
-        return post.coef.mean, post.noise_var.mean
-
-    design = np.column_stack([np.ones(len(y)), X])
-
-    def with_numpy() -> np.ndarray:
-        lower = np.linalg.cholesky(design.T @ design)
-        return scipy.linalg.cho_solve((lower, True), design.T @ y, check_finite=False)
-
-    np.testing.assert_allclose(with_blm()[0], with_numpy(), rtol=1e-8)
-    ours, theirs = best_time(with_blm), best_time(with_numpy)
-    print(f"\nTime to fit, on the {blm.instruction_set()} kernels")
-    print(f"  blm   {ours * 1e6:6.0f} µs for the posterior")
-    print(f"  NumPy {theirs * 1e6:6.0f} µs for the coefficients alone ({theirs / ours:.1f}×)")
-
-
-def best_time(call: Callable[[], object]) -> float:
-    return min(timeit.repeat(call, number=1, repeat=200))
-
-
-def main() -> None:
-    X, y, names = load_visits()
-    held_out = 2_000
-    X_new, y_new = X[:held_out], y[:held_out]
-    X, y = X[held_out:], y[held_out:]
-    print(f"Doctor visits: {len(y):,} rows, with columns")
-    print("  " + ", ".join(f"x{j} {name}" for j, name in enumerate(names)), end="\n\n")
-
-    post = blm.fit(X, y)
+def fit_and_predict(patients: pd.DataFrame, folder: Path) -> None:
+    heading("Fit a model, and predict a new patient")
+    post = blm.fit("progression ~ age + bmi + bp", patients)
     print(post.summary())
-    noise_var = float(post.noise_var.mean)  # for the priors that take it as known
 
-    compare_priors(X, y, noise_var)
-    predict_new_rows(post, X_new, y_new)
-    stream_rows(post, X, y)
-    find_lasso(X, y, names, noise_var)
-    time_beside_numpy(X, y)
+    patient = {"age": 50, "bmi": 30, "bp": 95}
+    print(f"\n95% intervals at {patient}")
+    for whom, noise in [("one patient", True), ("the mean of all such patients", False)]:
+        lower, upper = post.predict(patient, noise=noise).interval(0.95)
+        print(f"  {lower:.0f} to {upper:.0f} for {whom}")
+
+    picture = folder / "quickstart.png"
+    blm.plot.predictive(post, patients, "progression").figure.savefig(picture, dpi=100)
+    print(f"The predictions are drawn in {picture}")
+
+
+def compare_priors(patients: pd.DataFrame) -> None:
+    heading("Let a prior help when rows are few")
+    seen, unseen = patients[:20], patients[20:]
+    print(f"Ten columns, fitted to {len(seen)} patients and tested on the other {len(unseen)}")
+    for prior in [blm.Flat(), blm.Ridge()]:
+        forecast = blm.fit(seen, "progression", prior).predict(unseen)
+        error = np.sqrt(np.mean((unseen["progression"] - forecast.mean) ** 2))
+        covered = unseen["progression"].between(*forecast.interval(0.95)).mean()
+        print(f"  {prior!r:8} error {error:.0f}, and the 95% intervals hold {covered:.0%}")
+
+
+def select_columns(patients: pd.DataFrame) -> None:
+    heading("Ask which columns matter")
+    average = blm.average_models(patients, "progression")
+    print("The probability that each belongs, over all 1,024 subsets of the columns")
+    for name, probability in zip(average.names[1:], average.inclusion, strict=True):
+        print(f"  {name:4}{probability:5.0%}")
+
+
+def check_and_mend(firms: pd.DataFrame) -> None:
+    heading("Check a model, and mend its intervals")
+    post = blm.fit("log_invest ~ log_value", firms)
+    for finding in post.diagnose(firms):
+        print(f"- {finding}")
+
+    clustered = blm.fit("log_invest ~ log_value", firms, noise=blm.Sandwich("firm"))
+    print("\n95% intervals of the slope")
+    for noise, fit in [("independent rows", post), ("rows clustered by firm", clustered)]:
+        lower, upper = fit.coef["log_value"].interval(0.95)
+        print(f"  {lower:.2f} to {upper:.2f} for {noise}")
+
+
+def vary_by_firm(firms: pd.DataFrame) -> None:
+    heading("Give each firm a level of its own")
+    post = blm.fit("log_invest ~ log_value + (1 | firm)", firms)
+    print(post.summary())
+
+    print("\n95% intervals of investment at a market value of 500")
+    for firm in ["IBM", "A new firm"]:
+        forecast = post.predict({"log_value": np.log(500), "firm": firm})
+        lower, upper = np.exp(forecast.interval(0.95))
+        print(f"  {firm}: {lower:.0f} to {upper:.0f}")
+
+
+def learn_as_rows_arrive(firms: pd.DataFrame) -> None:
+    heading("Learn one row at a time")
+    ibm = firms[firms["firm"] == "IBM"]
+    stream = blm.fit("log_invest ~ log_value", ibm[:-5]).stream()
+    print("IBM's investment, each year predicted from the years before it")
+    for row in ibm[-5:].to_dict("records"):
+        lower, upper = np.exp(stream.predict(row).interval(0.95))
+        print(f"  {row['year']:.0f}: predicted {lower:.0f} to {upper:.0f}, was {row['invest']:.0f}")
+        stream.update(row)
+
+
+def main(folder: Path) -> None:
+    patients = load_diabetes(as_frame=True, scaled=False).frame
+    patients = patients.rename(columns={"target": "progression"})
+    fit_and_predict(patients, folder)
+    compare_priors(patients)
+    select_columns(patients)
+
+    firms = grunfeld.load_pandas().data
+    firms[["log_invest", "log_value"]] = np.log(firms[["invest", "value"]])
+    check_and_mend(firms)
+    vary_by_firm(firms)
+    learn_as_rows_arrive(firms)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="where to write the picture")
+    folder = parser.parse_args().folder or Path(tempfile.mkdtemp(prefix="blm-quickstart-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    main(folder)

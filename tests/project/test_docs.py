@@ -32,3 +32,9 @@ def test_linked_files_exist(name):
     folder = (ROOT / name).parent
     targets = LINK_TO_FILE.findall(PAGES[name])
     assert [target for target in targets if not (folder / target).exists()] == []
+
+
+def test_readme_shows_true_output(capsys):
+    text = PAGES["README.md"]
+    exec(PYTHON_BLOCK.search(text)[1], {})
+    assert f"```text\n{capsys.readouterr().out}```" in text
