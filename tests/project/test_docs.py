@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -13,6 +14,12 @@ PAGES = {
 }
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 LINK_TO_FILE = re.compile(r"\]\(([\w./-]+)(?:#[\w-]+)?\)")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if PYTHON_BLOCK.search(PAGES[name])])
@@ -34,7 +41,8 @@ def test_linked_files_exist(name):
     assert [target for target in targets if not (folder / target).exists()] == []
 
 
-def test_readme_shows_true_output(capsys):
+def test_readme_shows_true_output(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = PAGES["README.md"]
     exec(PYTHON_BLOCK.search(text)[1], {})
     assert f"```text\n{capsys.readouterr().out}```" in text
