@@ -113,7 +113,7 @@ class BasePosterior:
     @property
     def noise_var(self) -> Distribution:
         """The distribution of σ², which is a point where it is known."""
-        schema = self.stats.schema
+        schema = self._solved.stats.schema
         return self._solved.solution.noise_var(schema.batch.each).labelled(schema.model_axes)
 
     @property

@@ -49,7 +49,7 @@ class Batch:
         """The leading axes of a result: none for a single model."""
         return () if self.kind == "single" else (self.count,)
 
-    @property
+    @lazy
     def each(self) -> Any:
         """The index that takes an array with a row for each model to the shape of a result."""
         return 0 if self.kind == "single" else slice(None)

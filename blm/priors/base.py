@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import numpy as np
 from numpy.typing import NDArray
 
+from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._core import PriorRows
 from blm._data.binding import y_or_data
@@ -146,7 +147,7 @@ class Prior:
         """Return this prior, which is not tuned, with its covariance times ``factor``."""
         return _Widened(self, factor)
 
-    @property
+    @lazy
     def response_means(self) -> Array | None:
         """The field ``mean``, if it has a column for each response."""
         mean = self.__dict__.get("mean")
