@@ -1,4 +1,4 @@
-"""Saving and loading, in the file format that docs/saving.md describes."""
+"""Saving and loading, in the file format that docs/file-format.md describes."""
 
 import os
 from typing import Any
