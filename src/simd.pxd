@@ -31,6 +31,16 @@ cdef extern from "simd/kernels.h" nogil:
         Py_ssize_t model_stride, row_stride, column_stride, width
         int type, itemsize, swapped
 
+    ctypedef struct Scan "blm_scan":
+        const double* basis
+        const double* weights
+        double total_weight
+        Py_ssize_t n, q, k, ld, anchor
+        int drop_missing
+
+    enum:
+        SCAN_SLOPES "BLM_SCAN_SLOPES"
+
     ctypedef struct Triangle "blm_triangle":
         double* upper
         double* pivots
@@ -45,6 +55,19 @@ cdef extern from "simd/kernels.h" nogil:
         double* gain
         Py_ssize_t size, ld
 
+    ctypedef struct Gang "blm_gang":
+        double* state
+        double* records
+        double* coefficients
+        double* entering
+        double* leaving
+        double* leaving_counts
+        Py_ssize_t size, terms, stride, height
+        bint weighted
+        double forget, noise_var, extra_squares, extra_df, least_count, most_change
+
+    Py_ssize_t gang_entries "blm_gang_entries"(Py_ssize_t size)
+
     ctypedef struct Lookahead "blm_lookahead":
         const char** next
         const char** end
@@ -56,6 +79,7 @@ cdef extern from "simd/kernels.h" nogil:
         T_STEPS "BLM_T_STEPS"
         T_REACH "BLM_T_REACH"
         T_TERMS "BLM_T_TERMS"
+        T_ORDER "BLM_T_ORDER"
 
     ctypedef struct Levels "blm_levels":
         Py_ssize_t count, q, m, nested
@@ -74,6 +98,10 @@ cdef extern from "simd/kernels.h" nogil:
         double* values
         double* own
         double* moments
+
+    ctypedef struct Student "blm_student":
+        const double* table
+        double df, prepared_df
 
     ctypedef struct Mixture "blm_mixture":
         const double* weights
@@ -96,6 +124,7 @@ cdef extern from "simd/kernels.h" nogil:
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
             Py_ssize_t count, const char** lines, const char** limit
         ) noexcept nogil
+        int (*has_nan)(const double* values, Py_ssize_t count) noexcept nogil
         void (*locate)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
             Py_ssize_t anchor, double* origin
@@ -125,12 +154,28 @@ cdef extern from "simd/kernels.h" nogil:
             double* sums, const Triangle* first, Limits limits, double* squares, double* losses,
             Lookahead ahead
         ) noexcept nogil
+        void (*solve_abreast)(
+            const Triangle* first, Py_ssize_t count, Py_ssize_t following, Limits limits,
+            double* scratch, double* risks,
+        ) noexcept nogil
         void (*reflect)(
             const Triangle* t, double* block, Py_ssize_t stride, Py_ssize_t count, double* scratch,
             Lookahead ahead
         ) noexcept nogil
         void (*rotate)(
             const Triangle* t, double* rows, double* weights, Py_ssize_t count
+        ) noexcept nogil
+        void (*enter_lane)(const Gang* g, Py_ssize_t lane, const Triangle* t) noexcept nogil
+        void (*run_lanes)(
+            const Gang* g, Py_ssize_t steps, double* vouched, Lookahead ahead
+        ) noexcept nogil
+        void (*deal_lanes)(
+            const double* vectors, Py_ssize_t each, const Py_ssize_t* counts,
+            const Py_ssize_t* places, double* out, Py_ssize_t apart, bint in_order
+        ) noexcept nogil
+        Py_ssize_t (*survey)(
+            const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
+            const double* weights, double* zeros, double* fractions, Lookahead ahead
         ) noexcept nogil
         void (*wander)(
             const Triangle* t, const double* variances, double elapsed, double* scratch
@@ -163,6 +208,10 @@ cdef extern from "simd/kernels.h" nogil:
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* origin,
             const double* offset, const double* scales, const double* vector, double* out
         ) noexcept nogil
+        Py_ssize_t (*scan_scratch)(const Scan* s) noexcept nogil
+        void (*scan)(
+            const Scan* s, const Span* candidates, double* scratch, double* records
+        ) noexcept nogil
         void (*turn_rows)(
             double* rows, Py_ssize_t count, Py_ssize_t ld, const double* cosines,
             const double* sines
@@ -174,7 +223,7 @@ cdef extern from "simd/kernels.h" nogil:
         void (*exps)(double* values, Py_ssize_t count, double shift) noexcept nogil
         void (*normals)(const uint64_t* words, Py_ssize_t pairs, double* out) noexcept nogil
         void (*t_sums)(
-            const Mixture* m, const double* table, double df, double at, double* sums
+            const Mixture* m, Student* t, double at, bint with_series, double* sums
         ) noexcept nogil
         void (*t_bracket)(const Mixture* m, double standard, double* out) noexcept nogil
         void (*decide_column)(
@@ -191,6 +240,10 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*scaled_roots)(
             const double* values, Py_ssize_t count, double offset, double scale, double* out
+        ) noexcept nogil
+        bint (*t_deviations)(
+            const double* spreads, double noise, const double* variances, const double* dfs,
+            Py_ssize_t count, double* out
         ) noexcept nogil
         double (*draw_groups)(
             const double* products, Py_ssize_t stride, Py_ssize_t q, const double* mean,

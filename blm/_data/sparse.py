@@ -23,6 +23,8 @@ _MALFORMED = "X is a malformed sparse array"
 
 def is_sparse(value: Any) -> bool:
     """Return whether ``value`` is one of SciPy's sparse arrays or matrices."""
+    if type(value) is np.ndarray:
+        return False
     return (sparse := sys.modules.get("scipy.sparse")) is not None and sparse.issparse(value)
 
 
@@ -68,6 +70,11 @@ def _transpose(X: SparseRows) -> SparseRows:
 def to_scipy(rows: SparseRows) -> Any:
     """Return the rows as a ``csr_array`` that shares their values, and must not be changed."""
     return _own_compressed("csr", rows.data, rows.indices, rows.indptr, rows.shape)
+
+
+def checked_columns(X: Any) -> Any:
+    """Return a matrix as a ``csc_array`` whose indices are safe to slice."""
+    return to_scipy(sparse_rows(X.T)).T
 
 
 def snapshot(X: Any) -> Any:

@@ -26,7 +26,7 @@ cdef class BankCore(Unlearners):
             As in `Stream.update`.
         """
         cdef double index = -1
-        if type(i) is int or type(i) is NUMPY_INT64:
+        if type(i) is int or type(i) in NUMPY_INTEGERS:
             take_number(i, &index)
         if not self.learn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count, time, missing):
             self._update_rows(i, x, y, weight, count, time, missing)
@@ -34,7 +34,7 @@ cdef class BankCore(Unlearners):
     def remove(self, i, x, y=None, weight=None, count=None):
         """Let stream ``i`` unlearn a row, as `Stream.remove` does, or give arrays of events."""
         cdef double index = -1
-        if type(i) is int or type(i) is NUMPY_INT64:
+        if type(i) is int or type(i) in NUMPY_INTEGERS:
             take_number(i, &index)
         if not self.unlearn_one(<Py_ssize_t>min(index, 1e18), x, y, weight, count):
             self._remove_rows(i, x, y, weight, count)
@@ -176,9 +176,11 @@ cdef class BankCore(Unlearners):
         whose products are the covariances of one stream's rows in units of σ². There are none if
         the rows are drawn apart, or if the streams rise and so cannot repeat.
         """
+        if is_readable(X) and cnp.PyArray_NDIM(X) == 2:
+            X = as_matrix(X)
         self.wait()
         if not (
-            is_float64(X) and cnp.PyArray_NDIM(X) == 2 and cnp.PyArray_ISCARRAY_RO(X)
+            is_float64(X) and cnp.PyArray_NDIM(X) == 2
             and type(indices) is cnp.ndarray and cnp.PyArray_TYPE(indices) == cnp.NPY_INTP
             and cnp.PyArray_NDIM(indices) == 1 and cnp.PyArray_ISCARRAY_RO(indices)
             and cnp.PyArray_DIMS(X)[0] == len(indices) and cnp.PyArray_DIMS(X)[1] == self.p
