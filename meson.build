@@ -16,4 +16,10 @@ bytecode = run_command(
   meson.current_source_dir() / 'blm',
   check: true,
 ).stdout().replace('__init__.py', '__pycache__').split()
-install_subdir('blm', install_dir: py.get_install_dir(), exclude_directories: bytecode)
+install_subdir(
+  'blm',
+  install_dir: py.get_install_dir(),
+  exclude_directories: bytecode,
+  # A core that was copied in among the sources would take the place of the one just built.
+  exclude_files: '_core' + py.get_variable('EXT_SUFFIX'),
+)
