@@ -49,7 +49,9 @@ def test_blm_works_without_what_windows_lacks(tmp_path):
 
 
 @pytest.mark.parametrize("is_offered", [True, False])
-def test_saving_on_macos_empties_the_drives_cache_if_it_can(is_offered, data, tmp_path, monkeypatch):
+def test_saving_on_macos_empties_the_drives_cache_if_it_can(
+    is_offered, data, tmp_path, monkeypatch
+):
     post, calls = blm.fit(*data), []
 
     def fcntl(descriptor, command):
