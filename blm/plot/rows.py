@@ -93,7 +93,7 @@ def predictive(
         handles += [_points(ax, x, y)]
         names += ["Observed"]
     ax.set_xlabel(label(x_name), **LITERAL)
-    ax.set_ylabel(label(y_name or "Response"), **LITERAL)
+    ax.set_ylabel(label(y_name or _response_name(post) or "Response"), **LITERAL)
     add_legend(ax, handles, names)
     return ax
 
@@ -208,11 +208,9 @@ def effect(
         turn = 90 * (len(names) * max(map(len, names)) > _LEVEL_CHARACTERS)
         ax.set_xticks(places[::step], names, rotation=turn, **LITERAL)
         ax.set_xlim(-0.5, len(places) - 0.5)
-    schema = post.stats.schema
-    response = schema.formula.response_name if schema.formula else schema.sources.get("y")
     ax.set_xlabel(label(column), **LITERAL)
     interval = f"{100 * level:g}% interval" if np.isfinite(lower).any() else "unknown uncertainty"
-    ax.set_ylabel(f"Mean {label(response or 'response')}, with {interval}", **LITERAL)
+    ax.set_ylabel(f"Mean {label(_response_name(post) or 'response')}, with {interval}", **LITERAL)
     return ax
 
 
@@ -234,6 +232,11 @@ def _binned(x: Array, values: Array, counts: Array) -> Array:
 def _require_one(post: BasePosterior, subject: str) -> None:
     require_kind(post, BasePosterior, "blm.fit")
     post.stats.schema.batch.require_single(f"a picture of {subject}")
+
+
+def _response_name(post: BasePosterior) -> Any:
+    schema = post.stats.schema
+    return schema.formula.response_name if schema.formula else schema.sources.get("y")
 
 
 def _points(ax: Axes, x: Array, y: Array) -> Artist:

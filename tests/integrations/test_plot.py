@@ -228,3 +228,13 @@ def test_effects_are_predictions_averaged_over_the_other_columns():
     expected = [post.predict(frame.assign(g=name)).mean.mean() for name in sorted(NAMES)]
     assert_allclose(ax.lines[0].get_ydata(), expected)
     assert rendered_text(ax) >= set(NAMES)
+
+
+def test_predictions_are_labelled_by_the_fits_response():
+    frame = pd.DataFrame({"x": np.arange(6.0), "cost": [1.0, 3, 2, 5, 4, 8]})
+    for post, name in [
+        (blm.fit("log(cost) ~ x", frame), "log(cost)"),
+        (blm.fit(frame, "cost"), "cost"),
+        (blm.fit(frame[["x"]], frame["cost"].to_numpy()), "Response"),
+    ]:
+        assert blm.plot.predictive(post, frame[["x"]]).get_ylabel() == name
