@@ -87,3 +87,9 @@ def test_text_among_numbers_in_one_column_is_shown():
     for name in ["column", "code", "frame", "array"]:
         with pytest.raises(TypeError, match=r"'\?' at row 7"):
             CALLS[name](frame)
+
+
+@pytest.mark.parametrize("reader", [pl.read_csv, pl.scan_csv])
+def test_a_file_with_only_a_header_has_no_rows(reader):
+    with pytest.raises(ValueError, match="no rows with a value of the response 'y'"):
+        blm.fit("y ~ x", reader(io.BytesIO(b"x,y\n")))

@@ -400,6 +400,8 @@ class Formula:
 
     def _response(self, side: Side, factors: Factors, n: int) -> Any:
         if labels := [part.text for part in side.expressions if part.text in self.levels]:
+            if not self.levels[labels[0]]:  # a file's reader takes an empty column for text
+                raise ValueError(f"there are no rows with a value of the response {labels[0]!r}")
             raise TypeError(f"the response {labels[0]!r} must hold real numbers; got categories")
         y, _ = multiply_out(side, factors, n)
         if self.responses:
