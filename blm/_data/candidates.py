@@ -1,8 +1,10 @@
 """The arguments of a scan, whose candidate columns are read a block at a time."""
 
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +21,9 @@ from blm._data.frames import Frame, as_frame, is_frame, is_list_of_names
 from blm._data.names import Names
 from blm._data.schema import Schema
 from blm._data.sparse import checked_columns, dense, is_sparse
+
+#: Quoted text is the user's own, such as a column that is called "X".
+_X_OR_QUOTED = re.compile(r"""(?<!\w)(?:('[^']*'|"[^"]*")|X\b)""")
 
 
 class Candidates(ABC):
@@ -99,10 +104,11 @@ def read_scan(
     others = {"y": y, "covariates": covariates, "weights": weights}
     shared_index({name: index_of(value) for name, value in ({"G": G} | others).items()})
     if is_frame(G) and not is_frame(covariates):
-        bound = bind(as_frame(G, "G"), y=y, weights=weights)
-        G, y, weights = bound.X, bound.values["y"], bound.values["weights"]
-        if is_list_of_names(covariates):
-            G, covariates = G.without(covariates), G.read(tuple(covariates))
+        with calling_x("G"):
+            bound = bind(as_frame(G, "G"), y=y, weights=weights)
+            G, y, weights = bound.X, bound.values["y"], bound.values["weights"]
+            if is_list_of_names(covariates):
+                G, covariates = G.without(covariates), G.read(tuple(covariates))
     candidates = _as_candidates(G)
     if isinstance(covariates, str):
         raise TypeError(
@@ -111,12 +117,18 @@ def read_scan(
         )
     is_formula = isinstance(y, str) and not (is_frame(covariates) and y in as_frame(covariates, ""))
     if is_formula and "~" in y:
+        if not (is_frame(covariates) or isinstance(covariates, Mapping)):
+            raise TypeError(
+                "after a formula, covariates must be a frame or a mapping from names to columns; "
+                f"got {type(covariates).__name__}"
+            )
         data = Schema.read_first(y, covariates, weights, missing=missing)
     else:
         covariates = np.empty((candidates.n, 0)) if covariates is None else covariates
         for name, value in [("y", y), ("covariates", covariates)]:
             _check_rows(name, getattr(value, "shape", ()), candidates.n)
-        data = Schema.read_first(covariates, y, weights, missing=missing)
+        with calling_x("covariates"):
+            data = Schema.read_first(covariates, y, weights, missing=missing)
     if data.stacked:
         raise ValueError("covariates must have shape (n, p) or (n,), since a scan takes no stack")
     _check_rows("y", data.y.shape, candidates.n)
@@ -126,3 +138,13 @@ def read_scan(
 def _check_rows(name: str, shape: tuple[int, ...], n: int) -> None:
     if shape and shape[0] != n:
         raise ValueError(f"{name} must have as many rows as G, which has {n:,}; got shape {shape}")
+
+
+@contextmanager
+def calling_x(name: str) -> Iterator[None]:
+    """Reword the errors of code shared with `blm.fit`, whose X a scan knows by another name."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (_X_OR_QUOTED.sub(lambda found: found[1] or name, str(error)),)
+        raise

@@ -14,7 +14,7 @@ from blm._common.progress import progress_bar
 from blm._common.typing import Array
 from blm._data.arrays import as_columns
 from blm._data.axes import Axis
-from blm._data.candidates import Candidates, read_scan
+from blm._data.candidates import Candidates, calling_x, read_scan
 from blm._data.data import Data, check_values
 from blm._data.frames import Columns
 from blm.scanning.null_model import NullModel, Slopes
@@ -83,7 +83,7 @@ def scan(
     sets = _sharing_rows(data, Y, W)
     with progress_bar(progress, candidates.m * len(sets), "candidate") as advance:
         for responses in sets:
-            with in_range("the squares of y"):
+            with calling_x("covariates"), in_range("the squares of y"):
                 own_weights = W[:, responses[0]].astype(np.float64)
                 null = NullModel(Z, Y[:, responses], own_weights, missing, workers)
             _fill(slopes, responses, null, candidates, remedy, workers, advance)

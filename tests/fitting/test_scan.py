@@ -188,3 +188,17 @@ def test_errors_name_their_cause():
     G[9, 41] = np.inf
     with pytest.raises(ValueError, match=r"G must be finite.* row 9, column 41"):
         blm.scan(G, y, Z, missing="drop")
+
+
+def test_errors_call_the_arguments_by_their_own_names():
+    G, y, Z = study()
+    frame = pd.DataFrame({"X": Z[:, 0], "y": y})
+    for arguments, words in [
+        ((G, y, Z + 0j), "covariates must hold real numbers"),
+        ((G, y, 1e200 * Z), "a column of covariates or of y"),
+        ((G, y, frame.assign(X="a")), "column 'X' of covariates"),
+        ((G, "y ~ X", Z), "covariates must be a frame"),
+        ((frame, "cost"), r"which G lacks; it has \['X', 'y'\]"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            blm.scan(*arguments)
