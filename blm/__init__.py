@@ -17,6 +17,7 @@ except ModuleNotFoundError as error:
 from blm._stats import SufficientStats
 from blm.absorbed import AbsorbedPosterior
 from blm.averaging import ModelAverage, average_models
+from blm.base_posterior import BasePosterior
 from blm.checks.findings import Finding
 from blm.checks.prior_predictive import prior_predictive
 from blm.checks.shrinkage import Shrinkage
@@ -29,7 +30,7 @@ from blm.noise import HeavyTailed, Moderated, Sandwich
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
 from blm.online.windows import Rolling, rolling
-from blm.posterior import BasePosterior, Posterior
+from blm.posterior import Posterior
 from blm.priors import (
     ARD,
     BayesianLasso,

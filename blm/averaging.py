@@ -17,8 +17,8 @@ from blm._solvers.averaging.terms import Candidates
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, collect
 from blm._stats.ranges import check_range_for_averages
+from blm.base_posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.errors import ImproperPosteriorError
-from blm.posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.priors import GPrior
 from blm.priors.base import check_prior, y_and_prior
 

@@ -8,8 +8,9 @@ from scipy import special
 
 from blm._common.typing import Array
 from blm._stats.sufficient import describe_rows
+from blm.base_posterior import PartialPosterior
 from blm.noise import GaussianNoise
-from blm.posterior import PartialPosterior, Posterior
+from blm.posterior import Posterior
 from blm.summary import Summary
 
 

@@ -20,10 +20,10 @@ from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import collect
 from blm._stats.counted_rows import counted_rows
+from blm.base_posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.distributions import Distribution
 from blm.errors import ConvergenceWarning
 from blm.noise import HeavyTailed, check_noise
-from blm.posterior import WITHOUT_CHECKS, PartialPosterior
 from blm.priors import Ridge
 from blm.priors.base import Prior, check_prior, y_and_prior
 from blm.priors.flat import FLAT

@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from blm.base_posterior import BasePosterior
 from blm.checks.shrinkage import Shrinkage
 from blm.plot.canvas import GUIDE, axes, require_kind
-from blm.posterior import BasePosterior, Posterior
+from blm.posterior import Posterior
 
 #: With more directions than this, bars merge into one outline.
 _MOST_BARS = 40

@@ -12,6 +12,7 @@ from blm._common.typing import Array
 from blm._data.binding import bind, formula_frame
 from blm._data.data import per_row
 from blm._data.frames import Frame, numbers
+from blm.base_posterior import BasePosterior
 from blm.checks.residuals import Residuals
 from blm.checks.spread import ranks
 from blm.plot.canvas import (
@@ -24,7 +25,6 @@ from blm.plot.canvas import (
     mark_unknown,
     require_kind,
 )
-from blm.posterior import BasePosterior
 
 #: The values at which a number's effect is drawn, and the most ticks that mark its rows.
 _GRID, _MOST_MARKS = 100, 500

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from blm._common.arguments import whole_number
 from blm._common.typing import Array, Indices
 from blm.averaging import ModelAverage
+from blm.base_posterior import BasePosterior
 from blm.lasso import MapEstimate
 from blm.multilevel import MultilevelPosterior
 from blm.plot.canvas import (
@@ -23,7 +24,6 @@ from blm.plot.canvas import (
     mark_unknown,
     require_kind,
 )
-from blm.posterior import BasePosterior
 
 #: Matplotlib's default cycle has this many colours.
 _MOST_MODELS = 10

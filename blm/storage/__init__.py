@@ -6,11 +6,12 @@ from typing import Any
 from blm._common.arguments import flag
 from blm._stats import SufficientStats
 from blm.absorbed import AbsorbedPosterior
+from blm.base_posterior import PartialPosterior
 from blm.errors import TooLargeError
 from blm.multilevel import MultilevelPosterior
 from blm.online.bank import StreamBank
 from blm.online.stream import Stream
-from blm.posterior import PartialPosterior, Posterior
+from blm.posterior import Posterior
 from blm.storage.archive import FormatError, read_archive, write_archive
 from blm.storage.atomic import replacing
 
