@@ -1,33 +1,27 @@
-"""A formula with what it learnt from its first rows, so that later rows get the same columns."""
+"""Evaluating a formula, which learns from its first rows what later ones will need."""
 
 import copy
-import dataclasses
-import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping
-from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from blm._common.lazy import lazy
 from blm._data.columns import is_pandas, is_series
 from blm._data.effects import Effects
-from blm._data.formulas.bars import SMOOTH
+from blm._data.formulas.definition import Definition
 from blm._data.formulas.dependence import depends_on_other_rows, fingerprint, holds_rows
 from blm._data.formulas.effects import learn_smooths, smooth_effects, varying_effects
-from blm._data.formulas.evaluation import Evaluation, GroupCodes, Memory
+from blm._data.formulas.evaluation import Evaluation, GroupCodes
 from blm._data.formulas.expressions import Expression
 from blm._data.formulas.factors import Levels, Mask, read_groups
 from blm._data.formulas.functions import built_in, spelling_for
-from blm._data.formulas.scope import Module, callers_scope, from_plain, same, to_plain
+from blm._data.formulas.scope import callers_scope
 from blm._data.formulas.sparse_terms import densified, joined
-from blm._data.formulas.syntax import Side, parse
+from blm._data.formulas.syntax import Side
 from blm._data.formulas.terms import Factors, column_products, multiply_out
 from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
 from blm._data.sparse import is_sparse
-
-_ABSENT_FROM_FORMAT_2: dict[str, Any] = {"summaries": {}, "unrepeatable": {}, "legacy": True}
 
 
 class Evaluated(NamedTuple):
@@ -39,45 +33,8 @@ class Evaluated(NamedTuple):
     effects: tuple[Effects, ...] = ()
 
 
-@dataclasses.dataclass(eq=False)
-class Formula:
-    """A fitted formula. `fit` builds it, and nothing changes it afterwards.
-
-    Attributes
-    ----------
-    text : str
-    available : tuple of str
-        The columns that a dot in the text may stand for.
-    variables : tuple of str
-        The columns that it reads.
-    scope : dict
-        The other things that it names, from its caller.
-    transforms, levels : dict
-        What each stateful call learnt, and the levels of each categorical factor, by their text.
-    terms : dict
-        The names of each term's columns.
-    responses : tuple of str
-        Those that it gives, if it stands for only some models of its fit; otherwise empty.
-    summaries : dict
-        The values that parts of its code, such as ``x.mean()``, had in the fit, by their text.
-    unrepeatable : dict
-        The factors in which a row's value depends on the other rows. Each has the fingerprint of
-        the only rows that it can be evaluated on.
-    legacy : bool
-        Whether it comes from a file of format 2, and so keeps the meaning that it was fitted with.
-    """
-
-    text: str
-    available: tuple[str, ...]
-    variables: tuple[str, ...] = ()
-    scope: dict[str, Any] = dataclasses.field(default_factory=dict)
-    transforms: dict[str, Any] = dataclasses.field(default_factory=dict)
-    levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
-    terms: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    responses: tuple[str, ...] = ()
-    summaries: dict[str, Any] = dataclasses.field(default_factory=dict)
-    unrepeatable: dict[str, str] = dataclasses.field(default_factory=dict)
-    legacy: bool = False
+class Formula(Definition):
+    """A fitted formula. `fit` builds it, and nothing changes it afterwards."""
 
     @classmethod
     def fit(
@@ -97,28 +54,9 @@ class Formula:
         """
         if frame.whole is not None:
             return frame.whole.formula.apply(frame, response=response, gaps=gaps, groups=groups)
-        self = cls._written(text, frame.remaining())
-        sides = self._sides if response else self._sides[1:]
-        return self._evaluate(frame, self._capture(frame, sides), sides, gaps, groups, learn=True)
-
-    @classmethod
-    def _written(cls, text: str, available: tuple[str, ...]) -> Self:
-        """Return a formula not yet fitted. A function ``s`` of the caller's replaces the smooth."""
-        self = cls(text, available if "." in text else ())
-        if SMOOTH.search(text) and callable(own := callers_scope().get("s")):
-            self.scope["s()"] = own
-        return self
-
-    @classmethod
-    def names_in(cls, text: str, available: Iterable[str]) -> set[str]:
-        """Return all that a formula looks up, where a dot stands for the ``available`` columns."""
-        sides = cls._written(text, tuple(available))._sides
-        return {name for side in sides for part in side.lookups for name in part.names}
-
-    @classmethod
-    def keeps_rows(cls, text: str, available: Iterable[str]) -> bool:
-        """Return whether a formula will have effects, whose statistics are the rows."""
-        return cls._written(text, tuple(available)).has_effects
+        self = cls.written(text, frame.remaining())
+        sides = self.sides if response else self.sides[1:]
+        return self._evaluate(frame, self.capture(frame, sides), sides, gaps, groups, learn=True)
 
     def apply(
         self,
@@ -130,115 +68,15 @@ class Formula:
         groups: GroupCodes | None = None,
     ) -> Evaluated:
         """Return the columns of later rows, perhaps with their response."""
-        left, right = self._sides
+        left, right = self.sides
         sides = (left,) * response + (right if varying else right.without_bars,)
-        needed = self._reads(sides)
+        needed = self.reads(sides)
         if absent := [name for name in needed if name not in frame]:
             raise lacks_columns("X", absent, frame)
         columns = {name: frame[name] for name in needed}
         return self._evaluate(frame, columns, sides, gaps, groups, learn=False)
 
-    @property
-    def _sides(self) -> tuple[Side, Side]:
-        return parse(self.text, self.available, self.legacy, "s()" not in self.scope)
-
-    @property
-    def _memory(self) -> Memory:
-        return Memory(self.scope, self.transforms, self.summaries, self.legacy)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names of the columns, without the intercept."""
-        return tuple(itertools.chain.from_iterable(self.terms.values()))
-
-    @property
-    def intercept(self) -> bool:
-        """Whether the formula has an intercept."""
-        return self._sides[1].has_intercept and not self._sides[1].absorbs
-
-    @property
-    def absorbed(self) -> frozenset[frozenset[str]]:
-        """The columns of each factor whose effects it absorbs."""
-        side = self._sides[1]
-        return frozenset(frozenset(bar.by) for bar in side.bars if side.absorbs)
-
-    @property
-    def has_effects(self) -> bool:
-        """Whether it has varying effects, smooths or absorbed effects."""
-        return bool(self._sides[1].bars or self._sides[1].smooths)
-
-    @property
-    def regressors(self) -> tuple[str, ...]:
-        """The columns of a frame that a prediction reads."""
-        return self._reads(self._sides[1:])
-
-    @property
-    def response_variables(self) -> tuple[str, ...]:
-        """The columns of a frame that the response is made from."""
-        return self._reads(self._sides[:1])
-
-    @property
-    def response_name(self) -> str:
-        """The left side, or the part of it that this formula gives."""
-        return " + ".join(self.responses or map(str, self._sides[0].terms))
-
-    @property
-    def computes_response(self) -> bool:
-        """Whether the response is more than a column as it stands."""
-        return any(expression.code for expression in self._sides[0].expressions)
-
-    @property
-    def has_code(self) -> bool:
-        """Whether any factor is more than a column as it stands."""
-        return any(expression.code for side in self._sides for expression in side.expressions)
-
-    @lazy
-    def makes_columns(self) -> bool:
-        """Whether the model's columns differ from those that it reads."""
-        return self.has_effects or set(self.regressors) != set(self.names)
-
-    def positions(self) -> dict[str, range]:
-        """Return where each term's columns lie among `names`."""
-        ends = itertools.accumulate(map(len, self.terms.values()))
-        pairs = zip(self.terms.items(), ends, strict=True)
-        return {term: range(end - len(names), end) for (term, names), end in pairs}
-
-    def partners(self, columns: Iterable[str]) -> list[str]:
-        """Return the other columns that share a term or a bar with any of these."""
-        side, columns = self._sides[1], set(columns)
-        names = {expression.text: expression.names for expression in side.expressions}
-        sets = [
-            {n for text in texts for n in names[text]} for texts in self.term_factors().values()
-        ]
-        for bar in side.bars:
-            sets.append({*bar.by, *(n for part in bar.terms.expressions for n in part.names)})
-        shared = {name for names in sets if names & columns for name in names} - columns
-        return [name for name in self.regressors if name in shared]
-
-    def linear_in(self, columns: Iterable[str]) -> list[str]:
-        """Return some of these columns, such that the model's are linear in all of them at once."""
-        side = self._sides[1]
-        bent = {name for part in side.expressions if part.code for name in part.names}
-        bent |= {name for curve, _ in side.smooths for name in curve.names}
-        bent |= {name for bar in side.bars for name in bar.by} | self.levels.keys()
-        linear = []
-        for name in columns:
-            if name not in bent:
-                linear.append(name)
-                bent.update(self.partners([name]))
-        return linear
-
-    @property
-    def reads_other_rows(self) -> bool:
-        """Whether a row's columns may depend on the rest of its frame, as under ``lag``."""
-        expressions = self._sides[1].expressions
-        return bool(self.unrepeatable) or any("lag()" in part.names for part in expressions)
-
-    def _reads(self, sides: Iterable[Side]) -> tuple[str, ...]:
-        used = {name for side in sides for part in side.lookups for name in part.names}
-        return tuple(name for name in self.variables if name in used)
-
-    def _capture(self, frame: Frame, sides: Iterable[Side]) -> dict[str, Any]:
+    def capture(self, frame: Frame, sides: Iterable[Side]) -> dict[str, Any]:
         """Settle what each name means, and return those that are columns."""
         columns: dict[str, Any] = {}
         outside = None
@@ -273,7 +111,7 @@ class Formula:
         learn: bool,
     ) -> Evaluated:
         n, expressions = len(frame), {e.text: e for side in sides for e in side.expressions}
-        run = Evaluation(columns, n, frame.index, self._memory, groups)
+        run = Evaluation(columns, n, frame.index, self.memory, groups)
         by = {
             name: read_groups(name, columns[name], n, learn)
             for bar in sides[-1].bars
@@ -282,10 +120,10 @@ class Formula:
         if by and gaps is not None:
             gaps = gaps + [part.codes < 0 for part in by.values()]
         if learn:
-            factors = self._learn(run, expressions, sides, gaps, {})
+            factors = self.learn(run, expressions, sides, gaps, {})
         else:
             given = {} if frame.whole is None else frame.whole.factors
-            factors = self._recall(run, expressions, sides, gaps, given)
+            factors = self.recall(run, expressions, sides, gaps, given)
         labels = {text: factor for text, factor in factors.items() if isinstance(factor, Levels)}
         dropped = None
         if (labels or sides[-1].smooths) and gaps is not None:
@@ -315,7 +153,7 @@ class Formula:
         X = densified(X) if self.has_effects else joined(X)
         return Evaluated(join_if_small(X.arrays, self.names), y, self, tuple(effects))
 
-    def _learn(
+    def learn(
         self,
         run: Evaluation,
         expressions: dict[str, Expression],
@@ -359,7 +197,7 @@ class Formula:
         self.summaries = {k: copy.deepcopy(v) for k, v in self.summaries.items() if k in needed}
         return factors
 
-    def _recall(
+    def recall(
         self,
         run: Evaluation,
         expressions: dict[str, Expression],
@@ -408,73 +246,6 @@ class Formula:
             by_name = dict(zip(y.names or (), y.arrays, strict=True))
             y = Columns(tuple(by_name[name] for name in self.responses), self.responses)
         return None if not y.names else y.arrays[0] if len(y.names) == 1 else y
-
-    def check_same(self, other: "Formula") -> None:
-        """Raise unless another formula means the same by its columns, as merging needs."""
-        if other is not self and not same(self._meaning(), other._meaning()):
-            raise ValueError(
-                f"the formulas {self.text!r} and {other.text!r} differ, or learnt different levels "
-                "or transforms from their rows, so their statistics cannot be merged; use update "
-                "or SufficientStats.from_batches, which reuse the first"
-            )
-
-    def _meaning(self) -> list[Any]:
-        responses = sorted(self.responses or map(str, self._sides[0].terms))
-        learnt: list[Any] = [
-            self.transforms,
-            self.summaries,
-            self.unrepeatable,
-            self.levels,
-            self.scope,
-        ]
-        learnt.append(self.has_effects and "".join(self.text.split()))
-        return [responses, self.intercept, *learnt, self.legacy and "exp10" in self.text]
-
-    def __getstate__(self) -> dict[str, Any]:
-        modules = {k: v for k, v in self.scope.items() if isinstance(v, ModuleType)}
-        scope = self.scope | {name: Module(module.__name__) for name, module in modules.items()}
-        return vars(self) | {"scope": scope}
-
-    def state(self) -> dict[str, Any]:
-        """Return the formula as plain values and arrays."""
-        return vars(self) | {
-            "available": list(self.available),
-            "variables": list(self.variables),
-            "responses": list(self.responses),
-            "scope": {name: to_plain(value, name) for name, value in self.scope.items()},
-            "transforms": {key: to_plain(value, key) for key, value in self.transforms.items()},
-            "summaries": {key: to_plain(value, key) for key, value in self.summaries.items()},
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Undo `state`. This imports what the state names, so it must be trusted."""
-        state = _ABSENT_FROM_FORMAT_2 | state
-        scope, transforms, summaries = (
-            {name: from_plain(value) for name, value in dict(state[key]).items()}
-            for key in ("scope", "transforms", "summaries")
-        )
-        return cls(
-            str(state["text"]),
-            tuple(state["available"]),
-            tuple(state["variables"]),
-            scope,
-            transforms,
-            dict(state["levels"]),
-            dict(state["terms"]),
-            tuple(state.get("responses", ())),
-            summaries,
-            dict(state["unrepeatable"]),
-            bool(state["legacy"]),
-        )
-
-    def term_factors(self) -> dict[str, frozenset[str]]:
-        """Return the texts of each term's factors, under the same keys as `positions`."""
-        side = self._sides[1]
-        texts = {expression.text for expression in side.expressions}
-        factors = ([factor.expr for factor in term.factors] for term in side.terms)
-        by_term = {":".join(parts): frozenset(texts.intersection(parts)) for parts in factors}
-        return {term: by_term[term] for term in self.terms}
 
 
 def _depends_on_other_rows(text: str) -> ValueError:

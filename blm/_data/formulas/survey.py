@@ -49,10 +49,10 @@ class Gaps(NamedTuple):
 
 def needs_every_row(text: str, empty: Frame) -> bool:
     """Return whether a model keeps its rows, or pairs them with a column of the caller's."""
-    formula, outside = Formula._written(text, empty.remaining()), callers_scope()
+    formula, outside = Formula.written(text, empty.remaining()), callers_scope()
     return formula.has_effects or any(
         is_series(value := outside.get(name)) or (isinstance(value, np.ndarray) and not part.code)
-        for side in formula._sides
+        for side in formula.sides
         for part in side.expressions
         for name in part.names
         if name not in empty
@@ -80,10 +80,10 @@ class Survey:
     def __init__(self, formula: str | Formula, empty: Frame) -> None:
         self._learns = isinstance(formula, str)
         if isinstance(formula, str):
-            formula = Formula._written(formula, empty.remaining())
-            formula._capture(empty, formula._sides)
+            formula = Formula.written(formula, empty.remaining())
+            formula.capture(empty, formula.sides)
         self.formula, self.whole = formula, Whole(formula, {}, 0)
-        self._all = {part.text: part for side in formula._sides for part in side.expressions}
+        self._all = {part.text: part for side in formula.sides for part in side.expressions}
         self._blank: Factors = {}  # each factor, with no rows
         if self._learns:
             run = self._run(empty)
@@ -121,7 +121,7 @@ class Survey:
                 if part.text in self._blank
                 for rows in run.factor(part, part.text in self.formula.levels).missing()
             ]
-            for side in self.formula._sides
+            for side in self.formula.sides
         )
         return Gaps(np.any([none, *gaps, *regressors], axis=0), np.all([~none, *responses], axis=0))
 
@@ -132,12 +132,12 @@ class Survey:
             factors = self._learn(run, found)
             self._blank |= {text: factor.take(slice(0)) for text, factor in factors.items()}
         else:
-            factors = formula._recall(run, self.held, (), None, {})
+            factors = formula.recall(run, self.held, (), None, {})
         tied = {t: factors[t] for t, part in self.held.items() if self._reads_other_rows(part)}
         self.whole = Whole(formula, tied, len(frame))
 
     def _learn(self, run: Evaluation, found: list[Gaps]) -> Factors:
-        formula, sides = self.formula, self.formula._sides
+        formula, sides = self.formula, self.formula.sides
         gaps: list[Mask] | None = None
         others: dict[str, list[Mask]] = {text: [] for text in self._blank}
         if found:
@@ -146,7 +146,7 @@ class Survey:
             others |= {p.text: [responses] for p in sides[0].expressions if p.text in others}
         used = {name for text in others for name in self._all[text].names}
         scope = {name: value for name, value in formula.scope.items() if name in used}
-        factors = formula._learn(run, self.held, sides, gaps, others)
+        factors = formula.learn(run, self.held, sides, gaps, others)
         formula.scope |= scope
         if labels := {t: f for t, f in factors.items() if isinstance(f, Levels)}:
             missing = others | {text: factor.missing() for text, factor in factors.items()}
@@ -158,11 +158,11 @@ class Survey:
         self, frame: Frame, gaps: list[Mask] | None, groups: GroupCodes
     ) -> dict[str, Seen]:
         """Return the labels of each unlisted factor, in the rows of a batch that stay."""
-        run, sides, dropped = self._run(frame), self.formula._sides, None
+        run, sides, dropped = self._run(frame), self.formula.sides, None
         if gaps is None:
             factors = {text: run.factor(part, True) for text, part in self.unlisted.items()}
         else:
-            factors = self.formula._recall(run, self._all, sides, gaps, frame.whole.factors)
+            factors = self.formula.recall(run, self._all, sides, gaps, frame.whole.factors)
             dropped = incomplete(sides, {t: f.missing() for t, f in factors.items()}, gaps, run.n)
         return {
             text: factor.seen(dropped)
@@ -185,12 +185,12 @@ class Survey:
         for text, factor in self._blank.items():
             if isinstance(factor, Levels):
                 factor.recode(formula.levels[text], None)
-        X, formula.terms = multiply_out(formula._sides[1], self._blank, 0)
+        X, formula.terms = multiply_out(formula.sides[1], self._blank, 0)
         check_distinct(X.names or ())
 
     def _run(self, frame: Frame, groups: GroupCodes | None = None) -> Evaluation:
         columns = {name: frame[name] for name in self.formula.variables if name in frame}
-        return Evaluation(columns, len(frame), frame.index, self.formula._memory, groups)
+        return Evaluation(columns, len(frame), frame.index, self.formula.memory, groups)
 
     def _reads_other_rows(self, part: Expression) -> bool:
         return "lag()" in part.names or part.text in self.formula.unrepeatable
@@ -202,7 +202,7 @@ class Survey:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._all = {p.text: p for side in self.formula._sides for p in side.expressions}
+        self._all = {p.text: p for side in self.formula.sides for p in side.expressions}
         self.held, self.unlisted = (
             {text: self._all[text] for text in state[key]} for key in ("held", "unlisted")
         )
