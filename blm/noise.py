@@ -10,6 +10,7 @@ from scipy import special
 from blm._common.arguments import positive_number
 from blm._common.typing import Array, Indices
 from blm._common.versions import since
+from blm._common.words import extent
 from blm._core import PriorRows
 
 
@@ -149,7 +150,7 @@ class EstimatedSandwich(Sandwich):
     def describe(self) -> str:
         if self.clusters:
             ways = [
-                f"{_span(sizes)} clusters" + f" of {name!r}" * (name is not None)
+                f"{extent(sizes[sizes > 0])} clusters" + f" of {name!r}" * (name is not None)
                 for name, sizes in zip(self.clusters, self.sizes.T, strict=True)
             ]
             kind = f"correlated within {' and '.join(ways)} (CR1)"
@@ -157,7 +158,8 @@ class EstimatedSandwich(Sandwich):
             kind = f"correlated over {self.lags} lag{'s' * (self.lags != 1)} (Newey-West)"
         else:
             kind = f"of unequal variance ({'HC1' if self.absorbed else 'HC3'})"
-        return f"sandwich, {kind}, with {_span(self.df.round(1))} degrees of freedom"
+        df = self.df.round(1)
+        return f"sandwich, {kind}, with {extent(df[df > 0])} degrees of freedom"
 
     def select(self, models: int | Indices) -> Self:
         each = np.atleast_1d(models)
@@ -176,12 +178,6 @@ class EstimatedSandwich(Sandwich):
 
     def __repr__(self) -> str:
         return f"<{self.describe()}>"
-
-
-def _span(values: Array) -> str:
-    values = values[values > 0]
-    ends = [values.min(), values.max()] if len(values) else [0]
-    return " to ".join(dict.fromkeys(f"{end:,.10g}" for end in ends))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,6 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._data.axes import Axis
-from blm._stats.sufficient import describe_rows
 from blm.distributions import Distribution
 from blm.distributions.base import table_columns
 from blm.distributions.stacked import stack
@@ -16,7 +15,7 @@ from blm.fitting import fit
 from blm.posterior import Posterior
 from blm.priors import Prior
 from blm.priors.base import y_and_prior
-from blm.summary import Summary
+from blm.summary import Summary, describe_rows
 
 _SCALES = Axis("scale")
 

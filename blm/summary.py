@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from blm._common.extras import require
 from blm._common.typing import Array
+from blm._common.words import extent
 from blm._data.axes import table_index
 from blm._data.query import Query
 from blm._data.term_positions import term_positions
 from blm._solvers.solved import Solved
+from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
 from blm._stats.explained import r_squared, r_squared_of_rows
-from blm._stats.sufficient import describe_rows
 from blm.distributions.base import table_columns
 from blm.noise import HeavyTailed
 from blm.priors import ARD
@@ -236,6 +237,15 @@ def coefficient_table(
     return Table(models | {"term": names}, columns, pruned)
 
 
+def describe_rows(stats: SufficientStats) -> str:
+    """Return the line of a summary that counts the rows used and those dropped."""
+    batch = stats.schema.batch
+    line = f"Rows: {extent(stats.n)}" + f" for each {batch.kind}" * len(batch.shape)
+    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
+        line += f" ({dropped:,} dropped for missing values)"
+    return line
+
+
 def _kept_rows(solved: Solved) -> int:
     """Return the number of rows whose effects R² must predict."""
     form = solved.stats.form
@@ -254,8 +264,7 @@ def _describe_fit(solved: Solved) -> list[str]:
             values = r_squared(form, solution.coef, solved.intercept)
     if not len(values := values[np.isfinite(values)]):
         return []
-    ends = dict.fromkeys(f"{end:z.4f}" for end in (values.min(), values.max()))
-    return [f"R²: {' to '.join(ends)}"]
+    return [f"R²: {extent(values, 'z.4f')}"]
 
 
 def _series(pl: Any, labels: Sequence[Any]) -> Any:

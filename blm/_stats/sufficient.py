@@ -314,17 +314,6 @@ def describe_size(stats: SufficientStats) -> str:
     return f"{batch.describe() if batch.shape else f'n={stats.n}'}, p={stats.p}"
 
 
-def describe_rows(stats: SufficientStats) -> str:
-    """Return the line of a summary that counts the rows used and those dropped."""
-    batch, n = stats.schema.batch, stats.n
-    ends = [np.min(n), np.max(n)] if np.size(n) else [0]
-    line = "Rows: " + " to ".join(dict.fromkeys(f"{end:,.10g}" for end in ends))
-    line += f" for each {batch.kind}" * len(batch.shape)
-    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
-        line += f" ({dropped:,} dropped for missing values)"
-    return line
-
-
 def _checked(correlated: Any) -> bool | None:
     return None if correlated is None else flag(correlated, "correlated")
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from blm._common.lazy import lazy
 from blm._common.typing import Array
+from blm._common.words import extent
 from blm._data.axes import Axes
 from blm._data.names import Names, default_names
 from blm.distributions import StudentT
@@ -70,11 +71,10 @@ class Scan:
         """Return a table with a row for each fit, in the order of the candidates."""
         coef, n = self.coef, self.n
         failed = np.count_nonzero(~self.ok)
-        rows = dict.fromkeys(f"{end:,}" for end in ((n.min(), n.max()) if n.size else (0,)))
         heading = [
             f"Candidates: {len(self):,}" + f" ({failed:,} with no posterior)" * int(failed > 0),
             f"Covariates: {self._covariates:,}, and an intercept",
-            f"Rows: {' to '.join(rows)}",
+            f"Rows: {extent(n)}",
             "Prior: flat, and for the Bayes factors a g-prior with g = n",
             f"Intervals: {100 * level:g}%",
         ]
