@@ -28,8 +28,8 @@ from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lass
 from blm.multilevel import MultilevelPosterior
 from blm.noise import HeavyTailed, Moderated, Sandwich
 from blm.online.bank import StreamBank
+from blm.online.rolling import Rolling, rolling
 from blm.online.stream import Stream
-from blm.online.windows import Rolling, rolling
 from blm.posterior import Posterior
 from blm.priors import (
     ARD,

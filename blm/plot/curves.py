@@ -12,7 +12,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from blm._common.arguments import position_in
 from blm._common.typing import Array, Indices
 from blm.lasso import CrossValidatedPath, LassoPath
-from blm.online.windows import Rolling
+from blm.online.rolling import Rolling
 from blm.plot.canvas import (
     GUIDE,
     LITERAL,
