@@ -188,7 +188,7 @@ class BasePosterior:
         return self._solved.ask(effect_query(*self._margins(), frame, column, counts))
 
     def _margins(self) -> tuple[Schema, bool, tuple[Effects, ...]]:
-        return self.stats.schema, self.intercept, getattr(self.stats.form, "effects", ())
+        return self.stats.schema, self.intercept, self.stats.form.effects
 
     def sample(self, size: Size = None, *, rng: Seed = None) -> Draws:
         """Return joint draws ``(coef, noise_var)``, with the axes of ``size`` first."""

@@ -15,6 +15,7 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._core import Triangles, from_fields
 from blm._data.data import Data
+from blm._data.effects import Effects
 from blm._data.sparse import dense, is_sparse
 from blm._stats.centring import centre, column_variances
 from blm._stats.merging import merge_rows, merge_triangles
@@ -31,11 +32,14 @@ class Form(ABC):
     ----------
     triangles : Triangles
         The factor of ``[1 X y]`` for each design.
+    effects : tuple of Effects
+        Any varying effects, smooths or absorbed effects of the same rows.
     """
 
     __slots__ = ()
 
     triangles: Triangles
+    effects: tuple[Effects, ...] = ()
 
     @property
     @abstractmethod

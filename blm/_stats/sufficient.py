@@ -25,14 +25,12 @@ from blm._stats.covariance import from_covariance
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.lazy_rows import LazyRows, is_lazy, with_progress
-from blm._stats.reduce import reduce
 from blm._stats.rows import is_wide, keep_rows
 from blm._stats.together import (
     JointForm,
     is_wanted,
     merge_together,
-    reduce_together,
-    with_shared_rows,
+    reduce_responses,
 )
 from blm._stats.tree import reduce_blocks
 from blm._stats.triangles import factors
@@ -109,12 +107,9 @@ class SufficientStats:
             has_keys = total and total.schema.batch.has_tuples
             if has_keys and is_list_of_names(groups):
                 groups = KeyNames(groups or ())  # even if the batch has as many rows as names
+            formula = total.schema.formula if total else None
             try:
-                if (
-                    isinstance(X, str)
-                    and total
-                    and getattr(total.schema.formula, "text", None) == X
-                ):
+                if total and formula and isinstance(X, str) and formula.text == X:
                     # Of a mapping, the schema takes only the entries that it needs.
                     frame = y if isinstance(y, Mapping) or is_lazy(X, y) else formula_frame(y)
                     others = {"weights": weights, "counts": counts, "groups": groups}
@@ -238,6 +233,21 @@ class SufficientStats:
             correlated = True  # since responses were picked more than once
         return SufficientStats(form, self.schema.select(models), census, correlated)
 
+    def _asking(self, correlated: bool | None) -> "SufficientStats":
+        """Return the same rows, for a fit that gives its own value of ``correlated``."""
+        if correlated in (None, self.correlated) or self.schema.batch.kind != "response":
+            return self
+        form = self.form
+        if isinstance(form, JointForm) and not correlated:
+            form = TriangleForm(form.triangles)
+        stats = SufficientStats(form, self.schema, self._census, correlated)
+        if is_wanted(correlated, self.schema.batch.count) and not stats.has_cross_products:
+            raise ValueError(
+                "these statistics did not keep the cross products of their responses; "
+                "pass correlated=True where they are made"
+            )
+        return stats
+
     def less_fits(self, coef: Array) -> "SufficientStats":
         """Return those of each response less ``[1 X]`` times its row of ``coef``."""
         return SufficientStats(self.form.less_fits(coef), self.schema, self._census)
@@ -330,18 +340,7 @@ def summarize(
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
             return SufficientStats(WideForm(keep_rows(data)), schema, None, correlated)
-    form: Form
-    if correlated is False or not is_wanted(correlated, data.k):
-        form = TriangleForm(reduce(data, workers))
-    elif shared := with_shared_rows(data):
-        form = reduce_together(shared, workers)
-    elif correlated:
-        raise ValueError(
-            "correlated=True needs responses that share their rows, but their gaps, weights or "
-            "counts differ; keep the complete rows, or pass correlated=False"
-        )
-    else:
-        form = TriangleForm(reduce(data, workers))
+    form = reduce_responses(data, workers, correlated)
     return SufficientStats(form, schema, take_census(data) if census else None, correlated)
 
 
@@ -430,17 +429,4 @@ def collect(
             raise TypeError(
                 f"{name} cannot be given with SufficientStats, which hold the rows already"
             )
-    if correlated is None or correlated is X.correlated or X.schema.batch.kind != "response":
-        return X
-    form = (
-        X.form
-        if correlated or not isinstance(X.form, JointForm)
-        else TriangleForm(X.form.triangles)
-    )
-    stats = SufficientStats(form, X.schema, X._census, correlated)
-    if is_wanted(correlated, X.schema.batch.count) and not stats.has_cross_products:
-        raise ValueError(
-            "these statistics did not keep the cross products of their responses; "
-            "pass correlated=True where they are made"
-        )
-    return stats
+    return X._asking(correlated)

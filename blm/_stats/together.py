@@ -107,6 +107,19 @@ def with_shared_rows(data: Data) -> Data | None:
     return shared
 
 
+def reduce_responses(data: Data, workers: int | None, correlated: bool | None) -> Form:
+    """Return the triangles of some rows, with the cross products if those are wanted and exist."""
+    if correlated is not False and is_wanted(correlated, data.k):
+        if shared := with_shared_rows(data):
+            return reduce_together(shared, workers)
+        if correlated:
+            raise ValueError(
+                "correlated=True needs responses that share their rows, but their gaps, weights or "
+                "counts differ; keep the complete rows, or pass correlated=False"
+            )
+    return TriangleForm(reduce(data, workers))
+
+
 def reduce_together(data: Data, workers: int | None) -> JointForm:
     """Return the statistics of responses that share their rows."""
     p, k, apart = data.p, data.k, None
