@@ -10,8 +10,8 @@ from blm._common.extras import require
 from blm._common.typing import Indices
 from blm._data.binding import by_name, has_default_labels, read_mapping, shared_index
 from blm._data.columns import is_pandas
-from blm._data.frames import as_frame, check_distinct, is_frame, numbers
-from blm._data.names import coefficient_names
+from blm._data.frames import as_frame, is_frame, numbers
+from blm._data.names import check_distinct, coefficient_names
 
 
 class Axis(NamedTuple):

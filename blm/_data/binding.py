@@ -13,17 +13,13 @@ from blm._data.frames import (
     Frame,
     KeyNames,
     as_frame,
-    check_blocks,
-    check_distinct,
-    holders,
     is_frame,
     is_list_of_names,
-    lacks_columns,
     names_keys,
     numbers,
-    spread_names,
 )
 from blm._data.groups import KeyColumns
+from blm._data.names import check_blocks, check_distinct, holders, lacks_columns, spread_names
 from blm._data.sources import refuse_source
 
 #: Types that carry no labels.

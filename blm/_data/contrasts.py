@@ -9,7 +9,8 @@ from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._data.binding import has_default_labels
 from blm._data.columns import is_pandas
-from blm._data.frames import as_frame, check_distinct, is_frame, numbers
+from blm._data.frames import as_frame, is_frame, numbers
+from blm._data.names import check_distinct
 
 
 def contrast_rows(L: Any, q: int, names: Callable[[], list[str]]) -> Array:

@@ -15,7 +15,8 @@ from blm._data.binding import (
 from blm._data.columns import is_series, read_numbers
 from blm._data.data import Data, readable
 from blm._data.formulas import Formula
-from blm._data.frames import Columns, Frame, spread_names
+from blm._data.frames import Columns, Frame
+from blm._data.names import spread_names
 
 
 def read_first(

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import sys
-from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +19,7 @@ from blm._data.columns import (
     is_series,
     read_numbers,
 )
+from blm._data.names import check_blocks, check_distinct, holders, lacks_columns, spread_names
 
 _FRAMES = {
     ("blm", "Frame"),
@@ -118,49 +118,6 @@ def names_keys(groups: Any, columns: Container[str], n: int | None = None) -> bo
     if not (isinstance(groups, list) and len(groups) != n and is_list_of_names(groups)):
         return False
     return len(set(groups)) == len(groups) and any(name in columns for name in groups)
-
-
-def check_distinct(names: Sequence[str]) -> None:
-    """Raise if a column name is used twice."""
-    if len(set(names)) < len(names):
-        repeated = [name for name, uses in Counter(names).items() if uses > 1]
-        raise ValueError(f"column names must be distinct; rename the duplicates of {repeated}")
-
-
-def spread_names(names: tuple[str, ...], arrays: Sequence[NDArray[Any]]) -> tuple[str, ...]:
-    """Return the names of the columns of some named arrays, of which a matrix has several."""
-    if all(array.ndim == 1 for array in arrays):
-        return names
-    spread: list[str] = []
-    for name, array in zip(names, arrays, strict=True):
-        spread += [name] if array.ndim == 1 else [f"{name}[{j}]" for j in range(array.shape[1])]
-    check_distinct(spread)
-    return tuple(spread)
-
-
-def holders(names: tuple[str, ...], present: Iterable[Any]) -> tuple[str, ...]:
-    """Undo `spread_names`, for the names that are absent but whose block is present."""
-    if names == present or (present := set(present)).issuperset(names):
-        return names
-    blocks = (name.rpartition("[")[0] if name.endswith("]") else name for name in names)
-    pairs = zip(names, blocks, strict=True)
-    return tuple(dict.fromkeys(b if b in present and n not in present else n for n, b in pairs))
-
-
-def check_blocks(what: str, names: tuple[str, ...], found: tuple[str, ...]) -> None:
-    """Raise unless the blocks of new rows have the widths that a model's had."""
-    if found != names:
-        differing = sorted(set(names) ^ set(found))[:20]
-        raise ValueError(
-            f"the lists in {what} must have the size that the model's had; "
-            f"only one side has the columns {differing}"
-        )
-
-
-def lacks_columns(name: str, absent: Sequence[str], present: Iterable[Any]) -> ValueError:
-    """Return the error for new rows without some of a model's columns."""
-    shown = list(itertools.islice(present, 20))
-    return ValueError(f"{name} lacks the model's columns {list(absent)}; it has {shown}")
 
 
 class Frame:

@@ -14,7 +14,8 @@ from blm._data.digests import Digest, digest
 from blm._data.first_rows import needs_fit
 from blm._data.formulas import Formula
 from blm._data.formulas.survey import Survey, Whole, needs_every_row
-from blm._data.frames import Frame, KeyNames, as_frame, holders, is_list_of_names, names_keys
+from blm._data.frames import Frame, KeyNames, as_frame, is_list_of_names, names_keys
+from blm._data.names import holders
 from blm._data.schema import Schema
 from blm._data.sources import READ_TWICE, DaskFrame, as_source, is_source
 from blm._stats.tree import reduce_blocks

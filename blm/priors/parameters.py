@@ -11,8 +11,8 @@ from blm._common.typing import Array
 from blm._data.arrays import position, real_array
 from blm._data.binding import has_default_labels
 from blm._data.columns import is_pandas
-from blm._data.frames import as_frame, check_distinct, is_frame
-from blm._data.names import Names, coefficient_names
+from blm._data.frames import as_frame, is_frame
+from blm._data.names import Names, check_distinct, coefficient_names
 
 Parameter: TypeAlias = float | Array | Mapping[str, Any]
 

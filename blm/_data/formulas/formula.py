@@ -20,7 +20,8 @@ from blm._data.formulas.scope import callers_scope
 from blm._data.formulas.sparse_terms import densified, joined
 from blm._data.formulas.syntax import Side
 from blm._data.formulas.terms import Factors, column_products, multiply_out
-from blm._data.frames import Columns, Frame, check_distinct, join_if_small, lacks_columns
+from blm._data.frames import Columns, Frame, join_if_small
+from blm._data.names import check_distinct, lacks_columns
 from blm._data.sparse import is_sparse
 
 

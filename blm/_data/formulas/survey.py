@@ -18,7 +18,8 @@ from blm._data.formulas.factors import Levels, Mask, Numbers, Seen, read_column
 from blm._data.formulas.formula import Formula, incomplete
 from blm._data.formulas.scope import callers_scope
 from blm._data.formulas.terms import Factors, multiply_out
-from blm._data.frames import Frame, check_distinct
+from blm._data.frames import Frame
+from blm._data.names import check_distinct
 
 #: The check for slips in text sees each level as often as it occurs, up to this.
 _MOST_REPEATS = 32

@@ -18,10 +18,11 @@ from blm._data.description import Description
 from blm._data.effects import Effects, LevelSums
 from blm._data.formulas import Formula
 from blm._data.formulas.sparse_terms import densified
-from blm._data.frames import Columns, as_frame, is_frame, lacks_columns, numbers
+from blm._data.frames import Columns, as_frame, is_frame, numbers
 from blm._data.groups import Groups, factorize, label_array
 from blm._data.later_rows import read_columns
 from blm._data.margins.slopes import slopes
+from blm._data.names import lacks_columns
 from blm._data.products import product
 
 #: The values of the model's columns that are made at a time.

@@ -13,9 +13,9 @@ from blm._data.binding import in_memory
 from blm._data.columns import is_series, is_text
 from blm._data.description import Description
 from blm._data.effects import Effects
-from blm._data.frames import check_distinct
 from blm._data.groups import factorize, label_array
 from blm._data.margins.averages import Averages, FormulaRows, PlainRows
+from blm._data.names import check_distinct
 from blm._data.query import Query
 
 
