@@ -13,6 +13,8 @@ from blm._common.versions import since
 from blm._common.words import extent
 from blm._core import PriorRows
 
+__all__ = ["GaussianNoise", "HeavyTailed", "Moderated", "Noise", "Sandwich"]
+
 
 @dataclasses.dataclass(frozen=True)
 class GaussianNoise:
