@@ -168,7 +168,7 @@ class _ArrowStream(Source):
         return one == other
 
     def _read(self, columns: list[str], size: int) -> Generator[Any, None, None]:
-        if not hasattr(self.native, "projected_schema"):  # a scanner refuses for itself
+        if not hasattr(self.native, "projected_schema"):  # a used scanner raises an error itself
             with contextlib.suppress(TypeError):  # not every class allows weak references
                 _STARTED[id(self.native)] = self.native
         count = 0

@@ -108,11 +108,11 @@ class Residuals:
         rows = np.flatnonzero(np.isfinite(y + fit.mean) & (weights > 0) & (counts > 0))
         # Both medians carry the same factor for the uncertainty of σ², near enough.
         noise = np.nanmax(solved.solution.noise_var(slice(None)).quantile(0.5))
-        spread = getattr(fit, "scale", None)
-        spread = fit.std if spread is None else spread
+        scale = getattr(fit, "scale", None)  # a t has one even where its variance is infinite
+        scale = fit.std if scale is None else scale
         weights, fitted = (weights * counts)[rows], fit.mean[rows]
         with np.errstate(all="ignore"):
-            leverage = np.fmin(weights * spread[rows] ** 2 / noise, 1)
+            leverage = np.fmin(weights * scale[rows] ** 2 / noise, 1)
         named = {part.name: part.groups for part in data.effects} | {"groups": data.groups}
         factors = {k: Groups(g.labels, g.codes[rows]) for k, g in named.items() if g is not None}
         errors = (y[rows] - fitted) * np.sqrt(weights)

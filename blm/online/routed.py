@@ -77,7 +77,7 @@ class _SharedStreams:
         cov[self.streams != self.streams[:, None]] = 0
         cov[np.diag_indices(m)] += self.noise
         noise_var = self.variance if self.df is None else noise_mean(self.variance, self.df)
-        return np.multiply(cov, noise_var, out=cov, where=cov != 0)  # zero beats infinity
+        return np.multiply(cov, noise_var, out=cov, where=cov != 0)  # avoids 0 * inf
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         _, firsts, own = np.unique(self.streams, return_index=True, return_inverse=True)

@@ -104,7 +104,7 @@ def read_duration(value: Any, name: str) -> Duration:
 
 
 def _nanoseconds(value: Any, name: str) -> Any:
-    if hasattr(value, "to_timedelta64"):  # pandas' has nanoseconds
+    if hasattr(value, "to_timedelta64"):  # a pandas Timedelta, which has nanoseconds
         value = value.to_timedelta64()
     if isinstance(value, datetime.timedelta):
         return value // datetime.timedelta(microseconds=1) * 1000

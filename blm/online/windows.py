@@ -43,7 +43,7 @@ class Series:
     times: Times | None = None
     grouped: bool = False
     smooth: bool = False
-    own: tuple[Settings, ...] = ()  # for each response, where each has a drift of its own
+    own: tuple[Settings, ...] = ()  # one for each response, if each has a drift of its own
 
     def with_learnt_drift(self, still: Settings) -> "Series":
         """Return this with each response's own drift, given the settings without any."""
