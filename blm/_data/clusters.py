@@ -8,7 +8,7 @@ import numpy as np
 from blm._data.binding import bind, formula_frame, index_of, shared_index
 from blm._data.data import Data
 from blm._data.frames import as_frame, is_frame
-from blm._data.groups import Groups, factorize
+from blm._data.groups import Groups, factorize_as
 from blm._data.schema import Schema
 
 
@@ -55,9 +55,8 @@ def read_clustered(
 
 def _factorize(labels: Any, data: Data) -> Groups:
     try:
-        return factorize(labels, data.n, allow_missing=data.drop_missing)
+        return factorize_as("clusters", labels, data.n, data.drop_missing)
     except (TypeError, ValueError) as error:
-        message = str(error).replace("groups", "clusters", 1)
         if isinstance(labels, list) and len(labels) != data.n:
-            message += ". A list of columns can name two at most"
-        raise type(error)(message) from None
+            raise type(error)(f"{error}. A list of columns can name two at most") from None
+        raise

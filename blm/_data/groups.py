@@ -70,6 +70,14 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
     return Groups(distinct, codes)
 
 
+def factorize_as(name: str, labels: Any, n: int, allow_missing: bool) -> Groups:
+    """Do as `factorize` does, for labels that an error should call ``name`` and not groups."""
+    try:
+        return factorize(labels, n, allow_missing)
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("groups", name, 1)) from None
+
+
 def _factorize_key(name: str, column: Any, n: int, allow_missing: bool) -> Groups:
     try:
         return factorize(label_each(column, n), n, allow_missing)

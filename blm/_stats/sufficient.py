@@ -30,7 +30,7 @@ from blm._stats.together import (
     JointForm,
     is_wanted,
     merge_together,
-    reduce_responses,
+    reduce_to_form,
 )
 from blm._stats.tree import reduce_blocks
 from blm._stats.triangles import factors
@@ -340,7 +340,7 @@ def summarize(
     if data.p > data.n and is_wide(data):
         with default_workers(workers):
             return SufficientStats(WideForm(keep_rows(data)), schema, None, correlated)
-    form = reduce_responses(data, workers, correlated)
+    form = reduce_to_form(data, workers, correlated)
     return SufficientStats(form, schema, take_census(data) if census else None, correlated)
 
 

@@ -107,7 +107,7 @@ def with_shared_rows(data: Data) -> Data | None:
     return shared
 
 
-def reduce_responses(data: Data, workers: int | None, correlated: bool | None) -> Form:
+def reduce_to_form(data: Data, workers: int | None, correlated: bool | None) -> Form:
     """Return the triangles of some rows, with the cross products if those are wanted and exist."""
     if correlated is not False and is_wanted(correlated, data.k):
         if shared := with_shared_rows(data):

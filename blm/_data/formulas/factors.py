@@ -21,7 +21,7 @@ from blm._data.columns import (
     refuse_numbers_as_text,
 )
 from blm._data.frames import Columns, numbers
-from blm._data.groups import Groups, factorize, join_labels
+from blm._data.groups import Groups, factorize, factorize_as, join_labels
 from blm._data.spellings import MOST_COMPARED, two_spellings
 
 Mask = NDArray[np.bool_]
@@ -111,10 +111,7 @@ class Levels:
 
     def __init__(self, text: str, given: Categories, n: int) -> None:
         self._text, self._given, self.spans_intercept = text, given, given.spans_intercept
-        try:
-            labels, self._codes = factorize(given.data, n, allow_missing=True)
-        except (TypeError, ValueError) as error:
-            raise type(error)(str(error).replace("groups", repr(text), 1)) from None
+        labels, self._codes = factorize_as(repr(text), given.data, n, allow_missing=True)
         if labels.dtype.kind in "Mm" and np.datetime_data(labels.dtype)[0] == "ns":
             labels = labels.astype(f"{labels.dtype.kind}8[us]")  # tolist makes integers of ns
         self._labels, self.levels = labels, _plain(labels.tolist())
@@ -233,10 +230,7 @@ def read_column(name: str, column: Any, n: int, categorical: bool | None) -> Num
 
 def read_groups(name: str, column: Any, n: int, first: bool) -> Groups:
     """Return a column that effects vary by. Its ``first`` rows are checked for slips."""
-    try:
-        groups = factorize(column, n, allow_missing=True)
-    except (TypeError, ValueError) as error:
-        raise type(error)(str(error).replace("groups", repr(name), 1)) from None
+    groups = factorize_as(repr(name), column, n, allow_missing=True)
     if first and groups.labels.dtype.kind in "UO" and len(groups.labels) <= MOST_COMPARED:
         _refuse_two_spellings(name, groups.labels.tolist(), "number the levels")
     return groups
