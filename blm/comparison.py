@@ -7,10 +7,11 @@ import numpy as np
 from scipy import special
 
 from blm._common.typing import Array
+from blm._stats.sufficient import describe_rows
 from blm.base_posterior import PartialPosterior
 from blm.noise import GaussianNoise
 from blm.posterior import Posterior
-from blm.summary import Summary, describe_rows
+from blm.summary import Summary
 
 
 class Comparison(Summary):

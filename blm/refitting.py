@@ -8,6 +8,7 @@ from blm._common.lazy import lazy
 from blm._common.typing import Array
 from blm._data.arrays import finite_array
 from blm._data.axes import Axis
+from blm._stats.sufficient import describe_rows
 from blm.distributions import Distribution
 from blm.distributions.base import table_columns
 from blm.distributions.stacked import stack
@@ -15,7 +16,7 @@ from blm.fitting import fit
 from blm.posterior import Posterior
 from blm.priors import Prior
 from blm.priors.base import y_and_prior
-from blm.summary import Summary, describe_rows
+from blm.summary import Summary
 
 _SCALES = Axis("scale")
 

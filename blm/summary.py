@@ -14,9 +14,9 @@ from blm._data.axes import table_index
 from blm._data.query import Query
 from blm._data.term_positions import term_positions
 from blm._solvers.solved import Solved
-from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
 from blm._stats.explained import r_squared, r_squared_of_rows
+from blm._stats.sufficient import describe_rows
 from blm.distributions.base import table_columns
 from blm.noise import HeavyTailed
 from blm.priors import ARD
@@ -235,15 +235,6 @@ def coefficient_table(
         pruned[..., int(post.intercept) :] = prior.pruned
         pruned = pruned[key] & ~np.isnan(coef.mean)
     return Table(models | {"term": names}, columns, pruned)
-
-
-def describe_rows(stats: SufficientStats) -> str:
-    """Return the line of a summary that counts the rows used and those dropped."""
-    batch = stats.schema.batch
-    line = f"Rows: {extent(stats.n)}" + f" for each {batch.kind}" * len(batch.shape)
-    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
-        line += f" ({dropped:,} dropped for missing values)"
-    return line
 
 
 def _kept_rows(solved: Solved) -> int:

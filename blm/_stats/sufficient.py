@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from blm._backend.threads import check_workers, default_workers
 from blm._common.arguments import flag
 from blm._common.typing import Array, Indices, Values
+from blm._common.words import extent
 from blm._core import reduce_plain
 from blm._data.binding import formula_frame, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
@@ -322,6 +323,15 @@ def describe_size(stats: SufficientStats) -> str:
     """Return words such as "n=40, p=3"."""
     batch = stats.schema.batch
     return f"{batch.describe() if batch.shape else f'n={stats.n}'}, p={stats.p}"
+
+
+def describe_rows(stats: SufficientStats) -> str:
+    """Return the line of a summary that counts the rows used and those dropped."""
+    batch = stats.schema.batch
+    line = f"Rows: {extent(stats.n)}" + f" for each {batch.kind}" * len(batch.shape)
+    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
+        line += f" ({dropped:,} dropped for missing values)"
+    return line
 
 
 def _checked(correlated: Any) -> bool | None:
