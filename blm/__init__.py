@@ -17,6 +17,7 @@ except ModuleNotFoundError as error:
 from blm._stats import SufficientStats
 from blm.absorbed import AbsorbedPosterior
 from blm.averaging import ModelAverage, average_models
+from blm.base_posterior import BasePosterior
 from blm.checks.findings import Finding
 from blm.checks.prior_predictive import prior_predictive
 from blm.checks.shrinkage import Shrinkage
@@ -27,9 +28,9 @@ from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lass
 from blm.multilevel import MultilevelPosterior
 from blm.noise import HeavyTailed, Moderated, Sandwich
 from blm.online.bank import StreamBank
+from blm.online.rolling import Rolling, rolling
 from blm.online.stream import Stream
-from blm.online.windows import Rolling, rolling
-from blm.posterior import BasePosterior, Posterior
+from blm.posterior import Posterior
 from blm.priors import (
     ARD,
     BayesianLasso,
