@@ -18,6 +18,9 @@ from blm.online.settings import Settings
 _MOST_LANE_COLUMNS = 160
 #: Rows that take as long one by one as it takes to set up stretches.
 LEAST_ROWS = 256
+#: `Stream.run` has one series to fill the lanes with, so it starts them soon, and cuts several
+#: stretches of each length.
+_RUN_HEAD, _RUN_ALIKE = 136, 4
 
 
 def shortest_stretch(p: int) -> int:
@@ -31,9 +34,9 @@ def _usual_stretch(p: int) -> int:
 
 
 def _reduced(
-    model: Learners, rows: Rows, head: int, longest: int, workers: int | None
+    model: Learners, rows: Rows, head: int, longest: int, workers: int | None, alike: int = 1
 ) -> Stretches | None:
-    stretches = Stretches(model, rows, head, longest)
+    stretches = Stretches(model, rows, head, longest, alike)
     cost = (rows.width + 20) * (rows.width + 10) / 2 * rows.n / max(stretches.count, 1)
     return stretches if all(run_ranges(stretches.reduce, stretches.count, cost, workers)) else None
 
@@ -62,7 +65,7 @@ def learn_at_once(
 
 
 def _longest_in_lanes(settings: Settings) -> int:
-    return max(_usual_stretch(settings.p), 2 * (settings.window or 0))
+    return max(_usual_stretch(settings.p), min(2 * (settings.window or 0), 2**31 - 1))
 
 
 def suits_lanes(stream: Learners, settings: Settings, data: Data) -> bool:
@@ -80,10 +83,10 @@ def _row_cost(p: int) -> int:
 
 def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace) -> bool:
     """Record a stream's forecasts as it learns some rows."""
-    head = max(LEAST_ROWS, shortest_stretch(data.p))
+    head = max(_RUN_HEAD, shortest_stretch(data.p))
     if data.n <= head or settings.window or not suits_lanes(stream, settings, data):
         return False
-    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None)
+    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None, _RUN_ALIKE)
     if stretches is None:
         return False
     cost = data.n * _row_cost(data.p)

@@ -39,12 +39,16 @@ cdef class Gangs:
             "a trace of forecasts, and a prior that lanes can follow",
         )
         self.trace, self.stretches, self.response = trace, stretches, response
-        table = np.asarray(stretches.table)
-        lengths = table[:, <int>LAST] - table[:, <int>FIRST]
-        members = np.flatnonzero(table[:, <int>FIRST] > table[:, <int>SERIES_START])
-        self.members = members[np.argsort(-lengths[members], kind="stable")]
-        self.count = (len(members) + kernels.lanes - 1) // kernels.lanes
-        self.live, self.vouched = np.zeros(len(table), np.intp), np.full(len(table), -1, np.intp)
+        self.live = np.zeros(stretches.count, np.intp)
+        self.vouched = np.empty(stretches.count, np.intp)
+        cdef Py_ssize_t[::1] keys = np.empty(stretches.count, np.intp)
+        cdef Py_ssize_t members = 0, i
+        for i in range(stretches.count):
+            keys[i] = 0 if stretches.is_head(i) else -stretches.length(i)
+            members += keys[i] < 0
+            self.vouched[i] = -1
+        self.members = keys.base.argsort(kind="stable")[:members]
+        self.count = (members + kernels.lanes - 1) // kernels.lanes
 
     def chain(self, Learners stream not None):
         """Find the state before each stretch, with a stream that is free to be overwritten."""
@@ -109,10 +113,14 @@ cdef class Gangs:
 
     def left(self):
         """Return the stretches that have rows left to record, and about how many those are."""
-        table = np.asarray(self.stretches.table)
-        rows = table[:, <int>LAST] - table[:, <int>FIRST] - self.vouched
-        left = np.flatnonzero(rows > 0)
-        return left, int(rows[left].sum())
+        cdef Py_ssize_t total = 0, rows, i
+        cdef list left = []
+        for i in range(self.stretches.count):
+            rows = self.stretches.length(i) - self.vouched[i]
+            if rows > 0:
+                left.append(i)
+                total += rows
+        return np.array(left, np.intp), total
 
     def finish(self, Learners stream not None, const Py_ssize_t[::1] left not None):
         """Record the rest of some stretches, with a stream that is free to be overwritten."""
@@ -240,7 +248,7 @@ cdef class Lanes:
                 self.leaving_counts[m] = self.gang.forget ** self.stretches.window
             if first + m < self.gangs.members.shape[0] and self.can_start(i):
                 kernels.enter_lane(&self.gang, m, &self.post)
-                lengths[m] = self.stretches.own_rows(i).stop - firsts[m]
+                lengths[m] = self.stretches.length(i)
         while True:
             steps = 0
             for m in range(lanes):
@@ -269,6 +277,8 @@ cdef class Lanes:
         cdef Lookahead ahead = Lookahead(self.entering.lines, self.entering.lines)
         cdef Segment part
         cdef Py_ssize_t m
+        if self.rows.n * self.rows.width <= CACHED_VALUES:
+            return ahead
         for m in range(kernels.lanes):
             part = Segment(0, firsts[m] + done, firsts[m] + lengths[m])
             part.stop = min(part.stop, part.start + self.gang.height)

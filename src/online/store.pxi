@@ -95,7 +95,7 @@ cdef class StreamStore:
         self.reads_weights, self.reads_counts = "weights" in sources, "counts" in sources
         self.normal, self.student_t = normal, student_t
         self.follows = prior is not None and not (prior.standardize or prior.zellner)
-        self.fades = self.follows and np.isin(prior.weights, [0, np.inf]).all()
+        self.fades = self.follows and {0, INFINITY}.issuperset(prior.weights.tolist())
         self.memory = new_buffer((1 + max(<int>REMOVAL_ROWS, <int>PINNING_ROWS)) * data.ld())
         self.x = self.memory.values
         self.scratch = self.x + data.ld()

@@ -27,18 +27,25 @@ cdef Rows twin_of(Rows rows):
     return twin
 
 
-cdef cnp.ndarray cut_series(Rows rows, Py_ssize_t head, Py_ssize_t longest, Py_ssize_t window):
-    """Stretches that double from ``head`` rows to ``longest``. One starts where a window fills."""
+cdef cnp.ndarray cut_series(
+    Rows rows, Py_ssize_t head, Py_ssize_t longest, Py_ssize_t alike, Py_ssize_t window
+):
+    """Stretches that double from ``head`` rows to ``longest``, with ``alike`` of each length.
+
+    One starts where a window fills.
+    """
     cdef Py_ssize_t[:, ::1] table = None
-    cdef Py_ssize_t count = 0, series, first, last
+    cdef Py_ssize_t count = 0, series, first, last, length
     cdef Segment whole
     for _ in range(2):  # to count them, and to list them
         table, count = np.empty((count, 4), np.intp), 0
         for series in range(rows.segments):
             whole = rows.segment(series)
-            first = whole.start
+            first, length = whole.start, head
             while first < whole.stop:
-                last = min(first + min(max(first - whole.start, head), longest), whole.stop)
+                if (first - whole.start) // alike >= 2 * length:
+                    length = min(2 * length, longest)
+                last = min(first + length, whole.stop)
                 if whole.start < first < whole.start + window < last:
                     last = whole.start + window
                 if count < table.shape[0]:
@@ -67,15 +74,17 @@ cdef class Stretches:
     cdef cnp.ndarray fades
 
     def __cinit__(
-        self, Learners model not None, Rows rows not None, Py_ssize_t head, Py_ssize_t longest
+        self, Learners model not None, Rows rows not None, Py_ssize_t head, Py_ssize_t longest,
+        Py_ssize_t alike=1
     ):
         model.wait()
         require(rows.width == model.p + 1 and rows.models == 1, "a response after the columns")
         require(rows.sparse is None and 0 < head <= longest <= INT_MAX, "dense rows and lengths")
+        require(alike > 0, "some stretches of each length")
         self.window = 0 if model.windows is None else model.windows.length
         require(can_merge(model, longest) and self.window <= longest, "rows that can be merged")
         self.model, self.rows, self.faded = model, twin_of(rows), twin_of(rows)
-        self.table = cut_series(rows, head, longest, self.window)
+        self.table = cut_series(rows, head, longest, alike, self.window)
         self.count = self.table.shape[0]
         self.parts = Triangles(self.count, model.p, 1, False)
         self.censuses = np.zeros((self.count, model.p + 2))
@@ -109,6 +118,9 @@ cdef class Stretches:
     cdef inline Segment own_rows(self, Py_ssize_t i) noexcept nogil:
         return Segment(0, self.table[i, <int>FIRST], self.table[i, <int>LAST])
 
+    cdef inline Py_ssize_t length(self, Py_ssize_t i) noexcept nogil:
+        return self.table[i, <int>LAST] - self.table[i, <int>FIRST]
+
     cdef inline bint is_head(self, Py_ssize_t i) noexcept nogil:
         return self.table[i, <int>FIRST] == self.table[i, <int>SERIES_START]
 
@@ -129,7 +141,9 @@ cdef class Stretches:
         cdef double[TALLIES] ignored = [0, 0, 0]
         clear(zeros, 2 * width)
         while rest.start < rest.stop:
-            self.rows.look_ahead(block, rest, self.own_rows(min(i + 1, self.count - 1)))
+            # Without a window, the reduction has just brought this stretch into the cache.
+            if self.window or rest.stop - rest.start <= block.height:
+                self.rows.look_ahead(block, rest, self.own_rows(min(i + 1, self.count - 1)))
             self.rows.pack(block, rest, block.zeros, 1)
             plausible = True
             if is_plain:
@@ -169,9 +183,8 @@ cdef class Stretches:
     cdef void fold(self, Learners stream, Learner* learner, Py_ssize_t i) noexcept nogil:
         """Let a stream with no window learn stretch i."""
         cdef Triangle part = self.parts.at(i)
-        cdef Segment rows = self.own_rows(i)
         if stream.forget < 1:
-            stream.age(learner, self.faded.fades[rows.stop - rows.start])
+            stream.age(learner, self.faded.fades[self.length(i)])
         merge(&learner.data, &part, stream.scratch, NULL)
         learner.live += <Py_ssize_t>self.censuses[i, 0]
         learner.margin = 0

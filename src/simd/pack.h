@@ -3,13 +3,16 @@
 
 /* Takes `columns` from j on, which are at most `most`. Models `abreast` have an origin each. */
 INLINE void pack_tile(const char *const rows[LANES], ptrdiff_t j, ptrdiff_t columns, const int most,
-                      const double *origin, double *out, ptrdiff_t stride, const int single,
+                      const double *origin, double *out, ptrdiff_t stride, const int type,
                       const int abreast)
 {
     const vec centre = abreast ? splat(0) : load_some((const char *)(origin + j), columns, 0);
     vec tile[LANES];
-    UNROLLED for (int r = 0; r < LANES; r++)
-        tile[r] = load_some(rows[r] + j * (single ? 4 : 8), columns, single) - centre;
+    const int single = type == BLM_FLOAT32;
+    UNROLLED for (int r = 0; r < LANES; r++) {
+        const vec v = load_some(rows[r] + j * (single ? 4 : 8), columns, single);
+        tile[r] = (type == BLM_INT64 ? __builtin_convertvector((mask)v, vec) : v) - centre;
+    }
     transpose(tile);
     UNROLLED for (int c = 0; c < most; c++)
         if (c < columns)
@@ -17,12 +20,12 @@ INLINE void pack_tile(const char *const rows[LANES], ptrdiff_t j, ptrdiff_t colu
 }
 
 #define PACK_TILE(j, columns, most) \
-    pack_tile(rows, j, columns, most, origin, block + i, stride, single, abreast)
+    pack_tile(rows, j, columns, most, origin, block + i, stride, type, abreast)
 
-/* Row-major floats: LANES x LANES tiles, transposed in registers. */
+/* Row-major floats or int64: LANES x LANES tiles, transposed in registers. */
 INLINE void pack_tiles(const blm_span *span, const char *data, const ptrdiff_t *order,
                        ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
-                       blm_lookahead *lookahead, const int single, const int abreast)
+                       blm_lookahead *lookahead, const int type, const int abreast)
 {
     blm_lookahead ahead = *lookahead;
     const ptrdiff_t width = span->width, whole = vector_start(width), rest = width - whole;
@@ -54,10 +57,14 @@ INLINE int pack_row_major(const blm_span *span, const char *data, const ptrdiff_
 {
     if (span->width < 2 || span->column_stride != span->itemsize || span->swapped) return 0;
     if (span->type == BLM_FLOAT64)
-        pack_tiles(span, data, order, count, origin, block, stride, ahead, 0, abreast);
+        pack_tiles(span, data, order, count, origin, block, stride, ahead, BLM_FLOAT64, abreast);
     else if (span->type == BLM_FLOAT32)
-        pack_tiles(span, data, order, count, origin, block, stride, ahead, 1, abreast);
-    return span->type <= BLM_FLOAT32;
+        pack_tiles(span, data, order, count, origin, block, stride, ahead, BLM_FLOAT32, abreast);
+    else if (span->type == BLM_INT64)
+        pack_tiles(span, data, order, count, origin, block, stride, ahead, BLM_INT64, abreast);
+    else
+        return 0;
+    return 1;
 }
 
 INLINE void pack_contiguous(const char *data, ptrdiff_t count, double origin, double *out,

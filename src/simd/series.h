@@ -6,6 +6,8 @@
  */
 #include "vector.h"
 
+#define PLAINLY_IN_RANGE 1e100
+
 typedef struct {
     vec origin, reciprocal, lowest, highest; /* the last two bound the reciprocal */
     vec response;                            /* this row's entry in U's column for y */
@@ -28,7 +30,6 @@ INLINE vec *column_of_upper(lane_state *s, ptrdiff_t size, ptrdiff_t j)
 {
     return (vec *)(s->columns + size) + j * (j - 1) / 2;
 }
-
 
 INLINE void store_first(double *to, vec v, ptrdiff_t count)
 {
@@ -212,9 +213,28 @@ static void deal_lanes(const double *vectors, ptrdiff_t each, const ptrdiff_t *c
     }
 }
 
+/* The lanes of some magnitudes that are not small integers. */
+INLINE mask fractional(vec v) { return (v > 100) | (v + ROUNDER - ROUNDER != v); }
+
+/* Whether a column starts with a fraction of some weight, and has no zero and nothing out of range.
+ * Most do, and need no closer look. The bits of magnitudes are in the order of their values. */
+INLINE int is_ordinary(const double *column, const double *weights, ptrdiff_t count,
+                       blm_lookahead *ahead, ptrdiff_t lines)
+{
+    if (count < LANES || !any_lane((load(weights) > 0) & fractional(magnitude(load(column)))))
+        return 0;
+    mask signs = {0};
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        const mask v = (mask)magnitude(load(column + smaller(i, count - LANES)));
+        signs |= (v - 1) | ((mask)splat(PLAINLY_IN_RANGE) - v);
+        fetch(ahead, lines);
+    }
+    return !any_lane(signs < 0);
+}
+
 /* Looks over a block [x, y] whose rows have some `weights`. Returns how many have any weight, or -1
  * unless all are plainly in range. Adds the zeros in those rows to `zeros`, by column, and to
- * `fractions` the values that are not small integers in rows of ordinary weight. */
+ * `fractions` something positive unless they hold small integers and have ordinary weights. */
 static ptrdiff_t survey(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
                         const double *weights, double *zeros, double *fractions,
                         blm_lookahead ahead)
@@ -232,6 +252,10 @@ static ptrdiff_t survey(const double *block, ptrdiff_t stride, ptrdiff_t count, 
         unusual += keep(real & (w > 0) & ((w <= 0.01) | (w >= 100)), one);
     }
     for (ptrdiff_t j = 0; j < width; j++) {
+        if (is_ordinary(block + j * stride, weights, count, &ahead, lines)) {
+            fractions[j] += 1;
+            continue;
+        }
         vec zero = splat(0), fraction = unusual, size = splat(0);
         for (ptrdiff_t i = 0; i < count; i += LANES) {
             const mask real = i < whole ? all : last, counts = real & (load(weights + i) > 0);
@@ -239,9 +263,9 @@ static ptrdiff_t survey(const double *block, ptrdiff_t stride, ptrdiff_t count, 
             fetch(&ahead, lines);
             size += v;
             zero += keep(counts & (v == 0), one);
-            fraction += keep(counts & ((v > 100) | (v + ROUNDER - ROUNDER != v)), one);
+            fraction += keep(counts & fractional(v), one);
         }
-        wild += keep(~(size < 1e100), one);
+        wild += keep(~(size < PLAINLY_IN_RANGE), one);
         zeros[j] += sum(zero), fractions[j] += sum(fraction);
     }
     return sum(wild) > 0 ? -1 : (ptrdiff_t)sum(live);
