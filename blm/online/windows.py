@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
-from blm._backend.threads import GRAIN, check_workers, even_share, run_ranges
+from blm._backend.threads import GRAIN, check_workers, run_ranges
 from blm._common.arguments import flag, whole_number
 from blm._common.extras import require
 from blm._common.lazy import lazy
@@ -49,7 +49,7 @@ from blm.priors.base import Prior, y_and_prior
 from blm.priors.flat import FLAT
 
 #: A stretch of a series first refills its window, so it must be several windows long.
-_WINDOWS_PER_STRETCH = 4
+_WINDOWS_PER_STRETCH = 8
 _LOOK_EVERY = 64
 
 
@@ -220,12 +220,12 @@ class _Series:
         return log_scores(forecasts(settings, trace, self.data, y.shape), y, settings.noise)
 
     def _running(self, response: int = 0) -> Settings:
-        """Return the settings, without a window that no row leaves."""
+        """Return the settings, with a window that no row leaves cut down to the rows."""
         if self.own:
             return self.own[response]
-        if (self.settings.window or 0) < max(self.data.n, 1):
+        if (self.settings.window or 0) <= self.data.n:
             return self.settings
-        return dataclasses.replace(self.settings, window=None)
+        return dataclasses.replace(self.settings, window=self.data.n + 1)
 
     def trace(self, *wanted: str) -> Trace:
         data, k = self.data, self.data.k
@@ -275,7 +275,7 @@ class _Series:
         head = max(shortest_stretch(data.p), 0 if self.grouped else LEAST_ROWS * min(data.k, 2))
         if np.diff(self.bounds).max(initial=0) <= head:
             return False
-        if not suits_lanes(model := self._new_stream(), settings, data):
+        if not suits_lanes(model := self._new_stream(), self.settings, data):
             return False
 
         def fill(first: int, last: int) -> bool:
@@ -318,8 +318,8 @@ class _Series:
         # A row's weight, or σ²'s own memory, depends on all the rows before it.
         if window is None or settings.noise or settings.noise_half_life:
             return np.column_stack([starts, starts, stops])
-        shortest = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost)
-        length = math.ceil(self.data.n / even_share(self.data.n // shortest))
+        # The length must not depend on n, or later rows would change the rounding of earlier ones.
+        length = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost, 2 * LEAST_ROWS)
         pieces = -((starts - stops) // length)
         group = np.repeat(np.arange(len(pieces)), pieces)
         first = starts[group] + length * (np.arange(len(group)) - (pieces.cumsum() - pieces)[group])

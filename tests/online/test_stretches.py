@@ -135,6 +135,31 @@ def test_no_bit_depends_on_a_later_row(options, cut):
             assert_array_equal(actual.std[: cut + 1], expected.std[: cut + 1])
 
 
+@pytest.mark.parametrize(
+    ("prior", "options"),
+    [
+        ("flat", {"window": 30}),
+        ("flat", {"window": 1500}),
+        ("known", {"window": 30, "forget": 0.9}),
+    ],
+    ids=str,
+)
+def test_appended_rows_change_no_bit_of_a_window(prior, options):
+    X, y, _ = problem(n=4000)
+    whole = blm.rolling(X, y, PRIORS[prior], **options)
+    for n in (1200, 3100):
+        start = blm.rolling(X[:n], y[:n], PRIORS[prior], **options)
+        assert_array_equal(start.coef.mean, whole.coef.mean[:n])
+        assert_array_equal(start.coef.std, whole.coef.std[:n])
+
+
+@pytest.mark.parametrize("forget", [1.0, 0.99])
+def test_a_window_beyond_all_rows_holds_them_all(forget):
+    X, y, _ = problem()
+    endless, expanding = (blm.rolling(X, y, window=w, forget=forget) for w in (10**30, None))
+    assert_allclose(endless.coef.mean[10:], expanding.coef.mean[10:], atol=1e-11)
+
+
 def test_no_bit_depends_on_workers():
     X, y, _ = problem("outlier", n=100_000)
     one, three = (blm.rolling(X, y, window=100, workers=workers) for workers in (1, 3))
@@ -155,6 +180,7 @@ def test_a_routed_block_matches_fits(forget):
 def test_a_block_keeps_what_removal_needs():
     X, y, _ = problem()
     X[:, 0], X[:, 1] = np.arange(N) == 2000, X[:, 1] > 0
+    X[[127, 1500, N - 1], 2] = 0, -0.0, 0
     block, parts = blm.Stream(4, PRIORS["known"]), blm.Stream(4, PRIORS["known"])
     block.update(X, y)
     in_short_runs(parts, X, y, None)
@@ -176,6 +202,15 @@ def test_a_bad_row_changes_nothing(call, value):
     with pytest.raises(ValueError, match=r"2500|large|overflow"):
         getattr(stream, call)(X, y)
     assert pickle.dumps(stream) == before
+
+
+@pytest.mark.parametrize("p", [2, 3, 8, 13])
+def test_a_block_of_large_integers_is_its_float64_values(p):
+    rows = np.random.default_rng(p).integers(-(2**62), 2**62, (1001, p + 1))
+    typed, plain = (
+        blm.Stream(p).run(values[:, :-1], values[:, -1]) for values in (rows, rows.astype(float))
+    )
+    assert_array_equal(typed.mean, plain.mean)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8", "i4", "u1", "?", ">f8"])
