@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from blm._common.extras import require
 from blm._common.typing import Array
+from blm._common.words import extent
 from blm._data.axes import table_index
 from blm._data.query import Query
 from blm._data.term_positions import term_positions
@@ -254,8 +255,7 @@ def _describe_fit(solved: Solved) -> list[str]:
             values = r_squared(form, solution.coef, solved.intercept)
     if not len(values := values[np.isfinite(values)]):
         return []
-    ends = dict.fromkeys(f"{end:z.4f}" for end in (values.min(), values.max()))
-    return [f"R²: {' to '.join(ends)}"]
+    return [f"R²: {extent(values, 'z.4f')}"]
 
 
 def _series(pl: Any, labels: Sequence[Any]) -> Any:

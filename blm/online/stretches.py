@@ -18,9 +18,10 @@ from blm.online.settings import Settings
 _MOST_LANE_COLUMNS = 160
 #: Rows that take as long one by one as it takes to set up stretches.
 LEAST_ROWS = 256
-#: `Stream.run` has one series to fill the lanes with, so it starts them soon, and cuts several
-#: stretches of each length.
-_RUN_HEAD, _RUN_ALIKE = 136, 4
+#: The same for `Stream.run`, which has less to set up.
+_RUN_HEAD = 136
+#: The stretches of each length in a series that has no other groups to fill the lanes with.
+_LONE_ALIKE = 4
 
 
 def shortest_stretch(p: int) -> int:
@@ -86,7 +87,7 @@ def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace)
     head = max(_RUN_HEAD, shortest_stretch(data.p))
     if data.n <= head or settings.window or not suits_lanes(stream, settings, data):
         return False
-    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None, _RUN_ALIKE)
+    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None, _LONE_ALIKE)
     if stretches is None:
         return False
     cost = data.n * _row_cost(data.p)
@@ -102,12 +103,14 @@ def roll_in_lanes(
     settings: Settings,
     rows: Rows,
     head: int,
+    grouped: bool,
     trace: Trace,
     response: int,
     workers: int | None,
 ) -> bool:
     """Record each segment of one response's rows as a series, overwriting ``model``."""
-    stretches = _reduced(model, rows, head, _longest_in_lanes(settings), workers)
+    alike = 1 if grouped else _LONE_ALIKE
+    stretches = _reduced(model, rows, head, _longest_in_lanes(settings), workers, alike)
     if stretches is None:
         return False
     gangs, cost = Gangs(trace, stretches, response), rows.n * _row_cost(settings.p)
