@@ -18,6 +18,10 @@ from blm.online.settings import Settings
 _MOST_LANE_COLUMNS = 160
 #: Rows that take as long one by one as it takes to set up stretches.
 LEAST_ROWS = 256
+#: The same for `Stream.run`, which has less to set up.
+_RUN_HEAD = 136
+#: The stretches of each length in a series that has no other groups to fill the lanes with.
+_LONE_ALIKE = 4
 
 
 def shortest_stretch(p: int) -> int:
@@ -31,9 +35,9 @@ def _usual_stretch(p: int) -> int:
 
 
 def _reduced(
-    model: Learners, rows: Rows, head: int, longest: int, workers: int | None
+    model: Learners, rows: Rows, head: int, longest: int, workers: int | None, alike: int = 1
 ) -> Stretches | None:
-    stretches = Stretches(model, rows, head, longest)
+    stretches = Stretches(model, rows, head, longest, alike)
     cost = (rows.width + 20) * (rows.width + 10) / 2 * rows.n / max(stretches.count, 1)
     return stretches if all(run_ranges(stretches.reduce, stretches.count, cost, workers)) else None
 
@@ -62,7 +66,7 @@ def learn_at_once(
 
 
 def _longest_in_lanes(settings: Settings) -> int:
-    return max(_usual_stretch(settings.p), 2 * (settings.window or 0))
+    return max(_usual_stretch(settings.p), min(2 * (settings.window or 0), 2**31 - 1))
 
 
 def suits_lanes(stream: Learners, settings: Settings, data: Data) -> bool:
@@ -80,10 +84,10 @@ def _row_cost(p: int) -> int:
 
 def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace) -> bool:
     """Record a stream's forecasts as it learns some rows."""
-    head = max(LEAST_ROWS, shortest_stretch(data.p))
+    head = max(_RUN_HEAD, shortest_stretch(data.p))
     if data.n <= head or settings.window or not suits_lanes(stream, settings, data):
         return False
-    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None)
+    stretches = _reduced(stream, data.rows(), head, _longest_in_lanes(settings), None, _LONE_ALIKE)
     if stretches is None:
         return False
     cost = data.n * _row_cost(data.p)
@@ -99,12 +103,14 @@ def roll_in_lanes(
     settings: Settings,
     rows: Rows,
     head: int,
+    grouped: bool,
     trace: Trace,
     response: int,
     workers: int | None,
 ) -> bool:
     """Record each segment of one response's rows as a series, overwriting ``model``."""
-    stretches = _reduced(model, rows, head, _longest_in_lanes(settings), workers)
+    alike = 1 if grouped else _LONE_ALIKE
+    stretches = _reduced(model, rows, head, _longest_in_lanes(settings), workers, alike)
     if stretches is None:
         return False
     gangs, cost = Gangs(trace, stretches, response), rows.n * _row_cost(settings.p)

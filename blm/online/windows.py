@@ -1,7 +1,6 @@
 """The passes over a series that fit each of its windows, and how threads share them."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from blm._backend.threads import GRAIN, even_share, run_ranges
+from blm._backend.threads import GRAIN, run_ranges
 from blm._common.typing import Array, Indices
 from blm._core import Learners, Rows, Times, Trace
 from blm._data.axes import Axes
@@ -26,7 +25,7 @@ from blm.online.timing import (
 from blm.online.traces import forecasts, new_trace
 
 #: A stretch of a series first refills its window, so it must be several windows long.
-_WINDOWS_PER_STRETCH = 4
+_WINDOWS_PER_STRETCH = 8
 _LOOK_EVERY = 64
 
 
@@ -64,12 +63,12 @@ class Series:
         return log_scores(forecasts(settings, trace, self.data, y.shape), y, settings.noise)
 
     def _running(self, response: int = 0) -> Settings:
-        """Return the settings, without a window that no row leaves."""
+        """Return the settings, with a window that no row leaves cut down to the rows."""
         if self.own:
             return self.own[response]
-        if (self.settings.window or 0) < max(self.data.n, 1):
+        if (self.settings.window or 0) <= self.data.n:
             return self.settings
-        return dataclasses.replace(self.settings, window=None)
+        return dataclasses.replace(self.settings, window=self.data.n + 1)
 
     def trace(self, *wanted: str) -> Trace:
         data, k = self.data, self.data.k
@@ -119,14 +118,15 @@ class Series:
         head = max(shortest_stretch(data.p), 0 if self.grouped else LEAST_ROWS * min(data.k, 2))
         if np.diff(self.bounds).max(initial=0) <= head:
             return False
-        if not suits_lanes(model := self._new_stream(), settings, data):
+        if not suits_lanes(model := self._new_stream(), self.settings, data):
             return False
 
         def fill(first: int, last: int) -> bool:
             roll = partial(roll_in_lanes, self._new_stream() if first else model, self._new_stream)
             with _cancelling(trace):
                 return all(
-                    roll(settings, self._rows(j), head, trace, j, inner) for j in range(first, last)
+                    roll(settings, self._rows(j), head, self.grouped, trace, j, inner)
+                    for j in range(first, last)
                 )
 
         inner = self.workers if data.k == 1 else 1
@@ -162,8 +162,8 @@ class Series:
         # A row's weight, or σ²'s own memory, depends on all the rows before it.
         if window is None or settings.noise or settings.noise_half_life:
             return np.column_stack([starts, starts, stops])
-        shortest = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost)
-        length = math.ceil(self.data.n / even_share(self.data.n // shortest))
+        # The length must not depend on n, or later rows would change the rounding of earlier ones.
+        length = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost, 2 * LEAST_ROWS)
         pieces = -((starts - stops) // length)
         group = np.repeat(np.arange(len(pieces)), pieces)
         first = starts[group] + length * (np.arange(len(group)) - (pieces.cumsum() - pieces)[group])
