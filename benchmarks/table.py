@@ -25,7 +25,7 @@ def format_results(results: list[Result]) -> str:
 def _row(result: Result) -> list[str]:
     share = result.work.least_seconds() / result.blm_seconds if result.work else None
     return [
-        result.job,
+        result.job.replace("|", r"\|"),
         result.peer,
         _duration(result.peer_seconds),
         _duration(result.blm_seconds),
