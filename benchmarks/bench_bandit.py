@@ -115,6 +115,7 @@ def test_step(race, problem, p):
 def test_each_row_through_its_own_stream(race, problem, arms, p):
     """Each side gives the mean and standard deviation of every row's forecast."""
     X, y = problem(20 * arms, p)
+    arms = len(y) // 20  # fewer under --tiny
     post = blm.fit(X, y, PRIOR, groups=np.arange(len(y)) % arms)
     bank, streams = post.stream(), [model.stream() for model in post]
     rows = np.resize(X, (10_000, X.shape[1]))
