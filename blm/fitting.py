@@ -99,8 +99,7 @@ def fit(
         stats, solution, noise = fit_sandwich(noise, prior, *options, **rows)
     solved = Solved(stats, prior, intercept, workers, solution, noise)
     formula = stats.schema.formula
-    if groups is not None:
-        warn_of_twin_groups(stats.groups)
+    warn_of_twin_groups(stats.schema.batch.labels)
     solved.warn_of_failures()
     if noise is not None:
         for reason in unknown_widths(solved):

@@ -156,3 +156,9 @@ def test_labels_are_coded_as_numpy_codes_them(rng, dtype, count):
 def test_equal_labels_with_other_bytes_are_one_group():
     labels = np.array([0.0, np.nan, -0.0, -np.nan, -1.0])
     assert factorize(labels, 5, allow_missing=True).codes.tolist() == [1, -1, 1, -1, 0]
+
+
+def test_statistics_warn_of_groups_that_print_alike(data):
+    stats = blm.SufficientStats.from_data(*data, groups=["a", "a "] * 20)
+    with pytest.warns(UserWarning, match="two spellings"):
+        blm.fit(stats)
