@@ -146,8 +146,7 @@ class SufficientStats:
     def n(self) -> Values:
         """The rows counted: the sum of the counts of those with positive weight."""
         if not self.schema.batch.shape:
-            count = float(self.form.tally[0, 0])
-            return int(count) if count.is_integer() and count < 2**63 else count
+            return as_count(float(self.form.tally[0, 0]))
         counts = np.repeat(self.form.tally[:, 0], self.form.shape[2])
         whole = (counts % 1 == 0).all() and counts.max(initial=0) < 2**63
         return counts.astype(np.int64) if whole else counts
@@ -317,6 +316,11 @@ class SufficientStats:
 
     def __repr__(self) -> str:
         return f"SufficientStats({describe_size(self)})"
+
+
+def as_count(rows: float) -> float:
+    """Return a number of rows, as an integer if it is one."""
+    return int(rows) if rows.is_integer() and rows < 2**63 else rows
 
 
 def describe_size(stats: SufficientStats) -> str:

@@ -11,6 +11,7 @@ from blm._common.typing import Seed, Size
 from blm._core import StreamCore, Triangles
 from blm._data.binding import index_of
 from blm._solvers.solution import Draws
+from blm._stats.sufficient import as_count
 from blm.distributions import Distribution
 from blm.noise import HeavyTailed
 from blm.online.base import Online, fading_factor
@@ -88,8 +89,7 @@ class Stream(StreamCore, Online):
     @property
     def n(self) -> float:
         """The rows counted, as in `Posterior.n`. Those that are being forgotten count in part."""
-        count = float(self._counts()[0])
-        return int(count) if count.is_integer() and count < 2**63 else count
+        return as_count(float(self._counts()[0]))
 
     @property
     def posterior(self) -> Posterior:
