@@ -8,10 +8,11 @@
 #define GRAM_BAND 144 /* columns of a block that stay in the second cache, in whole tiles */
 
 /* out[:rows, :columns] += left[:, :rows].T @ right[:, :columns], vectorised down the block.
- * If models are `abreast`, their sums stay apart, and each entry of `out` is a vector. */
+ * A tile that starts on the `diagonal` skips the products below it. If models are `abreast`, their
+ * sums stay apart, and each entry of `out` is a vector. */
 INLINE void gram_tile(const double *left, const double *right, ptrdiff_t stride, ptrdiff_t count,
                       ptrdiff_t rows, const int columns, double *out, ptrdiff_t ld,
-                      blm_lookahead *ahead, ptrdiff_t lines, const int abreast)
+                      blm_lookahead *ahead, ptrdiff_t lines, const int diagonal, const int abreast)
 {
     const double *lefts[GRAM_ROWS];
     vec sums[GRAM_ROWS][LANES];
@@ -27,7 +28,8 @@ INLINE void gram_tile(const double *left, const double *right, ptrdiff_t stride,
         UNROLLED for (int r = 0; r < GRAM_ROWS; r++) a[r] = load(lefts[r] + i);
         UNROLLED for (int c = 0; c < columns; c++) {
             const vec b = in_register(load(right + c * stride + i));
-            UNROLLED for (int r = 0; r < GRAM_ROWS; r++) sums[r][c] += a[r] * b;
+            UNROLLED for (int r = 0; r < GRAM_ROWS; r++)
+                if (!diagonal || r <= c) sums[r][c] += a[r] * b;
         }
     } while ((i += LANES) < count);
     UNROLLED for (int r = 0; r < GRAM_ROWS; r++) {
@@ -39,11 +41,14 @@ INLINE void gram_tile(const double *left, const double *right, ptrdiff_t stride,
     }
 }
 
-#define GRAM_TILE(columns)                                                                     \
-    case columns:                                                                              \
-        gram_tile(block + i * stride, block + begin * stride, stride, count, bottom - i,       \
-                  smaller(columns, LANES), out + (i * ld + begin) * (abreast ? LANES : 1), ld, \
-                  &ahead, lines, abreast);                                                     \
+#define GRAM_TILE_AT(columns, diagonal)                                                    \
+    gram_tile(block + i * stride, block + begin * stride, stride, count, bottom - i,       \
+              smaller(columns, LANES), out + (i * ld + begin) * (abreast ? LANES : 1), ld, \
+              &ahead, lines, diagonal, abreast)
+#define GRAM_TILE(columns)                        \
+    case columns:                                 \
+        if (begin == i) GRAM_TILE_AT(columns, 1); \
+        else GRAM_TILE_AT(columns, 0);            \
         break;
 
 /* out[i, j] += (block.T @ block)[i, j] for i < height and max(i, first) <= j < width. */
