@@ -314,22 +314,30 @@ cdef Buffer new_buffer(Py_ssize_t count):
 
 
 # The C library reuses freed memory only in small pieces, and fresh pages can cost a third of a
-# fit. So the last triangles of 16 to 128 MiB leave their buffer for the next.
+# fit. So the last triangles of 16 MiB or more leave their buffers for the next, up to 128 MiB in all.
 cdef Py_ssize_t LEAST_SPARE = 1 << 21, MOST_SPARE = 1 << 24
 cdef list spare_buffers = []
 
 
 cdef void offer_buffer(Buffer buffer) noexcept:
-    if buffer is not None and LEAST_SPARE <= cnp.PyArray_SIZE(buffer.owner) <= MOST_SPARE:
-        if _Py_REFCNT(<PyObject*>buffer.owner) == 1:  # so no array is a view of it
-            spare_buffers[:] = [buffer]
+    if buffer is None or not LEAST_SPARE <= cnp.PyArray_SIZE(buffer.owner) <= MOST_SPARE:
+        return
+    if _Py_REFCNT(<PyObject*>buffer.owner) > 1:  # some array is a view of it
+        return
+    cdef Py_ssize_t total = 0
+    spare_buffers.append(buffer)
+    for buffer in spare_buffers:
+        total += cnp.PyArray_SIZE(buffer.owner)
+    while total > MOST_SPARE:
+        buffer = spare_buffers.pop(0)
+        total -= cnp.PyArray_SIZE(buffer.owner)
 
 
 cdef Buffer reuse_buffer(Py_ssize_t count):
-    """As `new_buffer`, but take the spare one if it fits closely, and free it if not."""
+    """As `new_buffer`, but take a spare one if it fits closely, and free those that do not."""
     cdef Buffer spare
     cdef Py_ssize_t room
-    if count >= LEAST_SPARE and spare_buffers:
+    while count >= LEAST_SPARE and spare_buffers:
         spare = spare_buffers.pop()
         room = values_of(spare.owner) + cnp.PyArray_SIZE(spare.owner) - spare.values
         if count <= room <= count + count // 2:
