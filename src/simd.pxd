@@ -125,6 +125,10 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t count, const char** lines, const char** limit
         ) noexcept nogil
         int (*has_nan)(const double* values, Py_ssize_t count) noexcept nogil
+        bint (*weigh)(
+            const double* weights, const double* counts, Py_ssize_t count, bint abreast,
+            double* roots, double* tally
+        ) noexcept nogil
         void (*locate)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
             Py_ssize_t anchor, double* origin
@@ -143,16 +147,16 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         bint (*eliminate)(const Triangle* t, const double* floors, double* scratch) noexcept nogil
         void (*start_abreast)(
-            double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like, double* sums,
-            Lookahead ahead
+            const double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like,
+            double* sums
         ) noexcept nogil
         void (*gram_abreast)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, const Triangle* like,
             double* sums, Lookahead ahead
         ) noexcept nogil
         void (*eliminate_abreast)(
-            double* sums, const Triangle* first, Limits limits, double* squares, double* losses,
-            Lookahead ahead
+            double* sums, const Triangle* first, Limits limits, bint uncached, double* squares,
+            double* losses, Lookahead ahead
         ) noexcept nogil
         void (*solve_abreast)(
             const Triangle* first, Py_ssize_t count, Py_ssize_t following, Limits limits,

@@ -4,7 +4,8 @@
 
 # Measured crossovers. Longer models gain nothing, and two vectors of larger ones leave the cache.
 cdef Py_ssize_t MOST_LANE_ROWS = 500
-cdef Py_ssize_t MOST_LANE_VALUES = 4500
+cdef Py_ssize_t MOST_LANE_VALUES = 7000
+cdef Py_ssize_t HEAD_ROWS = 8  # the origin is the mean of this many first rows
 
 
 cdef bint suits_lanes(Rows rows, Triangles out) noexcept:
@@ -32,7 +33,6 @@ cdef class LaneReducer:
     cdef double* sums
     cdef double* squares
     cdef double[PADDING] losses
-    cdef double[PADDING * TALLIES] tallies
     cdef CacheLines apart
 
     cdef bint reduce(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
@@ -40,61 +40,52 @@ cdef class LaneReducer:
         cdef Block* block = &self.block
         cdef Py_ssize_t lanes = block.abreast, n = self.rows.n, lane
         cdef Segment rest = Segment(first, 0, n)
-        self.look_ahead(first, last)
         cdef Triangle t = self.out.at(first)
         cdef const double* origin = self.sums + (t.origin - t.upper) * lanes
-        for lane in range(lanes):
-            clear(self.tallies + lane * TALLIES, TALLIES)
+        cdef double* tally = self.sums + (t.tally - t.upper) * lanes
+        self.look_ahead(first + lanes, min(lanes, last - first - lanes))
+        if not self.rows.load(block, Segment(first, 0, min(n, HEAD_ROWS)), block.zeros, tally):
+            return False
+        kernels.start_abreast(block.values, block.stride, block.count, &t, self.sums)
         while rest.start < n:
             block.ahead = self.take_shares(2)
-            if not self.rows.load(block, rest, origin if rest.start else block.zeros, self.tallies):
+            if not self.rows.load(block, rest, origin, tally):
                 return False
-            if rest.start:
-                self.rows.scale(block)
-            else:
-                kernels.start_abreast(
-                    block.values, block.stride, block.count, &t, self.sums, self.take_shares(1)
-                )
+            self.rows.scale(block)
             kernels.gram_abreast(
                 block.values, block.stride, block.count, &t, self.sums, block.ahead
             )
             rest.start += block.height
         kernels.eliminate_abreast(
-            self.sums, &t, LIMITS, self.squares, self.losses, self.take_shares(1)
+            self.sums, &t, LIMITS, self.out.count * self.out.step > CACHED_VALUES, self.squares,
+            self.losses, self.take_shares(1),
         )
         for lane in range(lanes):
-            if not self.finish(first + lane, lane):
+            if not (self.losses[lane] <= MOST_INFLATION or self.mend(first + lane, lane)):
                 return False
         return True
 
-    cdef inline void look_ahead(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        """List the lines of these triangles and of the next models' rows, in the order of memory.
+    cdef inline void look_ahead(self, Py_ssize_t first, Py_ssize_t models) noexcept nogil:
+        """List the lines of the next models' rows, in the order of memory.
 
         Every step fetches a share, since memory cannot keep up with a burst.
         """
-        cdef Py_ssize_t lanes = self.block.abreast
-        cdef Segment following = Segment(first + lanes, 0, self.rows.n)
-        cdef Lookahead* ahead = &self.unfetched
-        ahead.next = ahead.end = self.lines
-        list_values(self.out.at(first).upper, lanes * self.out.step, ahead, self.limit)
-        ahead.end = self.rows.list_lines(
-            &following, min(lanes, last - following.model), ahead.end, self.limit
+        cdef Segment whole = Segment(first, 0, self.rows.n)
+        self.block.ahead = Lookahead(self.lines, self.lines)
+        self.unfetched = Lookahead(
+            self.lines, self.rows.list_lines(&whole, models, self.lines, self.limit)
         )
-        self.share = 1 + (ahead.end - ahead.next) // (2 * self.blocks + 2)
+        self.share = 1 + (self.unfetched.end - self.lines) // (2 * self.blocks + 1)
 
     cdef inline Lookahead take_shares(self, Py_ssize_t shares) noexcept nogil:
         cdef const char** start = self.unfetched.next
         self.unfetched.next += min(shares * self.share, self.unfetched.end - start)
         return Lookahead(start, self.unfetched.next)
 
-    cdef inline bint finish(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
+    cdef bint mend(self, Py_ssize_t model, Py_ssize_t lane) noexcept nogil:
+        """Check or reduce again a model that its lane could not vouch for; false at a bad value."""
         cdef Triangle t = self.out.at(model)
         cdef Py_ssize_t j
-        for j in range(t.ld // PADDING):  # in constant lengths, which need no call
-            clear(t.tally + j * PADDING, PADDING)
-        copy(t.tally, self.tallies + lane * TALLIES, TALLIES)
-        if self.losses[lane] <= MOST_INFLATION:
-            return True
         self.alone.segment = self.rows.segment(model)
         if isnan(self.losses[lane]):
             return self.alone.reduce(&t)
@@ -108,14 +99,15 @@ cdef LaneReducer new_lane_reducer(Rows rows, Triangles out):
     cdef LaneReducer reducer = LaneReducer.__new__(LaneReducer)
     cdef Py_ssize_t lanes = kernels.lanes, ld = out.ld()
     # Blocks of equal height, so that no last one is too short to pay its way.
-    reducer.blocks = 1 + (rows.n - 1) // (BLOCK_ROWS // lanes)
-    cdef Py_ssize_t lines = lanes * ((rows.n + 16) * (rows.width + 2) + out.step) // PADDING
+    reducer.blocks = 1 + (rows.n - 1) // (block_height(ld) // lanes)
+    cdef Py_ssize_t lines = lanes * (rows.n + 16) * (rows.width + 2) // PADDING
     reducer.rows, reducer.out, reducer.alone = rows, out, new_reducer(rows, out, False)
     reducer.memory = new_block(
         &reducer.block, 1 + (rows.n - 1) // reducer.blocks, ld,
         (out.step + ld) * lanes + padded(lines), lanes,
     )
     reducer.sums = reducer.memory.values
+    clear(reducer.sums, out.step * lanes)
     reducer.squares = reducer.sums + out.step * lanes
     reducer.lines = <const char**>(reducer.squares + ld * lanes)
     reducer.limit = reducer.lines + lines

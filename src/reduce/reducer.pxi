@@ -97,12 +97,11 @@ cdef class Reducer:
         """Make a second pass, if elimination lost too many digits."""
         cdef Py_ssize_t j
         cdef bint cheap = self.segment.stop - self.segment.start <= FEW_ROWS
-        cdef bint weighted = self.rows.weights.width or self.rows.counts.width or self.rows.fades
         if not inflated <= MOST_INFLATION / (100 if cheap else 1):
             clear(t.upper, t.origin - t.upper)
             if self.deferred != NULL and not cheap and self.suits_lapack(t):
                 self.deferred[0] = True
-            elif cheap or weighted or t.width > CACHED_COLUMNS:
+            elif cheap or self.rows.is_weighted() or t.width > CACHED_COLUMNS:
                 self.rotate(t)
             else:
                 self.reflect(t)

@@ -58,6 +58,14 @@ cdef inline void fill_ones(double* column, Py_ssize_t count) noexcept nogil:
         column[i] = 1
 
 
+cdef inline bint has_gaps(const Block* block, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(1, width):
+        if kernels.has_nan(block.values + j * block.stride, block.count):
+            return True
+    return False
+
+
 cdef bint drop_missing_rows(Block* block, Py_ssize_t width, double* tally) noexcept nogil:
     """Zero each row that holds a NaN, with its weight and count; false at an infinity."""
     cdef double* probe = block.values
@@ -78,48 +86,8 @@ cdef bint drop_missing_rows(Block* block, Py_ssize_t width, double* tally) noexc
                 return False
             block.values[j * block.stride + i] = 0
         weights[i] = counts[i] = 0
-        tally[i % block.abreast * TALLIES + DROPPED] += 1
+        tally[DROPPED * block.abreast + i % block.abreast] += 1
     if block.count % PADDING:  # the padding may copy a row that was just dropped
         for j in range(1, width):
             clear(block.values + j * block.stride + block.count, -block.count & (PADDING - 1))
-    return True
-
-
-cdef bint weigh(
-    Block* block, const double* weights, const double* counts, double* tally
-) noexcept nogil:
-    """Set column 0 to sqrt(weight * count) and tally the rows; false at a negative or NaN one."""
-    cdef Py_ssize_t i
-    for i in range(block.abreast):
-        if not tally_rows(weights + i, counts + i, block, tally + i * TALLIES):
-            return False
-    clear(block.values + padded(block.count) - PADDING, PADDING)
-    for i in range(block.count):
-        block.values[i] = weights[i] * counts[i]
-    kernels.scaled_roots(block.values, block.count, 0, 1, block.values)
-    return True
-
-
-cdef inline bint tally_rows(
-    const double* weights, const double* counts, const Block* block, double* tally
-) noexcept nogil:
-    # A logarithm a row would cost more than all the rest, so weights are multiplied up first.
-    cdef double product = 1, logs = 0, counted = 0, weight, count
-    cdef Py_ssize_t i
-    for i in range(block.count // block.abreast):
-        weight, count = weights[i * block.abreast], counts[i * block.abreast]
-        if weight > 0 and count == 1 and 1e-200 < product * weight < 1e200:
-            product *= weight
-            counted += 1
-        elif weight > 0 and count > 0:
-            counted += count
-            if weight != 1:
-                logs += count * log(weight)
-            if not 1e-100 < product < 1e100:
-                logs += log(product)
-                product = 1
-        elif not (weight >= 0 and count >= 0):
-            return False
-    tally[<int>COUNT] += counted
-    tally[<int>LOG_WEIGHT] += logs + log(product)
     return True

@@ -163,14 +163,19 @@ cdef class Rows:
     ) noexcept nogil:
         """List the cache lines of the same rows in some ``models``, and return the list's end."""
         cdef const Span* span
-        cdef Py_ssize_t i, model
+        cdef Py_ssize_t count = part.stop - part.start, i, model, together
         for i in range(-2, self.span_count):
             span = &self.weights if i == -2 else &self.counts if i == -1 else &self.spans[i]
-            if span.width:
-                for model in range(part.model, part.model + models):
-                    lines = kernels.list_lines(
-                        span, model, part.start, self.order, part.stop - part.start, lines, limit
-                    )
+            if not span.width:
+                continue
+            # Whole models that follow each other in memory are one run of rows.
+            together = models if span.model_stride == count * span.row_stride > 0 else 1
+            model = part.model
+            while model < part.model + models:
+                lines = kernels.list_lines(
+                    span, model, part.start, self.order, count * together, lines, limit
+                )
+                model += together
         return lines
 
     cdef bint load(
@@ -178,7 +183,7 @@ cdef class Rows:
     ) noexcept nogil:
         """Fill a block with [sqrt(weight * count), [X, Y] - origin[1:]]; false at a bad weight.
 
-        Models abreast have a tally each, one after another, and alternate in the origin.
+        Models abreast alternate in the origin and the tally.
         """
         self.pack(block, rest, origin, 1)
         return self.weigh_block(block, rest, 1 + self.width, tally)
@@ -188,25 +193,32 @@ cdef class Rows:
     ) noexcept nogil:
         """Finish `load` for a block of ``width`` columns, of which all but the first are packed."""
         cdef Py_ssize_t lane, i
-        if self.is_plain():
+        if not (self.is_weighted() or self.drop_missing and has_gaps(block, width)):
             set_ones(block)
             for lane in range(block.abreast):
-                tally[lane * TALLIES + COUNT] += min(block.height, rest.stop - rest.start)
+                tally[COUNT * block.abreast + lane] += min(block.height, rest.stop - rest.start)
             return True
+        block.ones = 0
         self.pack_factors(block, rest)
         if self.drop_missing and not drop_missing_rows(block, width, tally):
             return False
         if self.fades != NULL:
             for i in range(block.count):
                 block.spare[block.stride + i] *= self.fades[rest.stop - rest.start - 1 - i]
-        return weigh(block, block.spare, block.spare + block.stride, tally)
+        return kernels.weigh(
+            block.spare, block.spare + block.stride, block.count, block.abreast > 1, block.values,
+            tally,
+        )
+
+    cdef inline bint is_weighted(self) noexcept nogil:
+        return self.weights.width or self.counts.width or self.fades
 
     cdef inline bint is_plain(self) noexcept nogil:
-        return not (self.weights.width or self.counts.width or self.drop_missing or self.fades)
+        return not (self.is_weighted() or self.drop_missing)
 
     cdef inline void scale(self, Block* block) noexcept nogil:
         """Multiply a loaded block by its first column, which also zeroes the padding."""
-        if not self.is_plain() or block.count % PADDING:
+        if block.ones != block.count or block.count % PADDING:
             kernels.shift(block.values, block.stride, block.count, 1 + self.width, block.zeros)
 
 

@@ -7,12 +7,19 @@
 #define LOG_2_HIGH 0x1.62e42feep-1 /* so few bits that its product with an exponent is exact */
 #define LOG_2_LOW 0x1.a39ef35793c76p-33
 
-INLINE vec logarithm(vec values)
+/* Positive normal numbers are their mantissas, between √½ and √2, times 2 to their `exponents`. */
+INLINE vec mantissas(vec values, vec *exponents)
 {
     const bits root_half = (bits)splat(0.70710678118654752), one = (bits)splat(1);
     const bits raw = (bits)values, biased = (raw - root_half + one) >> 52;
-    const vec exponent = (vec)(biased + (bits)splat(ROUNDER)) - (ROUNDER + 1023);
-    const vec mantissa = (vec)(raw - (biased << 52) + one);
+    *exponents = (vec)(biased + (bits)splat(ROUNDER)) - (ROUNDER + 1023);
+    return (vec)(raw - (biased << 52) + one);
+}
+
+INLINE vec logarithm(vec values)
+{
+    vec exponent;
+    const vec mantissa = mantissas(values, &exponent);
     /* log(m) = 2 atanh(z), where |z| < 0.172 */
     const vec z = (mantissa - 1) / (mantissa + 1), square = z * z;
     vec series = {0};

@@ -17,6 +17,7 @@
 #include "subsets.h"
 #include "substitute.h"
 #include "wander.h"
+#include "weigh.h"
 
 const blm_kernels KERNELS = {
     .lanes = LANES,
@@ -24,6 +25,7 @@ const blm_kernels KERNELS = {
     .pack_abreast = pack_abreast,
     .list_lines = list_lines,
     .has_nan = has_nan,
+    .weigh = weigh,
     .locate = locate,
     .shift = shift,
     .gram = gram,

@@ -14,6 +14,7 @@
 #define BLM_PADDING 8 /* doubles in the widest vector */
 #define BLM_BLOCK_ROWS 256 /* that a block usually has */
 #define BLM_BATCH 8   /* rows that `rotate` takes at once */
+#define BLM_TALLIES 3 /* entries in a triangle's tally */
 #define BLM_ABREAST 4 /* triangles that `forecast` takes at once */
 
 enum blm_type {
@@ -148,6 +149,8 @@ typedef struct {
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
                                const char **limit);
     int (*has_nan)(const double *values, ptrdiff_t count);
+    int (*weigh)(const double *weights, const double *counts, ptrdiff_t count, int abreast,
+                 double *roots, double *tally);
     void (*locate)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
                    ptrdiff_t anchor, double *origin);
     void (*shift)(double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
@@ -157,12 +160,12 @@ typedef struct {
     void (*combine)(double *out, const double *rows, ptrdiff_t ld, const double *factors,
                     ptrdiff_t count, ptrdiff_t length);
     int (*eliminate)(const blm_triangle *t, const double *floors, double *scratch);
-    void (*start_abreast)(double *block, ptrdiff_t stride, ptrdiff_t count,
-                          const blm_triangle *like, double *sums, blm_lookahead ahead);
+    void (*start_abreast)(const double *block, ptrdiff_t stride, ptrdiff_t count,
+                          const blm_triangle *like, double *sums);
     void (*gram_abreast)(const double *block, ptrdiff_t stride, ptrdiff_t count,
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
-                              double *squares, double *losses, blm_lookahead ahead);
+                              int uncached, double *squares, double *losses, blm_lookahead ahead);
     void (*solve_abreast)(const blm_triangle *first, ptrdiff_t count, ptrdiff_t following,
                           blm_limits limits, double *scratch, double *risks);
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,

@@ -6,32 +6,26 @@
  */
 #include "gram.h"
 
-/* Clears the sums, and sets their origin from a first block, as `locate` does with the first row
- * for its anchor. Then shifts and weights that block. */
-static void start_abreast(double *block, ptrdiff_t stride, ptrdiff_t count,
-                          const blm_triangle *like, double *sums, blm_lookahead ahead)
+/* Clears the sums and their tally, and sets their origin from a block, as `locate` does with the
+ * first row for its anchor. */
+static void start_abreast(const double *block, ptrdiff_t stride, ptrdiff_t count,
+                          const blm_triangle *like, double *sums)
 {
-    const ptrdiff_t width = like->width, ld = like->ld, head = smaller(count, 16 * LANES);
+    const ptrdiff_t width = like->width, ld = like->ld;
     vec *origin = (vec *)sums + width * ld, total = splat(0);
-    for (ptrdiff_t i = 0; i <= width; i++) {
+    for (ptrdiff_t i = 0; i < like->size + 3; i++) {
         const ptrdiff_t first = i < like->size ? vector_start(i) : 0;
-        for (ptrdiff_t l = first; l < width; l += LANES) zero_each((vec *)sums + i * ld + l, LANES);
+        for (ptrdiff_t l = first; l < larger(width, BLM_TALLIES); l += LANES)
+            zero_each((vec *)sums + i * ld + l, LANES);
     }
-    for (ptrdiff_t i = 0; i < head; i += LANES) total += load(block + i) * load(block + i);
+    for (ptrdiff_t i = 0; i < count; i += LANES) total += load(block + i) * load(block + i);
     const vec reciprocal = keep((mask)(total >= DBL_MIN), 1 / total);
     for (ptrdiff_t j = 1; j < width; j++) {
         const double *column = block + j * stride;
         vec offset = splat(0);
-        for (ptrdiff_t i = LANES; i < head; i += LANES)
+        for (ptrdiff_t i = LANES; i < count; i += LANES)
             offset += load(block + i) * load(block + i) * (load(column + i) - load(column));
         origin[j] = load(column) + offset * reciprocal;
-    }
-    const ptrdiff_t lines = pace(ahead, count / LANES - 1);
-    for (ptrdiff_t i = 0; i < count; i += LANES) {
-        const vec root = load(block + i);
-        fetch(&ahead, lines);
-        for (ptrdiff_t j = 1; j < width; j++)
-            store(block + j * stride + i, (load(block + j * stride + i) - origin[j]) * root);
     }
 }
 
@@ -44,7 +38,7 @@ static void gram_abreast(const double *block, ptrdiff_t stride, ptrdiff_t count,
     mask vanishes = {0};
     gram_tiles(block, stride, count, 0, width, width, sums, ld, ahead, 1);
     for (ptrdiff_t j = 0; j < width; j++) vanishes |= (mask)(((vec *)sums)[j * ld + j] == 0);
-    if (sum(keep(vanishes, splat(1))) == 0) return;
+    if (!any_lane(vanishes)) return;
     for (ptrdiff_t j = 0; j < width; j++) {
         vec *squares = (vec *)sums + j * ld + j;
         mask varies = {0};
@@ -56,7 +50,7 @@ static void gram_abreast(const double *block, ptrdiff_t stride, ptrdiff_t count,
 
 /* Writes a row of the sums to each model's triangle, with zeros before column `first`. */
 INLINE void scatter_row(const vec *row, ptrdiff_t first, ptrdiff_t width, ptrdiff_t ld, double *out,
-                        ptrdiff_t extent)
+                        ptrdiff_t extent, int uncached)
 {
     for (ptrdiff_t l = 0; l < ld; l += LANES) {
         vec tile[LANES];
@@ -67,19 +61,48 @@ INLINE void scatter_row(const vec *row, ptrdiff_t first, ptrdiff_t width, ptrdif
             UNROLLED for (int m = 0; m < LANES; m++) tile[m] = keep(live, tile[m]);
         } else
             zero_each(tile, LANES);
-        UNROLLED for (int m = 0; m < LANES; m++) store(out + m * extent + l, tile[m]);
+        UNROLLED for (int m = 0; m < LANES; m++) {
+            if (uncached) store_uncached(out + m * extent + l, tile[m]);
+            else store(out + m * extent + l, tile[m]);
+        }
     }
 }
 
-/* `eliminate`, from the sums that `gram_abreast` left to the LANES triangles that follow `first`.
- * Their tallies are left alone. `squares` gets the diagonal of the sums, a vector for each column.
+/* The factor by which rounding errors grow, or 1e4 if that is more. `inflation` bounds that of the
+ * regressors, and `closeness` the squares of the fitted terms over those of the residuals. */
+INLINE vec loss_of(vec inflation, vec closeness)
+{
+    return (100 + inflation) * (100 + 0.01 * closeness);
+}
+
+/* The loss from the factor's inverse, which bounds it closely. Column j of the inverse takes the
+ * unused place before the diagonal in row j. */
+static vec loss_by_inverse(vec *sums, ptrdiff_t size, ptrdiff_t ld, const vec *squares)
+{
+    vec inflation = splat(0);
+    for (ptrdiff_t j = 0;; j++) {
+        vec terms = squares[j];
+        for (ptrdiff_t i = 0; i < j; i++) {
+            vec entry = -sums[i * ld + j];
+            for (ptrdiff_t m = i + 1; m < j; m++) entry -= sums[m * ld + i] * sums[m * ld + j];
+            if (j < size) sums[j * ld + i] = entry;
+            terms += entry * squares[i] * entry;
+        }
+        const vec ratio = keep((mask)(squares[j] > 0), terms / sums[size * ld + j]);
+        if (j == size) return loss_of(inflation, ratio);
+        inflation += ratio;
+    }
+}
+
+/* `eliminate`, from the sums that `gram_abreast` left to the LANES triangles that follow `first`,
+ * which may be left `uncached`. `squares` gets the diagonal of the sums, a vector for each column.
  *
  * losses[m] bounds the factor by which model m's rounding errors grew. It is NaN if the triangle is
  * of no use: a sum of squares is outside the limits, a pivot is under its floor, or a mean lies far
  * from the origin.
  */
 static void eliminate_abreast(double *memory, const blm_triangle *first, blm_limits limits,
-                              double *diagonal, double *losses, blm_lookahead ahead)
+                              int uncached, double *diagonal, double *losses, blm_lookahead ahead)
 {
     const ptrdiff_t size = first->size, width = first->width, ld = first->ld;
     vec *sums = (vec *)memory, *pivots = sums + size * ld, *squares = (vec *)diagonal;
@@ -110,15 +133,17 @@ static void eliminate_abreast(double *memory, const blm_triangle *first, blm_lim
         pivots[j] = pivot;
     }
     const vec closeness = keep((mask)(squares[size] > 0), squares[size] / pivots[size]);
-    const vec loss = growth * (1 + growth) * (1 + closeness);
+    vec loss = loss_of(growth, (1 + growth) * closeness);
+    if (any_lane(usable & (mask)(loss > limits.most_inflation)))
+        loss = loss_by_inverse(sums, size, ld, squares);
     const mask unbounded = ~(mask)(loss > 0) | (mask)(closeness < 0);
     store(losses, keep(~unbounded, loss) + keep(unbounded, splat(INFINITY)) +
                       keep(~usable, splat(NAN)));
 
-    for (ptrdiff_t i = 0; i < size + 2; i++) {
+    for (ptrdiff_t i = 0; i < size + 3; i++) {
         fetch(&ahead, lines);
-        scatter_row(sums + i * ld, i < size ? i + 1 : 0, width, ld, first->upper + i * ld,
-                    (size + 3) * ld);
+        scatter_row(sums + i * ld, i < size ? i + 1 : 0, larger(width, BLM_TALLIES), ld,
+                    first->upper + i * ld, (size + 3) * ld, uncached);
     }
 }
 

@@ -164,7 +164,7 @@ INLINE void pack_runs(const blm_span *span, const char *data, ptrdiff_t count, c
     const ptrdiff_t whole = vector_start(length), itemsize = single ? 4 : 8;
     blm_cursor at = {block, (const vec *)origin, (const vec *)origin + width, width, stride};
     for (ptrdiff_t i = 0; i < whole; i += LANES) {
-        fetch(&ahead, LANES / 2);
+        fetch(&ahead, (LANES + 2) / 3);
         pack_run_tile(data + i * itemsize, step, LANES, &at, single);
     }
     if (whole < length) pack_run_tile(data + whole * itemsize, step, length - whole, &at, single);
@@ -235,7 +235,7 @@ static int has_nan(const double *values, ptrdiff_t count)
                                    : splat(0);
     mask gaps = (mask)(rest != rest);
     for (ptrdiff_t i = 0; i < whole; i += LANES) gaps |= (mask)(load(values + i) != load(values + i));
-    return sum(keep(gaps, splat(1))) > 0;
+    return any_lane(gaps);
 }
 
 /* origin[1:] = the means of the columns, weighted by the square of column 0. They are summed

@@ -58,6 +58,19 @@ INLINE vec keep(mask lanes, vec v) { return (vec)((mask)v & lanes); }
 
 INLINE vec magnitude(vec v) { return (vec)((mask)v & INT64_MAX); }
 
+/* Stores an aligned vector in memory alone, which spares reading the line that it replaces. Other
+ * threads see it after the next atomic instruction, such as that which takes the GIL. */
+INLINE void store_uncached(double *to, vec v)
+{
+#if LANES == 8
+    _mm512_stream_pd(to, v);
+#elif LANES == 4
+    _mm256_stream_pd(to, v);
+#else
+    store(to, v);
+#endif
+}
+
 /* An initialiser would keep the array in memory, and clear it there by a slow string operation. */
 INLINE void zero_each(vec *v, const int count)
 {

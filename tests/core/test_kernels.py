@@ -179,6 +179,32 @@ def test_sweep_stack_sizes(p, n):
         assert_stack(blm.fit(X[:B], y[:B]), (mean[:B], scale[:B]), tol[:B], f"{B} models")
 
 
+@pytest.mark.parametrize(("B", "p"), [(4000, 9), (64, 25)])
+def test_sweep_stack_from_sound_to_nearly_singular(B, p, rng):
+    """Each model lies at its own distance from collinear columns, and from an exact fit."""
+    own, noise = 10 ** rng.uniform(-4, 0, (B, 1, 1)), 10 ** rng.uniform(-6, 0, (B, 1))
+    X = rng.normal(size=(B, 60, 1)) + own * rng.normal(size=(B, 60, p))
+    y = X @ rng.normal(size=p) + noise * rng.normal(size=(B, 60))
+    R = np.linalg.qr(np.dstack([np.ones_like(y), X, y]), mode="r")
+    post = blm.fit(X, y)
+    assert_allclose(post.noise_var.mean, R[:, -1, -1] ** 2 / (60 - p - 3), rtol=1e-7)
+    expected = np.linalg.solve(R[:, :-1, :-1], R[:, :-1, -1:])[..., 0]
+    assert_allclose((post.coef.mean - expected) / post.coef.std, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3,), (1001,), (19, 37)])
+def test_sweep_weights_in_the_evidence(shape, rng):
+    """Under known noise and a mean fixed at 0, the evidence is a sum of Normal densities."""
+    weights = 10 ** rng.uniform(-200, 20, shape)
+    counts = rng.choice([1.0, 0, 2.5], shape, p=[0.9, 0.05, 0.05])
+    weights[..., 1], counts[..., 1] = 1e-315, 3
+    y = rng.normal(size=shape) * 1e-10
+    prior = blm.Gaussian(cov=0.0, noise_var=1.0)
+    post = blm.fit(y[..., None] + 1, y, prior, weights=weights, counts=counts, intercept=False)
+    densities = np.log(weights) - np.log(2 * np.pi) - weights * y**2
+    assert_allclose(post.log_evidence, np.sum(counts * densities, axis=-1) / 2, rtol=1e-13)
+
+
 @pytest.mark.parametrize("bad", range(11))
 def test_sweep_stack_with_one_bad_model(bad):
     X, y, tol = make_stack(11, 21, 3)
