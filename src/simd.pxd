@@ -158,6 +158,10 @@ cdef extern from "simd/kernels.h" nogil:
             double* sums, const Triangle* first, Limits limits, bint uncached, double* squares,
             double* losses, Lookahead ahead
         ) noexcept nogil
+        void (*forward_abreast)(
+            const Triangle* first, Py_ssize_t following, double* scratch, double* block,
+            Py_ssize_t stride, Py_ssize_t count, double* variances,
+        ) noexcept nogil
         void (*solve_abreast)(
             const Triangle* first, Py_ssize_t count, Py_ssize_t following, Limits limits,
             double* scratch, double* risks,

@@ -4,6 +4,8 @@
 # A predictive keeps a copy of rows with up to this many values, so the caller may reuse the array.
 cdef Py_ssize_t FEW_VALUES = 1 << 14
 MOST_COPIED = FEW_VALUES
+# Measured crossovers. Models with more rows or columns are as fast one at a time.
+cdef Py_ssize_t FEW_PROJECTED_ROWS = 20, FEW_PROJECTED_COLUMNS = 30
 
 
 cdef struct Moments:
@@ -141,6 +143,55 @@ cdef class Projection:
         """Project rows ``first`` to ``last``, counted line after line and segment after segment."""
         require(0 <= first <= last <= cnp.PyArray_SIZE(self.variance), "rows in range")
         require(self.rows.segments <= max(self.posterior.triangles.count, 1), "the same segments")
+        cdef Py_ssize_t together = PADDING * self.rows.n
+        if not self.suits_lanes() or last - first < 2 * together:
+            return self.run_alone(first, last)
+        cdef Py_ssize_t start = first + -first % together, stop = last - last % together
+        self.run_alone(first, start)
+        self.run_abreast(start // self.rows.n, stop // self.rows.n)
+        self.run_alone(stop, last)
+
+    cdef inline bint suits_lanes(self) noexcept:
+        """Whether each model has so few rows that it is better to give it one lane."""
+        cdef Triangles t = self.posterior.triangles
+        return (
+            0 < self.rows.n <= FEW_PROJECTED_ROWS and t.p <= FEW_PROJECTED_COLUMNS and t.k == 1
+            and self.rows.bounds == NULL and self.rows.sparse is None and self.roots == NULL
+        )
+
+    cdef run_abreast(self, Py_ssize_t first, Py_ssize_t last):
+        """Project the rows of models ``first`` to ``last``, with a model in each lane."""
+        cdef Triangles triangles = self.posterior.triangles
+        cdef Py_ssize_t lanes = kernels.lanes, n = self.rows.n, lane, i
+        cdef Block block
+        cdef Buffer memory = new_block(&block, n, triangles.ld(), lanes * triangles.step, lanes)
+        cdef Triangle t = triangles.at(first)
+        cdef Py_ssize_t lead = t.size - self.rows.width
+        cdef double* residuals = block.values + t.size * block.stride
+        cdef bint finite = True, ok
+        clear(memory.values, lanes * triangles.step)
+        with nogil:
+            while first < last:
+                t = triangles.at(first)
+                self.rows.pack(&block, self.rows.segment(first), block.zeros, lead)
+                if lead:
+                    set_ones(&block)
+                clear(residuals, (((t.width + 3) & -4) - t.size) * block.stride)
+                kernels.forward_abreast(
+                    &t, min(lanes, last - first - lanes), memory.values, block.values, block.stride,
+                    block.count, block.spare,
+                )
+                for lane in range(lanes):
+                    ok = self.posterior.statuses[first] == Status.OK
+                    for i in range(n):
+                        self.means[first * n + i] = 0 - residuals[i * lanes + lane] if ok else NAN
+                        self.variances[first * n + i] = block.spare[i * lanes + lane] if ok else NAN
+                        finite &= not ok or isfinite(block.spare[i * lanes + lane]) != 0
+                    block.ones *= ok  # since a triangle that is undefined may have spoilt them
+                    first += 1
+        self.finite &= finite
+
+    cdef run_alone(self, Py_ssize_t first, Py_ssize_t last):
         cdef Py_ssize_t ld = self.posterior.triangles.ld(), n = self.rows.n
         cdef Block block
         # Many responses make a block wide; fewer rows keep it in the cache.

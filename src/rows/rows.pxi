@@ -67,7 +67,7 @@ cdef class Rows:
         require(element_type(array) >= 0, "real numbers")
         return Span(
             data=cnp.PyArray_BYTES(array),
-            model_stride=array.strides[0] if stacked else 0,
+            model_stride=array.strides[0] if models > 1 else 0,
             row_stride=array.strides[stacked],
             column_stride=0 if column else array.strides[stacked + 1],
             width=1 if column else array.shape[stacked + 1],

@@ -34,6 +34,7 @@ const blm_kernels KERNELS = {
     .start_abreast = start_abreast,
     .gram_abreast = gram_abreast,
     .eliminate_abreast = eliminate_abreast,
+    .forward_abreast = forward_abreast,
     .solve_abreast = solve_abreast,
     .reflect = reflect,
     .rotate = rotate,

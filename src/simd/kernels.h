@@ -166,6 +166,8 @@ typedef struct {
                          const blm_triangle *like, double *sums, blm_lookahead ahead);
     void (*eliminate_abreast)(double *sums, const blm_triangle *first, blm_limits limits,
                               int uncached, double *squares, double *losses, blm_lookahead ahead);
+    void (*forward_abreast)(const blm_triangle *first, ptrdiff_t following, double *scratch,
+                            double *block, ptrdiff_t stride, ptrdiff_t count, double *variances);
     void (*solve_abreast)(const blm_triangle *first, ptrdiff_t count, ptrdiff_t following,
                           blm_limits limits, double *scratch, double *risks);
     void (*reflect)(const blm_triangle *t, double *block, ptrdiff_t stride, ptrdiff_t count,

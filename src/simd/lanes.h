@@ -5,6 +5,7 @@
  * does, but each entry is a vector.
  */
 #include "gram.h"
+#include "substitute.h"
 
 /* Clears the sums and their tally, and sets their origin from a block, as `locate` does with the
  * first row for its anchor. */
@@ -159,6 +160,38 @@ INLINE void gather_row(const double *from, const ptrdiff_t offsets[LANES], ptrdi
     }
 }
 
+/* Fetches row i of the triangles from number `start` to `stop`, without its leading zeros. */
+INLINE void fetch_rows(const blm_triangle *first, ptrdiff_t i, ptrdiff_t start, ptrdiff_t stop)
+{
+    const ptrdiff_t size = first->size, ld = first->ld;
+    for (ptrdiff_t l = i < size ? i & -BLM_PADDING : 0; l < first->width; l += BLM_PADDING)
+        for (ptrdiff_t m = start; m < stop; m++)
+            __builtin_prefetch(first->upper + (m * (size + 3) + i) * ld + l);
+}
+
+/* `forward_block`, to the bit, for the rows of the LANES triangles that follow `first`. `scratch`
+ * has room for as many triangles. `following` more are fetched ahead. */
+static void forward_abreast(const blm_triangle *first, ptrdiff_t following, double *scratch,
+                            double *block, ptrdiff_t stride, ptrdiff_t count, double *variances)
+{
+    const ptrdiff_t size = first->size, width = first->width, ld = first->ld;
+    double *pivots = scratch + size * ld * LANES;
+    const blm_triangle t = {scratch, pivots, pivots + ld * LANES, NULL, size, width, ld};
+    blm_lookahead none = {0};
+    ptrdiff_t offsets[LANES], i;
+    UNROLLED for (int m = 0; m < LANES; m++) offsets[m] = m * (size + 3) * ld;
+    for (i = 0; i < size + 2; i++) {
+        fetch_rows(first, i, LANES, LANES + following);
+        gather_row(first->upper + i * ld, offsets, i < size ? i + 1 : 0, width,
+                   (vec *)scratch + i * ld);
+    }
+    for (i = 0; i < size; i++) ((vec *)pivots)[i] = 1 / ((vec *)pivots)[i];
+    for (i = 0; i + (STRIP - 1) * LANES < count; i += STRIP * LANES)
+        forward_strip(&t, pivots, block + i, stride, variances + i, STRIP, 0, &none, 0, 1);
+    for (; i < count; i += LANES)
+        forward_strip(&t, pivots, block + i, stride, variances + i, 1, 0, &none, 0, 1);
+}
+
 /* The coefficients of `count` <= LANES triangles with one response, which follow `first`. They are
  * the first `size` vectors of `scratch`, which has 5 * ld. `following` triangles are fetched ahead.
  *
@@ -177,9 +210,7 @@ static void solve_abreast(const blm_triangle *first, ptrdiff_t count, ptrdiff_t 
     gather_row(first->pivots, offsets, 0, width, pivots);
     gather_row(first->origin, offsets, 0, width, origin);
     for (ptrdiff_t i = size + 2; i >= 0; i--) {
-        for (ptrdiff_t m = count; m < count + following; m++)
-            for (ptrdiff_t l = i < size ? i & -BLM_PADDING : 0; l < width; l += BLM_PADDING)
-                __builtin_prefetch(first->upper + m * extent + i * ld + l);
+        fetch_rows(first, i, count, count + following);
         if (i >= size) continue;
         gather_row(first->upper + i * ld, offsets, i + 1, width, row);
         vec rest = row[size];

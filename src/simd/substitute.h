@@ -1,4 +1,7 @@
 /* Reading a triangle: substitution with U and its transpose, and the norms of its columns. */
+#ifndef BLM_SUBSTITUTE_H
+#define BLM_SUBSTITUTE_H
+
 #include "vector.h"
 
 #define BROAD_TRIANGLE 200 /* columns, beyond which a strip of rows outgrows the first cache */
@@ -57,48 +60,54 @@ static void forecast(const blm_triangle *const *t, ptrdiff_t count, const double
             forecast_together(t + i, row, solved + i * t[0]->ld, variances + i, 1);
 }
 
+/* An entry of a triangle's arrays, which is a vector already if there are models `abreast`. */
+#define ENTRY(array, i) (abreast ? ((const vec *)(array))[i] : splat((array)[i]))
+
 /* Solves the `panel` columns from l on, for some vectors of rows. */
 INLINE void forward_panel(const blm_triangle *t, const double *reciprocals, double *block,
                           ptrdiff_t stride, ptrdiff_t l, const int panel, const int vectors,
-                          vec *squares, blm_lookahead *ahead, ptrdiff_t lines)
+                          vec *squares, blm_lookahead *ahead, ptrdiff_t lines, const int abreast)
 {
     const ptrdiff_t size = t->size, ld = t->ld;
-    const double *upper = t->upper + l;
+    const double *upper = t->upper + l * (abreast ? LANES : 1);
     vec z[2 * PANEL][STRIP];
     UNROLLED for (int c = 0; c < panel; c++)
         UNROLLED for (int v = 0; v < vectors; v++)
             z[c][v] = load(block + (l + c) * stride + v * LANES) -
-                      t->origin[l + c] * load(block + v * LANES);
+                      ENTRY(t->origin, l + c) * load(block + v * LANES);
     for (ptrdiff_t j = 0; j < smaller(l, size); j++) {
         vec solved[STRIP];
         fetch(ahead, lines);
         UNROLLED for (int v = 0; v < vectors; v++)
             solved[v] = in_register(load(block + j * stride + v * LANES));
         UNROLLED for (int c = 0; c < panel; c++)
-            UNROLLED for (int v = 0; v < vectors; v++) z[c][v] -= upper[j * ld + c] * solved[v];
+            UNROLLED for (int v = 0; v < vectors; v++)
+                z[c][v] -= ENTRY(upper, j * ld + c) * solved[v];
     }
     UNROLLED for (int c = 0; c < panel; c++)
         UNROLLED for (int v = 0; v < vectors; v++) {
             store(block + (l + c) * stride + v * LANES, z[c][v]);
             if (l + c >= size) continue;
             if (v == 0) fetch(ahead, lines);
-            squares[v] += z[c][v] * reciprocals[l + c] * z[c][v];
+            squares[v] += z[c][v] * ENTRY(reciprocals, l + c) * z[c][v];
             UNROLLED for (int later = c + 1; later < panel; later++)
-                z[later][v] -= upper[(l + c) * ld + later] * z[c][v];
+                z[later][v] -= ENTRY(upper, (l + c) * ld + later) * z[c][v];
         }
 }
 
 /* A `broad` strip goes by double panels, which ask half as much of the second cache. */
 INLINE void forward_strip(const blm_triangle *t, const double *reciprocals, double *block,
                           ptrdiff_t stride, double *variances, const int vectors, const int broad,
-                          blm_lookahead *ahead, ptrdiff_t lines)
+                          blm_lookahead *ahead, ptrdiff_t lines, const int abreast)
 {
     vec squares[STRIP] = {0};
     ptrdiff_t l = 0;
     for (; broad && l + 2 * PANEL <= t->width; l += 2 * PANEL)
-        forward_panel(t, reciprocals, block, stride, l, 2 * PANEL, vectors, squares, ahead, lines);
+        forward_panel(t, reciprocals, block, stride, l, 2 * PANEL, vectors, squares, ahead, lines,
+                      abreast);
     for (; l < t->width; l += PANEL)
-        forward_panel(t, reciprocals, block, stride, l, PANEL, vectors, squares, ahead, lines);
+        forward_panel(t, reciprocals, block, stride, l, PANEL, vectors, squares, ahead, lines,
+                      abreast);
     UNROLLED for (int v = 0; v < vectors; v++) store(variances + v * LANES, squares[v]);
 }
 
@@ -113,14 +122,14 @@ static void forward_block(const blm_triangle *t, const double *reciprocals, doub
     ptrdiff_t i = 0;
     if (LANES == 8 && t->size > BROAD_TRIANGLE) { /* only then are there registers enough */
         for (; i + 2 * LANES < count; i += 3 * LANES)
-            forward_strip(t, reciprocals, block + i, stride, variances + i, 3, 1, &ahead, lines);
+            forward_strip(t, reciprocals, block + i, stride, variances + i, 3, 1, &ahead, lines, 0);
         for (; i + LANES < count; i += 2 * LANES)
-            forward_strip(t, reciprocals, block + i, stride, variances + i, 2, 1, &ahead, lines);
+            forward_strip(t, reciprocals, block + i, stride, variances + i, 2, 1, &ahead, lines, 0);
     }
     for (; i + (STRIP - 1) * LANES < count; i += STRIP * LANES)
-        forward_strip(t, reciprocals, block + i, stride, variances + i, STRIP, 0, &ahead, lines);
+        forward_strip(t, reciprocals, block + i, stride, variances + i, STRIP, 0, &ahead, lines, 0);
     for (; i < count; i += LANES)
-        forward_strip(t, reciprocals, block + i, stride, variances + i, 1, 0, &ahead, lines);
+        forward_strip(t, reciprocals, block + i, stride, variances + i, 1, 0, &ahead, lines, 0);
     fetch(&ahead, PTRDIFF_MAX);
 }
 
@@ -170,3 +179,5 @@ static void scaled_roots(const double *values, ptrdiff_t count, double offset, d
 {
     for (ptrdiff_t i = 0; i < count; i++) out[i] = sqrt(values[i] + offset) * scale;
 }
+
+#endif

@@ -205,6 +205,27 @@ def test_sweep_weights_in_the_evidence(shape, rng):
     assert_allclose(post.log_evidence, np.sum(counts * densities, axis=-1) / 2, rtol=1e-13)
 
 
+@pytest.mark.parametrize("p", [1, 2, 6, 7, 13, 30])
+@pytest.mark.parametrize("prior", [blm.Flat(), blm.GPrior()], ids=repr)
+def test_sweep_predictions_of_a_stack(p, prior, intercept, rng):
+    """Models in lanes give the bits of models alone, so the cuts between threads do not show."""
+    X, y = rng.normal(size=(43, p + 5, p)), rng.normal(size=(43, p + 5))
+    X[[3, 16]] = 0
+    with pytest.warns(blm.errors.ImproperPosteriorWarning, match="2 of 43"):
+        post = blm.fit(X, y, prior, intercept=intercept)
+    many = rng.normal(size=(43, 40, p))
+    many[5, 0, 0] = np.nan
+    for rows in (many, many[0], many.astype(np.float32), np.asfortranarray(many)):
+        alone = post.predict(rows)
+        for m in (1, 4, 11):
+            abreast = post.predict(rows[..., :m, :])
+            np.testing.assert_array_equal(abreast.mean, alone.mean[:, :m])
+            assert_allclose(abreast.std, alone.std[:, :m], rtol=1e-15)
+    many[20, 0, 0] = np.inf
+    with pytest.raises(ValueError, match="infinit"):
+        post.predict(many[:, :1])
+
+
 @pytest.mark.parametrize("bad", range(11))
 def test_sweep_stack_with_one_bad_model(bad):
     X, y, tol = make_stack(11, 21, 3)
