@@ -24,19 +24,19 @@ def real_data(pytestconfig, package, name, columns):
     return frame[:3_000] if pytestconfig.option.tiny else frame
 
 
-def slopes_frame(pytestconfig, levels, rows, varying=True):
+def slopes_frame(pytestconfig, levels, rows, slope_sd=1):
     rng = np.random.default_rng(0)
     levels = min(levels, 60) if pytestconfig.option.tiny else levels
     g = np.arange(levels).repeat(rows)
-    x, (intercepts, slopes) = rng.standard_normal(len(g)), 1 + rng.standard_normal((2, levels))
-    y = intercepts[g] + (slopes[g] if varying else 1) * x + rng.standard_normal(len(g))
+    x, (intercepts, slopes) = rng.standard_normal(len(g)), rng.standard_normal((2, levels))
+    y = 1 + intercepts[g] + (1 + slope_sd * slopes[g]) * x + rng.standard_normal(len(g))
     return pd.DataFrame({"y": y, "x": x, "g": g})
 
 
 @pytest.mark.parametrize(("levels", "terms"), [(18, "1 + x"), (2_400, "1"), (2_400, "1 + x")])
 def test_varying(race, pytestconfig, levels, terms):
     smf = pytest.importorskip("statsmodels.formula.api")
-    frame = slopes_frame(pytestconfig, levels, 12, varying="x" in terms)
+    frame = slopes_frame(pytestconfig, levels, 12, slope_sd="x" in terms)
 
     def with_statsmodels():
         model = smf.mixedlm("y ~ x", frame, groups="g", re_formula=terms)
@@ -51,13 +51,15 @@ def test_varying(race, pytestconfig, levels, terms):
     )
 
 
-@pytest.mark.parametrize(("levels", "rows"), [(2_400, 12), (100_000, 10)])
-def test_slopes(race, pytestconfig, levels, rows):
+@pytest.mark.parametrize(
+    ("levels", "rows", "slope_sd"), [(2_400, 12, 1), (2_400, 12, 0), (100_000, 10, 1)]
+)
+def test_slopes(race, pytestconfig, levels, rows, slope_sd):
     glmm = pytest.importorskip("glmm")
-    formula, frame = "y ~ x + (1 + x | g)", slopes_frame(pytestconfig, levels, rows)
+    formula, frame = "y ~ x + (1 + x | g)", slopes_frame(pytestconfig, levels, rows, slope_sd)
     frame["g"] = frame.g.astype("category")
     race(
-        f"fit (1 + x | g), {frame.g.nunique():,} levels of {rows}",
+        f"fit (1 + x | g), {frame.g.nunique():,} levels of {rows}" + ", one slope" * (not slope_sd),
         2,
         blm=with_blm(formula, frame),
         peers={"glmm": lambda: np.asarray(glmm.fit(frame, formula).beta)},

@@ -314,7 +314,7 @@ cdef Buffer new_buffer(Py_ssize_t count):
 
 
 # The C library reuses freed memory only in small pieces, and fresh pages can cost a third of a
-# fit. So the last triangles of 16 MiB or more leave their buffers for the next, up to 128 MiB in all.
+# fit. So the last triangles of 16 MiB or more leave their buffers for the next, to 128 MiB in all.
 cdef Py_ssize_t LEAST_SPARE = 1 << 21, MOST_SPARE = 1 << 24
 cdef list spare_buffers = []
 

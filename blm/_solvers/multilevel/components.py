@@ -33,9 +33,9 @@ def draw_covariances(model: Model, integral: Integral) -> tuple[Array, dict[str,
 
 def points(system: System, integral: Integral) -> tuple[Array, Array, Array]:
     """Return values of θ, their weights, and the squared scale of σ² at each."""
-    if integral.model is None:
+    if integral.spread is None:
         return *integral.sample, _noise(system, integral.sample.theta)
-    theta, _, log_model, log_proposal = integral.model.points(0, _POINTS)
+    theta, _, log_model, log_proposal = integral.spread(_POINTS)
     if system.cost * _POINTS < _BUDGET:
         logs = system.log_density(theta) - log_proposal
         theta, logs = theta[np.isfinite(logs)], logs[np.isfinite(logs)]

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from blm._backend.blas import call_blas, dot
 from blm._common.typing import Array, Indices
+from blm._solvers.multilevel.funnel import Straightened
 from blm._solvers.multilevel.hamiltonian import sample_variances
-from blm._solvers.multilevel.mode import Target, find_mode
+from blm._solvers.multilevel.mode import find_mode
 from blm._solvers.multilevel.proposal import CHEAP, Points, Product
+from blm._solvers.multilevel.system import System
 
 #: The error to reach, in standard deviations, if the points were random. Even ones do better.
 TOLERANCE = 0.03
@@ -24,6 +26,8 @@ _MOST_POINTS, _MOST_DIMENSIONS = 2**15, 60
 _POOR = 0.35
 #: and given up if they stay under this one.
 _HOPELESS = 0.03
+#: A standard deviation is small under this share of its typical value.
+_SMALL_SD = 1 / 3
 #: Every prediction is a mixture over the nodes, so more than this are thinned.
 _MOST_NODES = 384
 
@@ -46,53 +50,52 @@ class Integral(NamedTuple):
         All that were evaluated.
     log_mass : float
         The log of the density's integral. Markov chains give NaN.
-    model : Product, or None after Markov chains
+    spread : callable, or None after Markov chains
+        Returns some number of points θ from the posterior's model.
     """
 
     nodes: Nodes
     sample: Nodes
     log_mass: float
-    model: Product | None
+    spread: Callable[[int], Points] | None
 
 
-def integrate(
-    target: Target,
-    start: Array,
-    is_sd: NDArray[np.bool_],
-    advance: Callable[[int], None],
-    focus: Callable[[Array, Array], None] = lambda mode, axes: None,
-) -> Integral:
-    """Return the posterior of θ. ``is_sd`` marks the logarithms of standard deviations in it.
+def integrate(system: System, advance: Callable[[int], None]) -> Integral:
+    """Return the posterior of θ."""
+    start, is_sd = system.start(), system.variances.is_sd
+    if (d := len(start)) > _MOST_DIMENSIONS:
+        return _of_draws(sample_variances(system, start, None, advance), is_sd)
+    mode, axes = find_mode(system, start, advance)
+    system.focus(mode, axes)
+    target = Straightened(system, mode, axes)
+    if len(target.entries):
+        mode, axes = find_mode(target, mode, advance)
+    model = Product.of_profiles(target, mode, axes)
+    cheaper = sum(target.cost <= limit for limit in (20 * CHEAP, CHEAP, CHEAP / 10))
+    is_skewed = len(target.entries) > 0  # which takes more points, however good the model
+    count = 8 * (1 + d) * 2 ** min(cheaper + 2 * is_skewed, 4)
+    for refits in range(4):
+        weighed = _Weighed(target, model, count)
+        while weighed.share > (_POOR if refits < 2 else _HOPELESS):
+            advance(1)
+            error, heavy = weighed.errors(is_sd)
+            # A variance may have no mean, as with two groups, so that is not insisted on.
+            if error < TOLERANCE and (heavy < TOLERANCE or weighed.count >= _MOST_POINTS / 4):
+                nodes = weighed.nodes
+                return Integral(_thinned(nodes, is_sd), nodes, weighed.log_mass, weighed.spread)
+            if weighed.count >= _MOST_POINTS:
+                break
+            weighed.extend(int(np.clip((max(error, heavy) / TOLERANCE) ** 2 + 1, 2, 8)))
+        count = max(count, 100 * d)
+        if weighed.count < count:
+            weighed.extend(-(-count // weighed.count))
+        mode, axes = weighed.moments(axes)
+        model = Product.of_moments(mode, axes)
+    return _of_draws(target.theta(sample_variances(target, mode, axes, advance))[0], is_sd)
 
-    ``focus`` is told the mode and a root of the covariance, before nodes are placed around them.
-    """
-    d = len(start)
-    mode, axes = find_mode(target, start, advance) if d <= _MOST_DIMENSIONS else (start, None)
-    if axes is not None:
-        focus(mode, axes)
-        model = Product.of_profiles(target, mode, axes)
-        cheaper = sum(target.cost <= limit for limit in (20 * CHEAP, CHEAP, CHEAP / 10))
-        count = 8 * (1 + d) * 2**cheaper
-        for refits in range(4):
-            weighed = _Weighed(target, model, count)
-            while weighed.share > (_POOR if refits < 2 else _HOPELESS):
-                advance(1)
-                error, heavy = weighed.errors(is_sd)
-                # A variance may have no mean, as with two groups, so that is not insisted on.
-                if error < TOLERANCE and (heavy < TOLERANCE or weighed.count >= _MOST_POINTS / 4):
-                    return Integral(
-                        _thinned(weighed.nodes, is_sd), weighed.nodes, weighed.log_mass, model
-                    )
-                if weighed.count >= _MOST_POINTS:
-                    break
-                weighed.extend(int(np.clip((max(error, heavy) / TOLERANCE) ** 2 + 1, 2, 8)))
-            count = max(count, 100 * d)
-            if weighed.count < count:
-                weighed.extend(-(-count // weighed.count))
-            mode, axes = weighed.moments(axes)
-            model = Product.of_moments(mode, axes)
-    draws = sample_variances(target, mode, axes, advance)
-    sample = Nodes(draws, np.full(len(draws), 1 / len(draws)))
+
+def _of_draws(theta: Array, is_sd: NDArray[np.bool_]) -> Integral:
+    sample = Nodes(theta, np.full(len(theta), 1 / len(theta)))
     return Integral(_thinned(sample, is_sd), sample, np.nan, None)
 
 
@@ -102,7 +105,7 @@ class _Weighed:
     ``share`` is their effective number over their number, if the model itself had been sampled.
     """
 
-    def __init__(self, target: Target, model: Product, count: int) -> None:
+    def __init__(self, target: Straightened, model: Product, count: int) -> None:
         self.target, self.model, self.count = target, model, count
         self.points = model.points(0, count)
         self.logs = target.log_density(self.points.theta)
@@ -116,8 +119,14 @@ class _Weighed:
         self.count = len(self.logs)
         self._weigh()
 
+    def spread(self, count: int) -> Points:
+        """Return some of the model's points, as values of θ."""
+        phi, u, log_model, log_proposal = self.model.points(0, count)
+        theta, log_jacobian = self.target.theta(phi)
+        return Points(theta, u, log_model - log_jacobian, log_proposal - log_jacobian)
+
     def _weigh(self) -> None:
-        theta, u, log_model, log_proposal = self.points
+        phi, u, log_model, log_proposal = self.points
         own = np.exp(log_model - log_proposal)
         # The model's moments are known, so its points can be made to have them exactly.
         squares = u * u
@@ -128,7 +137,7 @@ class _Weighed:
         largest = ratios.max()
         weights = self._model_weights * np.exp(ratios - largest)
         total = weights.sum()
-        self.nodes = Nodes(theta, weights / total)
+        self.nodes = Nodes(self.target.theta(phi)[0], weights / total)
         self.log_mass = float(largest + np.log(total * own.mean()))
         self.share = (self._model_weights**2).sum() / (self.nodes.weights**2).sum()
 
@@ -136,7 +145,10 @@ class _Weighed:
         """Return the error of θ's means and scatter, and the relative one of its rms sds."""
         theta, weights = self.nodes
         gaps = (weights - self._model_weights) ** 2
-        squares = (theta - dot(weights, theta)) ** 2
+        # Results barely feel how small a small sd is, or how near to ±1 a correlation.
+        logs = np.logaddexp(theta - dot(weights, theta), np.log(_SMALL_SD))
+        felt = np.where(is_sd, logs, np.tanh(theta / 2))
+        squares = (felt - dot(weights, felt)) ** 2
         squares /= dot(weights, squares)
         variances = np.exp(2 * (theta[:, is_sd] - theta[:, is_sd].max(axis=0)))
         variances = variances / dot(weights, variances) - 1
@@ -145,11 +157,11 @@ class _Weighed:
 
     def moments(self, axes: Array) -> tuple[Array, Array]:
         """Return the mean and a covariance's root, which leans on ``axes`` if points are few."""
-        theta, weights = self.nodes
+        phi, weights = self.points.theta, self.nodes.weights
         while (effective := 1 / (weights**2).sum()) < min(5 * len(axes), len(weights) / 4):
             weights = (flatter := np.maximum(weights, 1e-300) ** 0.8) / flatter.sum()
-        mean = dot(weights, theta)
-        scatter = dot((theta - mean).T * weights, theta - mean)
+        mean = dot(weights, phi)
+        scatter = dot((phi - mean).T * weights, phi - mean)
         trust = effective / (effective + len(axes))
         return mean, call_blas(
             np.linalg.cholesky, trust * scatter + (1 - trust) * dot(axes, axes.T)

@@ -38,11 +38,8 @@ class MultilevelSolution(MixtureSolution):
 
     def __init__(self, model: Model, integrate: Callable[..., Integral] = integrate) -> None:
         self.model, system = model, model.system
-        variances = system.variances
         with progress_bar(None, None, "step") as advance:
-            self._integral = integrate(
-                system, system.start(), variances.is_sd, advance, system.focus
-            )
+            self._integral = integrate(system, advance)
         nodes = self._integral.nodes
         self._theta, self._weights = compressed(nodes) if system.cost > _COSTLY_NODE else nodes
         corners = system.evaluate(self._theta)[1]

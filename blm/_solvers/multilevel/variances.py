@@ -32,6 +32,8 @@ class Component:
         self.sds = slice(first, first + self.q)
         self.correlations = slice(first + self.q, first + len(self.powers))
         self.entries = slice(first, self.correlations.stop)
+        #: For each correlation, its entry of θ and those of its two standard deviations.
+        self.pairs = first + np.array([self.q + np.arange(len(pairs)), self._i, self._j])
 
     def root(self, theta: Array) -> Array:
         """Return the lower triangular root of Λ at each node, (nodes, q, q)."""
@@ -75,6 +77,8 @@ class Variances:
     ----------
     is_sd : array of bool, of shape (d,)
         Which entries of θ are logarithms of standard deviations.
+    powers : array of shape (d,)
+        Those of sech in the prior, which are also its curvatures at the centre.
     centre : array of shape (d,)
         The prior's median, which `set_scales` gives.
     """
@@ -85,9 +89,9 @@ class Variances:
         for sizes in blocks:
             self.components.append(Component(sizes, len(powers)))
             powers += self.components[-1].powers
-        self._powers = np.array(powers, np.float64)
-        self._constant = (np.log(2) * self._powers - special.betaln(self._powers / 2, 0.5)).sum()
-        self.is_sd, self.centre = self._powers == 1, np.zeros(len(powers))
+        self.powers = np.array(powers, np.float64)
+        self._constant = (np.log(2) * self.powers - special.betaln(self.powers / 2, 0.5)).sum()
+        self.is_sd, self.centre = self.powers == 1, np.zeros(len(powers))
 
     def at_sds(self, sds: Sequence[float]) -> Array:
         """Return the θ of no correlation, with one standard deviation for each component."""
@@ -102,14 +106,14 @@ class Variances:
 
     def flatten_last(self) -> None:
         """Give the last entry of θ, a log sd, a density of 1 in place of its half-Cauchy."""
-        self._powers[-1] = 0
+        self.powers[-1] = 0
         self._constant -= np.log(2 / np.pi)
 
     def log_prior(self, theta: Array) -> Array:
         """Return the log density at each node."""
         offset = theta - self.centre
-        return self._constant - (np.logaddexp(offset, -offset) * self._powers).sum(axis=1)
+        return self._constant - (np.logaddexp(offset, -offset) * self.powers).sum(axis=1)
 
     def prior_gradient(self, theta: Array) -> Array:
         """Return the gradient of `log_prior`."""
-        return -self._powers * np.tanh(theta - self.centre)
+        return -self.powers * np.tanh(theta - self.centre)

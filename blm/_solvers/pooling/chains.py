@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from blm._backend.blas import dot
 from blm._backend.threads import run_tasks
@@ -23,22 +22,15 @@ _EFFECTIVE, _WIDEST = 800, 128
 _STRETCH = 5e7
 
 
-def integrate_groups(
-    rows: Array,
-    system: System,
-    centre: Array,
-    is_sd: NDArray[np.bool_],
-    advance: Callable[[int], None],
-    focus: Callable[[Array, Array], None],
-) -> Integral:
+def integrate_groups(rows: Array, system: System, advance: Callable[[int], None]) -> Integral:
     """Do as `integrate`, for a system of one factor whose groups have these ``rows`` [X y]."""
-    q, scale = rows.shape[2] - 1, float(np.exp(centre[0]))
+    q, scale = rows.shape[2] - 1, float(np.exp(system.start()[0]))
     if q >= _FEWEST_COEFFICIENTS and scale < _MOST_SPREAD:
         theta = _sample(_Chains(rows, scale, system.df + q, system.workers, advance))
         if theta is not None:
             nodes = Nodes(theta, np.full(len(theta), 1 / len(theta)))
             return Integral(nodes, nodes, np.nan, None)
-    return integrate(system, centre, is_sd, advance, focus)
+    return integrate(system, advance)
 
 
 class _Chains:
