@@ -147,5 +147,5 @@ def _improper_noise(post: Posterior) -> GaussianNoise | None:
 def _is_maximised(post: Posterior) -> bool:
     """Return whether the evidence chose part of the prior, and did not average over it."""
     solution = post.solved.solution
-    chosen = bool(solution.tuned()) and getattr(post.solved.prior, "g", None) != "n"
+    chosen = bool(solution.tuned()) and not post.solved.prior.is_set_by_row_count
     return (chosen and post.hyper is None) or solution.shared_prior is not None

@@ -20,7 +20,7 @@ from blm.priors import Prior
 def own_means(stats: SufficientStats, prior: Prior, intercept: bool) -> Array:
     """Return each response's prior mean of the intercept and the slopes, (k, 1 + p)."""
     means = cast(Array, prior.response_means)
-    covered = intercept and getattr(prior, "include_intercept", False)
+    covered = intercept and prior.covers_intercept
     shape = stats.p + covered, stats.count_responses(f"a mean of shape {means.shape}")
     if means.shape != shape:
         raise ValueError(

@@ -115,7 +115,7 @@ class _Checks:
         if rows is None or rows.standardize or rows.zellner or rows.directions is not None:
             return
         # A tuned penalty that is infinite is one scale still, and the widest column chose it.
-        weights, tuned = rows.weights[1:], not getattr(self.prior, "standardize", True)
+        weights, tuned = rows.weights[1:], self.prior.has_raw_penalty
         covered = (weights > 0) & (tuned | (weights < np.inf)) & (self._squares > 0)
         scale = weights[covered.argmax(axis=1)]
         has_one = ((weights == scale[:, None]) | ~covered).all(axis=1)

@@ -71,6 +71,21 @@ class Prior:
         return False
 
     @property
+    def covers_intercept(self) -> bool:
+        """Whether its parameters have an entry for any intercept, before those of the slopes."""
+        return False
+
+    @property
+    def has_raw_penalty(self) -> bool:
+        """Whether one penalty serves all the slopes, whatever the units of their columns."""
+        return False
+
+    @property
+    def is_set_by_row_count(self) -> bool:
+        """Whether the number of rows fills in its scale, so that the evidence has no say."""
+        return False
+
+    @property
     def is_per_model(self) -> bool:
         """Whether this prior holds a tuned value for each model of a batch."""
         return self._per_model is not None

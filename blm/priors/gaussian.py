@@ -71,6 +71,10 @@ class _Normal(Prior, saved=False):
         _ = self._correlated  # refuses a bad matrix now
 
     @property
+    def covers_intercept(self) -> bool:
+        return self.include_intercept
+
+    @property
     def _given(self) -> str:
         return "precision" if self.cov is None else "cov"
 

@@ -43,6 +43,10 @@ class Ridge(Prior):
     def is_averaged(self) -> bool:
         return self.penalty is None
 
+    @property
+    def has_raw_penalty(self) -> bool:
+        return not self.standardize
+
     def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         if self.penalty is None:
             return None

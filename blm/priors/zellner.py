@@ -68,6 +68,10 @@ class GPrior(Prior):
     def is_averaged(self) -> bool:
         return self.g in _TUNED
 
+    @property
+    def is_set_by_row_count(self) -> bool:
+        return self.g == "n"
+
     def as_rows(self, p: int, names: Names | None, intercept: bool) -> PriorRows | None:
         if self.g in _TUNED:
             return None
