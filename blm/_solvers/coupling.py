@@ -13,6 +13,8 @@ from blm.distributions.base import heavy_tail_error
 
 #: The values in the roots of Σ that are drawn at a time.
 _BLOCK = 2**19
+#: The end of each error that refuses joint results.
+OR_APART = "pass correlated=False to fit, to treat the responses as independent"
 
 
 class Shocks(NamedTuple):

@@ -10,7 +10,7 @@ from scipy import special
 from blm._backend.blas import dot
 from blm._backend.memory import check_memory
 from blm._common.typing import Array, Indices, Values
-from blm._solvers.coupling import Correlation, Coupling
+from blm._solvers.coupling import OR_APART, Correlation, Coupling
 from blm._solvers.mixture import MixtureSolution
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._stats import SufficientStats
@@ -18,10 +18,9 @@ from blm._stats.together import MOST_TOGETHER, residual_rows
 from blm.distributions import Distribution
 from blm.distributions.base import Joint, Part
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
-from blm.noise import Noise, Sandwich
+from blm.noise import Noise
 from blm.priors import ARD, Prior
 
-_OR_APART = "pass correlated=False to fit, to treat the responses as independent"
 #: The nodes over log χ², for the quantiles of a covariance.
 _NODES = 1024
 
@@ -32,19 +31,14 @@ def couple(
     """Return what ties the responses together, or None if they are independent."""
     if len(solution.coef) < 2 or solution.shared_prior is not None:
         return None
-    if isinstance(noise, Sandwich):
-        return Coupling(
-            "Sandwich is estimated for each response alone, so it gives no joint results; fit the "
-            f"sum or the difference that you need as a response of its own, or {_OR_APART}"
-        )
     if not stats.has_cross_products:
         return Coupling(
             "joint results need the residual cross products of the responses, which are not kept "
             f"where their gaps, weights or counts differ, nor for over {MOST_TOGETHER} responses "
-            f"without correlated=True; keep them, or {_OR_APART}"
+            f"without correlated=True; keep them, or {OR_APART}"
         )
     if not isinstance(solution, (ConjugateSolution, MixtureSolution)):
-        return Coupling(f"responses cannot be drawn jointly under {noise or prior!r}; {_OR_APART}")
+        return Coupling(f"responses cannot be drawn jointly under {noise or prior!r}; {OR_APART}")
     is_conjugate = isinstance(solution, ConjugateSolution) and not (noise or isinstance(prior, ARD))
     return Coupling(residual_rows(stats.form, solution.coef, intercept), is_conjugate)
 

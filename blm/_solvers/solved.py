@@ -17,7 +17,7 @@ from blm._stats import SufficientStats
 from blm.distributions import Distribution
 from blm.distributions.mean_only import MeanOnly
 from blm.errors import ImproperPosteriorError, ImproperPosteriorWarning
-from blm.noise import GaussianNoise, Noise, Sandwich, StreamNoise
+from blm.noise import GaussianNoise, Noise, StreamNoise
 from blm.priors import Prior
 
 
@@ -51,12 +51,11 @@ class Solved:
             intercept = stats.schema.settle_intercept(intercept)
         self.stats, self.prior, self.intercept, self.workers = stats, prior, intercept, workers
         self.noise_model = noise_model
-        self.solution = solution or solve(stats, prior, intercept, workers, noise_model)
-        # A sandwich comes with its solution, but its responses are no more independent for that.
-        if stats.correlated is not False and (
-            solution is None or isinstance(noise_model, Sandwich)
-        ):
-            self.solution.coupling = couple(self.solution, stats, prior, intercept, noise_model)
+        if solution is None:
+            solution = solve(stats, prior, intercept, workers, noise_model)
+            if stats.correlated is not False and solution.coupling is None:
+                solution.coupling = couple(solution, stats, prior, intercept, noise_model)
+        self.solution = solution
 
     @property
     def noise(self) -> GaussianNoise:

@@ -10,6 +10,7 @@ from blm._data.clusters import ways_of
 from blm._solvers.absorbed.solution import AbsorbedSolution
 from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.coupling import OR_APART, Coupling
 from blm._solvers.own_means import own_means
 from blm._solvers.sandwich.estimate import Estimate
 from blm._solvers.sandwich.informed import InformedSolution, Statements
@@ -32,6 +33,7 @@ class LeastSquares:
     ) -> None:
         form, schema, self._prior = stats.form, stats.schema, _in_own_units(prior)
         self.within, self._schema, self._means = None, schema, None
+        self._are_correlated = stats.correlated is not False
         if prior.response_means is not None:
             self._means, self._prior = own_means(stats, prior, intercept), self._prior.about(0.0)
         if isinstance(form, EffectsForm):
@@ -58,6 +60,15 @@ class LeastSquares:
         """Return the posterior, given the sandwich that was estimated from the same rows."""
         if not isinstance(estimate, EstimatedSandwich):
             raise ValueError("expected a sandwich that was estimated from the rows")
+        solution = self._given(estimate)
+        if self._are_correlated and len(solution.coef) > 1:
+            solution.coupling = Coupling(
+                "Sandwich is estimated for each response alone, so it gives no joint results; fit "
+                f"the sum or the difference that you need as a response of its own, or {OR_APART}"
+            )
+        return solution
+
+    def _given(self, estimate: EstimatedSandwich) -> Solution:
         likelihood = SandwichSolution(self.flat, estimate)
         if isinstance(self._prior, Flat):
             return AbsorbedSandwich(self.within, likelihood) if self.within else likelihood
