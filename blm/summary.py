@@ -1,6 +1,6 @@
 """The table of coefficients."""
 
-import html
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.extras import require
-from blm._common.typing import Array
+from blm._common.typing import Array, Indices
 from blm._common.words import extent
 from blm._data.axes import table_index
 from blm._data.query import Query
@@ -27,6 +27,8 @@ _MOST_ROWS = 60
 _BRIEF_ROWS = 50_000
 #: The column of the probabilities that the coefficients are positive.
 POSITIVE = "P(>0)"
+#: The format of a number, given its significant digits and its value.
+_NUMBER = "%#.*g"
 
 
 class Summary:
@@ -55,7 +57,7 @@ class Summary:
         pruned: NDArray[np.bool_] | None = None,
     ) -> None:
         self._heading, self._index, self._rounded = heading, index, rounded
-        self._columns = {name: np.ravel(values) for name, values in columns.items()}
+        self._columns = {name: np.asarray(values).ravel() for name, values in columns.items()}
         self._pruned = None if pruned is None else np.ravel(pruned)
 
     def to_pandas(self) -> Any:
@@ -81,30 +83,35 @@ class Summary:
         table: dict[str, NDArray[Any]] = self._columns | unknown | {"pruned": self._pruned}
         return table | ({POSITIVE: table.pop(POSITIVE)} if POSITIVE in table else {})
 
-    def _values(self, i: int) -> list[str]:
-        """Return the cells of a row, after its labels."""
-        if self._pruned is not None and self._pruned[i]:
-            return [{"mean": "0", POSITIVE: ""}.get(name, "pruned") for name in self._columns]
-        row = {name: values[i] for name, values in self._columns.items()}
-        digits = _digits(row["mean"], row["std"]) if "std" in row else 6
-        brief = {"std": 4, POSITIVE: 4}
-        return [f"{v:#.{brief.get(name, digits)}g}".rstrip(".") for name, v in row.items()]
+    def _values(self, shown: Indices) -> list[list[str]]:
+        """Return the cells of some rows, a column at a time."""
+        columns = {name: values[shown].tolist() for name, values in self._columns.items()}
+        fine = [6] * len(shown)
+        if "std" in columns:
+            fine = list(map(_digits, columns["mean"], columns["std"]))
+        pruned = [] if self._pruned is None else self._pruned[shown].nonzero()[0].tolist()
+        cells = []
+        for name, values in columns.items():
+            digits = [4] * len(shown) if name in ("std", POSITIVE) else fine
+            column = [(_NUMBER % pair).rstrip(".") for pair in zip(digits, values, strict=True)]
+            for i in pruned:
+                column[i] = {"mean": "0", POSITIVE: ""}.get(name, "pruned")
+            cells.append(column)
+        return cells
 
-    def _cells(self) -> list[list[str]]:
+    def _cells(self) -> list[Sequence[str]]:
         """Return the header and the rows that are shown."""
         shape = [len(level) for level in self._index.values()]
-        count, end = int(np.prod(shape)), _MOST_ROWS // 2
-        shown = range(count) if count <= _MOST_ROWS else [*range(end), *range(count - end, count)]
-        cells = [[*self._index, *self._columns]]
-        for i in shown:
-            at = zip(self._index.items(), np.unravel_index(i, shape), strict=True)
-            cells.append(
-                [
-                    f"{level[j]:g}" if name == self._rounded else printable(level[j])
-                    for (name, level), j in at
-                ]
-                + self._values(i)
-            )
+        count, end = math.prod(shape), _MOST_ROWS // 2
+        shown = np.arange(min(count, _MOST_ROWS))
+        shown[end:] += count - len(shown)
+        places = np.unravel_index(shown, shape) if count else [shown] * len(shape)
+        labels = [
+            [f"{level[j]:g}" if name == self._rounded else printable(level[j]) for j in at.tolist()]
+            for (name, level), at in zip(self._index.items(), places, strict=True)
+        ]
+        cells: list[Sequence[str]] = [[*self._index, *self._columns]]
+        cells += zip(*labels, *self._values(shown), strict=True)
         if count > _MOST_ROWS:
             cells.insert(
                 1 + end, [f"({count - _MOST_ROWS:,} more)"] + ["..."] * (len(cells[0]) - 1)
@@ -114,23 +121,20 @@ class Summary:
     def __str__(self) -> str:
         cells, labels = self._cells(), len(self._index)
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if j < labels else cell.rjust(width)
-                for j, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in cells
-        ]
+        layout = "  ".join(f"{{:{'<' if j < labels else '>'}{w}}}" for j, w in enumerate(widths))
+        lines = [layout.format(*row) for row in cells]
         return "\n".join([*self._heading, "", lines[0], "-" * len(lines[0]), *lines[1:]])
 
     __repr__ = __str__
 
     def to_html(self) -> str:
         """Return the heading and the table as a notebook shows them."""
+        import html  # whose table of entities is slow to load
+
         header, *rows = self._cells()
         labels = len(self._index)
 
-        def line(cells: list[str], headers: int) -> str:
+        def line(cells: Sequence[str], headers: int) -> str:
             tags = ["th"] * headers + ["td"] * (len(cells) - headers)
             pairs = zip(tags, cells, strict=True)
             return (
@@ -174,7 +178,7 @@ def summarize_posterior(
     if not (noise_var := post.noise_var).axes:
         tail = (1 - level) / 2
         size = "scale" if isinstance(solved.noise_model, HeavyTailed) else "std"
-        lower, middle, upper = np.sqrt(noise_var.quantile([tail, 0.5, 1 - tail]))
+        lower, middle, upper = np.sqrt(noise_var.quantile(np.array([tail, 0.5, 1 - tail])))
         heading += [
             f"Noise {size}: {middle:.4g}" + f" ({lower:.4g} to {upper:.4g})" * int(lower < upper)
         ]
@@ -272,7 +276,7 @@ def _digits(mean: float, std: float) -> int:
     """Enough significant digits to tell the bounds of the interval apart."""
     if not 0 < std < abs(mean) < np.inf:
         return 4
-    return int(np.clip(np.log10(abs(mean)) - np.log10(std) + 3, 4, 10))
+    return min(max(int(math.log10(abs(mean)) - math.log10(std) + 3), 4), 10)
 
 
 def printable(label: Any) -> str:
