@@ -117,10 +117,11 @@ class LassoSolver:
         with self._threads(), np.errstate(over="ignore", invalid="ignore"):
             unit_l1 = np.divide(l1, norms) / self._response_norm
             step_l2 = unit_l2 = np.divide(l2, norms) / norms
-            has_l2 = unit_l2.any()
-            for i in np.argsort(-multiples).tolist():
-                multiple, self.passes = float(multiples[i]), 0
-                step_l1 = np.fmin(multiple * unit_l1, _PROHIBITIVE_L1)
+            has_l2 = np.count_nonzero(unit_l2)
+            # To need no more memory, each row holds its l1 penalties until it is solved.
+            np.fmin(np.multiply(multiples[:, None], unit_l1, slopes), _PROHIBITIVE_L1, slopes)
+            for i in (-multiples).argsort().tolist():
+                multiple, step_l1, self.passes = multiples.item(i), slopes[i].copy(), 0
                 if has_l2:
                     step_l2 = np.fmin(multiple * unit_l2, _PROHIBITIVE_L2)
                 swept = may_sweep and step_l1.all() and self._blas(solver.start_by_sweeps, step_l1)
@@ -158,11 +159,11 @@ class LassoSolver:
         """
         crowd = _CROWDED * self._rows if len(l1) > self._rows and not l2.any() else np.inf
         while self.passes + _STAGE_PASSES <= self._max_passes // 2:  # `l1` itself gets the rest
-            is_crowded = np.count_nonzero(solver.coef()) > crowd
+            is_crowded = crowd < np.inf and np.count_nonzero(solver.coef()) > crowd
             floor = self._last_l1 / (_CLOSE_RATIO if is_crowded else _STAGE_RATIO)
             is_above = floor > np.maximum(l1, _LAST_STAGE)
             self._last_l1 = np.where(is_above, floor, l1)
-            if not is_above.any():
+            if not np.count_nonzero(is_above):
                 return
             self._descend(solver, self._last_l1, l2, tol, _STAGE_PASSES)
 

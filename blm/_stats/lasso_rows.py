@@ -56,6 +56,6 @@ def least_squares(
                 rows = keep_rows(source, copy=False)
                 is_copy = source.sparse is None and not np.may_share_memory(rows.X, source.X[0])
                 return from_rows(rows, intercept, schema, disposable=one_penalty and is_copy)
-        source = summarize(source, workers)
+        source = summarize(source, workers, census=False)
     source.schema.batch.require_single("the lasso")
     return from_stats(source, intercept)

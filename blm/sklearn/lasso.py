@@ -77,9 +77,9 @@ class _BaseLasso(LinearRegressor):
     def _keep(self, X: Any, estimates: list[_Estimate], responses: tuple[int, ...]) -> Self:
         coef, gaps, dual_gaps, passes = zip(*estimates, strict=True)
         self._remember_columns(X)
-        self._set_coef(np.reshape(coef, (*responses, -1)))
-        self.gap_ = np.reshape(gaps, responses)[()]
-        self.dual_gap_ = np.reshape(dual_gaps, responses)[()]
+        self._set_coef(np.array(coef).reshape(*responses, -1))
+        self.gap_ = np.array(gaps).reshape(responses)[()]
+        self.dual_gap_ = np.array(dual_gaps).reshape(responses)[()]
         self.n_iter_ = list(passes) if responses else passes[0]
         return self
 
