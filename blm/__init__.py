@@ -1,8 +1,7 @@
 """Bayesian linear regression: exact posteriors, shrinkage and prediction."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 try:
     from blm._core import instruction_set
@@ -15,21 +14,12 @@ except ModuleNotFoundError as error:
     ) from None
 
 from blm._stats import SufficientStats
-from blm.absorbed import AbsorbedPosterior
-from blm.averaging import ModelAverage, average_models
 from blm.base_posterior import BasePosterior
 from blm.checks.findings import Finding
-from blm.checks.prior_predictive import prior_predictive
 from blm.checks.shrinkage import Shrinkage
-from blm.comparison import Comparison, compare
 from blm.errors import ConvergenceWarning, ImproperPosteriorError
 from blm.fitting import fit
-from blm.lasso import CrossValidatedPath, LassoPath, MapEstimate, lasso_cv, lasso_path, map_estimate
-from blm.multilevel import MultilevelPosterior
 from blm.noise import HeavyTailed, Moderated, Sandwich
-from blm.online.bank import StreamBank
-from blm.online.rolling import Rolling, rolling
-from blm.online.stream import Stream
 from blm.posterior import Posterior
 from blm.priors import (
     ARD,
@@ -43,22 +33,69 @@ from blm.priors import (
     Pooled,
     Ridge,
 )
-from blm.refitting import Sensitivity, sensitivity
-from blm.sampling import SampledPosterior, sample
-from blm.scanning import Scan, scan
-from blm.storage import load, save
 from blm.summary import Summary
+
+#: The modules that a plain fit has no need of, with their names. Each loads on first access.
+_DEFERRED = {
+    "absorbed": ("AbsorbedPosterior",),
+    "averaging": ("ModelAverage", "average_models"),
+    "checks.prior_predictive": ("prior_predictive",),
+    "comparison": ("Comparison", "compare"),
+    "lasso": (
+        "CrossValidatedPath",
+        "LassoPath",
+        "MapEstimate",
+        "lasso_cv",
+        "lasso_path",
+        "map_estimate",
+    ),
+    "multilevel": ("MultilevelPosterior",),
+    "online.bank": ("StreamBank",),
+    "online.rolling": ("Rolling", "rolling"),
+    "online.stream": ("Stream",),
+    "refitting": ("Sensitivity", "sensitivity"),
+    "sampling": ("SampledPosterior", "sample"),
+    "scanning": ("Scan", "scan"),
+    "storage": ("load", "save"),
+}
 
 if TYPE_CHECKING:
     from blm import plot as plot
     from blm import sklearn as sklearn
+    from blm.absorbed import AbsorbedPosterior
+    from blm.averaging import ModelAverage, average_models
+    from blm.checks.prior_predictive import prior_predictive
+    from blm.comparison import Comparison, compare
+    from blm.lasso import (
+        CrossValidatedPath,
+        LassoPath,
+        MapEstimate,
+        lasso_cv,
+        lasso_path,
+        map_estimate,
+    )
+    from blm.multilevel import MultilevelPosterior
+    from blm.online.bank import StreamBank
+    from blm.online.rolling import Rolling, rolling
+    from blm.online.stream import Stream
+    from blm.refitting import Sensitivity, sensitivity
+    from blm.sampling import SampledPosterior, sample
+    from blm.scanning import Scan, scan
+    from blm.storage import load, save
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        """Load an optional integration on first access."""
-        if name in ("plot", "sklearn"):
+    def __getattr__(name: str) -> Any:
+        """Load a deferred module, or an optional integration."""
+        for module, names in _DEFERRED.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"blm.{module}"), name)
+                return globals()[name]
+        if name in ("plot", "sklearn", "online", *_DEFERRED):
             return importlib.import_module(f"blm.{name}")
         raise AttributeError(f"module 'blm' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 __version__ = "0.1.0"

@@ -8,13 +8,9 @@ from blm._backend.threads import check_workers
 from blm._common.arguments import flag
 from blm._common.warn import warn
 from blm._data.spellings import warn_of_twin_groups
-from blm._solvers.sandwich.route import fit_sandwich
 from blm._solvers.solved import Solved
 from blm._stats import collect
-from blm.absorbed import AbsorbedPosterior
-from blm.checks.sandwich import unknown_widths
 from blm.errors import ImproperPosteriorWarning
-from blm.multilevel import MultilevelPosterior
 from blm.noise import Moderated, Noise, Sandwich, check_noise
 from blm.posterior import Posterior
 from blm.priors.base import Prior, check_prior, y_and_prior
@@ -94,16 +90,26 @@ def fit(
         stats = collect(X, y, weights, counts, missing, workers, groups, True, correlated)
         solution = None
     else:
+        from blm._solvers.sandwich.route import fit_sandwich
+
         rows = {"X": X, "y": y, "weights": weights, "counts": counts, "groups": groups}
         options = intercept, missing, workers, correlated
         stats, solution, noise = fit_sandwich(noise, prior, *options, **rows)
-    solved = Solved(stats, prior, intercept, workers, solution, noise)
-    formula = stats.schema.formula
-    warn_of_twin_groups(stats.schema.batch.labels)
-    solved.warn_of_failures()
+    solved, schema = Solved(stats, prior, intercept, workers, solution, noise), stats.schema
+    if schema.model_axes:
+        warn_of_twin_groups(schema.batch.labels)
+        solved.warn_of_failures()
     if noise is not None:
+        from blm.checks.sandwich import unknown_widths
+
         for reason in unknown_widths(solved):
             warn(reason, ImproperPosteriorWarning)
-    if formula and formula.has_effects:
-        return (AbsorbedPosterior if formula.absorbed else MultilevelPosterior).of(solved)
-    return Posterior.of(solved)
+    if (formula := schema.formula) is None or not formula.has_effects:
+        return Posterior.of(solved)
+    if formula.absorbed:
+        from blm.absorbed import AbsorbedPosterior
+
+        return AbsorbedPosterior.of(solved)
+    from blm.multilevel import MultilevelPosterior
+
+    return MultilevelPosterior.of(solved)

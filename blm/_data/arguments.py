@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._common.typing import Indices
+from blm._data import formulas
 from blm._data.binding import (
     Bound,
 )
 from blm._data.columns import is_series, read_numbers
 from blm._data.data import Data, DataLabels, drops_missing
-from blm._data.formulas import Evaluated, Formula
 from blm._data.frames import Columns, Frame, as_frame, is_frame, numbers
 from blm._data.groups import factorize, label_each
 from blm._data.names import Names
@@ -20,16 +19,16 @@ from blm._data.names import Names
 
 def through_formula(
     evaluate: Callable[..., Any],
-    formula: str | Formula,
+    formula: "str | formulas.Formula",
     frame: Frame,
     values: dict[str, Any],
     missing: str = "raise",
     **options: Any,
-) -> Evaluated:
+) -> "formulas.Evaluated":
     """Return a formula's columns and response. It learns nothing from rows that will be dropped."""
     n, gaps, groups = len(frame), None, values["groups"]
 
-    def codes() -> Indices | None:
+    def codes() -> Any:
         return None if groups is None else factorize(label_each(groups, n), n, True).codes
 
     if drops_missing(missing):
@@ -41,7 +40,12 @@ def through_formula(
 
 
 def as_data(
-    X: Any, y: Any, bound: Bound, missing: str, formula: Formula | None, names: Names | None = None
+    X: Any,
+    y: Any,
+    bound: Bound,
+    missing: str,
+    formula: "formulas.Formula | None",
+    names: Names | None = None,
 ) -> Data:
     """Return columns that have been read, with the other arguments as numbers.
 

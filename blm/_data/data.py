@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from blm._backend.range import out_of_range
 from blm._common.typing import Values
 from blm._core import Rows, SparseRows, is_readable
+from blm._data import formulas
 from blm._data.arrays import real_array
 from blm._data.effects import Effects
-from blm._data.formulas import Formula
 from blm._data.frames import Columns, numbers
 from blm._data.groups import Groups, factorize
 from blm._data.names import Names
@@ -37,7 +37,7 @@ class DataLabels(NamedTuple):
     responses: Names | None = None
     sources: Mapping[str, Any] = {}  # the column that each other argument named, if it named one
     rows: Any = None  # a pandas index
-    formula: Formula | None = None  # that made the columns
+    formula: "formulas.Formula | None" = None  # that made the columns
 
 
 class Data:

@@ -1,4 +1,7 @@
-"""Statistics and a prior to a solution. This is the one place that chooses the route."""
+"""Statistics and a prior to a solution. This is the one place that chooses the route.
+
+The large routes are imported where they are taken, so that a plain fit does not wait for them.
+"""
 
 from typing import cast
 
@@ -9,29 +12,18 @@ from blm._backend.range import beyond_range
 from blm._backend.threads import default_workers
 from blm._common.typing import Array
 from blm._core import PriorRows
-from blm._solvers.absorbed.solution import AbsorbedSolution
-from blm._solvers.absorbed.within import Within
 from blm._solvers.conjugate.basis import solve_by_root
 from blm._solvers.conjugate.solution import condition
 from blm._solvers.improper import too_few_rows
 from blm._solvers.literal import literal_prior
 from blm._solvers.moderation import WithNoise, check_can_moderate, learn_noise
-from blm._solvers.multilevel.model import Model
-from blm._solvers.multilevel.solution import MultilevelSolution
 from blm._solvers.own_means import moved, own_means
-from blm._solvers.pooling.integrated import IntegratedSolution
-from blm._solvers.pooling.solution import PooledSolution
 from blm._solvers.repeats import find_repeats
-from blm._solvers.sandwich.route import LeastSquares
 from blm._solvers.solution import ConjugateSolution, Solution
 from blm._solvers.tuned.directions import Directions, TallDirections, wide_directions
-from blm._solvers.tuned.independent import IndependentSolution
-from blm._solvers.tuned.prior_axes import PriorAxes, check_wide
 from blm._solvers.tuned.relevance import solve_relevance, solve_wide_relevance
 from blm._solvers.tuned.ridge import RidgeSolution
 from blm._solvers.tuned.zellner import ZellnerSolution
-from blm._solvers.wide.solution import solve_wide
-from blm._solvers.wide.undetermined import UndeterminedG
 from blm._stats import SufficientStats
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import TriangleForm, WideForm
@@ -51,6 +43,8 @@ def solve(
 ) -> Solution:
     """Return the posteriors. One model alone raises if it has none; a batch flags it in ``ok``."""
     if noise is not None and isinstance(noise, Sandwich):
+        from blm._solvers.sandwich.route import LeastSquares
+
         return LeastSquares(stats, prior, intercept, workers).solution(noise)
     if prior.response_means is not None:
         means = own_means(stats, prior, intercept)
@@ -60,6 +54,9 @@ def solve(
         return _solve_moderated(stats, prior, intercept, workers, noise)
     form, schema = stats.form, stats.schema
     if type(form) is EffectsForm and schema.formula and schema.formula.absorbed:
+        from blm._solvers.absorbed.solution import AbsorbedSolution
+        from blm._solvers.absorbed.within import Within
+
         with default_workers(workers):
             within = Within(form, schema, prior)
         return AbsorbedSolution.of(within, solve(within.stats, prior, True, workers))
@@ -73,6 +70,8 @@ def solve(
         check_range(stats, prior)
         solution = _solve_without_rows(stats, prior, intercept, workers)
     elif type(form) is WideForm and rows.directions is None:
+        from blm._solvers.wide.solution import solve_wide
+
         solution = solve_wide(rows, form, schema.names, workers)
     else:
         solution = condition(rows, form.triangles, schema.names, workers)
@@ -112,7 +111,7 @@ def _solve_without_rows(
     """Solve under a prior that the data tune, or whose covariance has no inverse."""
     form, p, names = stats.form, stats.p, stats.schema.names
     flat, single = flat_rows(p, intercept), not stats.schema.batch.shape
-    wide = form if isinstance(form, WideForm) else None
+    wide = form if type(form) is WideForm else None
     match prior:
         case Ridge():
             if single and not stats.n > intercept * (1 + 1e-12):
@@ -129,6 +128,9 @@ def _solve_without_rows(
         case GPrior():
             ends = prior.extreme_rows(p, names, intercept)
             if wide:  # a g-prior needs full rank, which wide rows cannot have
+                from blm._solvers.wide.solution import solve_wide
+                from blm._solvers.wide.undetermined import UndeterminedG
+
                 failure = solve_wide(ends[1], wide, names, workers).failure()
                 return UndeterminedG(ends[1], wide, failure, averaged=prior.g != "eb")
             return ZellnerSolution(
@@ -141,17 +143,24 @@ def _solve_without_rows(
                 form.triangles, names, flat, workers, find_repeats(stats, intercept)
             )
         case Gaussian(noise_var=None):
+            from blm._solvers.tuned.independent import IndependentSolution
+            from blm._solvers.tuned.prior_axes import PriorAxes, check_wide
+
             prior.refuse_changed_noise()
             standard = prior.standard_form(p, names, intercept)
             if wide:
                 check_wide(wide, standard, intercept, workers)
             return IndependentSolution(PriorAxes(stats, standard, intercept, workers), workers)
         case Pooled():
+            from blm._solvers.pooling.integrated import IntegratedSolution
+
             if single:
                 raise ValueError("Pooled() learns a prior across groups, so fit needs groups=")
             terms = tuple(stats.schema.terms(intercept))
             return IntegratedSolution(form.triangles, terms, intercept, workers)
         case LearntGaussian():
+            from blm._solvers.pooling.solution import PooledSolution
+
             return PooledSolution(prior, form.triangles, intercept, workers)
     return solve_by_root(prior.as_root(p, names, intercept), form.triangles, intercept, workers)
 
@@ -160,6 +169,10 @@ def _solve_multilevel(
     stats: SufficientStats, form: EffectsForm, prior: Prior, intercept: bool, workers: int | None
 ) -> Solution:
     """Solve without the effects, then add them. An unknown ridge penalty is one more variance."""
+    from blm._solvers.multilevel.model import Model
+    from blm._solvers.multilevel.solution import MultilevelSolution
+    from blm._solvers.tuned.independent import IndependentSolution
+
     shrunk, p = None, stats.p
     if isinstance(prior, Ridge) and prior.penalty is None and prior.tune == "integrate":
         if p:

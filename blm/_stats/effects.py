@@ -10,7 +10,6 @@ from blm._common.typing import Indices
 from blm._data.data import Data
 from blm._data.effects import Effects
 from blm._data.groups import Groups, factorize
-from blm._data.saved_labels import labels_from_state, labels_state
 from blm._stats.forms import Form, TriangleForm, WideForm
 from blm._stats.rows import KeptRows, keep_rows, rows_state, saved_rows
 
@@ -64,6 +63,8 @@ class EffectsForm(TriangleForm):
         return EffectsForm(rows, list(map(Effects.followed_by, self.effects, other.effects)))
 
     def state(self, responses: bool) -> dict[str, Any]:
+        from blm._data.saved_labels import labels_state
+
         effects = {
             part.name: {
                 "terms": list(part.terms),
@@ -78,6 +79,8 @@ class EffectsForm(TriangleForm):
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> Form:
+        from blm._data.saved_labels import labels_from_state
+
         rows, effects = saved_rows(state["rows"]), []
         for name, part in dict(state["effects"]).items():
             terms, blocks = tuple(map(str, part["terms"])), tuple(map(int, part["blocks"]))

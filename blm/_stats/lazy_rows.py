@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from blm._common.progress import progress_bar
+from blm._data import formulas
 from blm._data.arguments import through_formula
 from blm._data.binding import bind
 from blm._data.blocks import Place, count_rows, has_rows, is_dask, is_dask_frame, take_rows
 from blm._data.data import drops_missing
 from blm._data.digests import Digest, digest
 from blm._data.first_rows import needs_fit
-from blm._data.formulas import Formula
-from blm._data.formulas.survey import Survey, Whole, needs_every_row
 from blm._data.frames import Frame, KeyNames, as_frame, is_list_of_names, names_keys
 from blm._data.names import holders
 from blm._data.schema import Schema
@@ -83,8 +82,8 @@ class LazyRows:
             native = self._others.pop("y")
         self._source = source = DaskFrame(native) if is_dask(native) else as_source(native)
         self._digests: dict[Columns, Digest] = {}
-        self._survey: Survey | None = None
-        self._whole: Whole | None = None
+        self._survey: formulas.Survey | None = None
+        self._whole: formulas.Whole | None = None
         for name, value in self._others.items():
             if is_source(value):
                 raise TypeError(f"{name} cannot be lazy too; make it a column, and pass its name")
@@ -104,14 +103,14 @@ class LazyRows:
             naming = {name: value for name, value in named.items() if _is_name(value)}
             self._empty, self.is_kept = bind(self._empty, **naming).X, False
         if self._text is not None:
-            used = Formula.names_in(self._text, self._empty.remaining())
-            self.is_kept = needs_every_row(self._text, self._empty)
-            if not multilevel and Formula.keeps_rows(self._text, self._empty.remaining()):
+            used = formulas.Formula.names_in(self._text, self._empty.remaining())
+            self.is_kept = formulas.needs_every_row(self._text, self._empty)
+            if not multilevel and formulas.Formula.keeps_rows(self._text, self._empty.remaining()):
                 raise needs_fit(self._text)
         self._groups = named.get("groups") if groups is None else self._others["groups"]
         self._columns = self._in_order(used, *map(self._names, named.values()))
         if formula is not None and not self.is_kept:
-            self._survey = Survey(formula, self._empty)
+            self._survey = formulas.Survey(formula, self._empty)
         self._refuse_reader()
 
     def in_memory(self) -> dict[str, Any]:
@@ -155,18 +154,24 @@ class LazyRows:
                 f"{READ_TWICE}"
             )
 
-    def _prepare(self, survey: Survey) -> None:
+    def _prepare(self, survey: "formulas.Survey") -> None:
         """Make the passes that the formula needs before its columns can be built."""
         drops = self._drops and self._text is not None
         if survey.held:
             groups = self._groups if survey.has_lags else None
             keys = self._names(groups) if "groups" not in self._per_row else []
             held = self._in_order(survey.reads(survey.held.values()), keys)
-            find = functools.partial(_surveyed, Survey.find_gaps, survey, "drop") if drops else None
+            find = (
+                functools.partial(_surveyed, formulas.Survey.find_gaps, survey, "drop")
+                if drops
+                else None
+            )
             frame, found = self._gather(held, self._columns if drops else held, find)
             if not keys and "groups" not in self._per_row:  # one label for all the rows
                 groups = None
-            _surveyed(Survey.hold, survey, "raise", as_frame(frame, "X"), found, groups=groups)
+            _surveyed(
+                formulas.Survey.hold, survey, "raise", as_frame(frame, "X"), found, groups=groups
+            )
             del frame, found
         self._whole, seen = survey.whole, _ByFactor()
         self._ordered |= bool(survey.whole.factors)
@@ -305,8 +310,10 @@ def _keep(keep: Any, held: Columns, find: Any, frame: Frame, **others: Any) -> l
     return [(keep(frame.native, held), find and find(frame, **others))]
 
 
-def _count_levels(survey: Survey, missing: str, frame: Frame, **others: Any) -> _ByFactor:
-    return _ByFactor(_surveyed(Survey.count_levels, survey, missing, frame, **others))
+def _count_levels(
+    survey: "formulas.Survey", missing: str, frame: Frame, **others: Any
+) -> _ByFactor:
+    return _ByFactor(_surveyed(formulas.Survey.count_levels, survey, missing, frame, **others))
 
 
 def _surveyed(

@@ -56,3 +56,13 @@ def test_no_module_shares_a_name_with_a_public_function():
     modules = {path.name.removesuffix(".py") for path in importlib.resources.files("blm").iterdir()}
     assert "posterior" in modules
     assert modules.isdisjoint(blm.__all__)
+
+
+def test_every_public_name_loads_though_a_plain_fit_leaves_most_out():
+    done = run(
+        "import blm\nblm.fit(x, y).summary()\nprint(*sys.modules)\n"
+        "assert set(blm.__all__) <= set(dir(blm))\nfrom blm import *"
+    )
+    assert done.returncode == 0, done.stderr
+    deferred = {"blm.online", "blm.lasso", "blm._solvers.multilevel", "blm._data.formulas.formula"}
+    assert deferred.isdisjoint(done.stdout.split())

@@ -4,6 +4,20 @@ Its model matrices are not used, since they copy each column several times, take
 levels for the baseline, and multiply integers as integers.
 """
 
-from blm._data.formulas.formula import Evaluated, Formula
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Evaluated", "Formula"]
+__all__ = ["Evaluated", "Formula", "Survey", "Whole", "needs_every_row"]
+
+if TYPE_CHECKING:
+    from blm._data.formulas.formula import Evaluated, Formula
+    from blm._data.formulas.survey import Survey, Whole, needs_every_row
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Load a name on first use, which a fit to arrays never comes to."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = "formula" if name in ("Evaluated", "Formula") else "survey"
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        return globals()[name]
