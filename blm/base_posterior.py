@@ -11,15 +11,12 @@ from blm._common.arguments import flag
 from blm._common.typing import Array, Seed, Size, Values
 from blm._core import generator_for
 from blm._data.effects import Effects
-from blm._data.margins import effect_query, means_query
 from blm._data.schema import Schema
 from blm._data.term_positions import term_positions
 from blm._solvers.solution import Draws
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats
 from blm._stats.sufficient import describe_size
-from blm.checks.contours import outside_contour
-from blm.checks.sandwich import unknown_widths
 from blm.distributions import Distribution
 from blm.distributions.base import draw_shape, interval_level
 from blm.errors import NotOfferedError
@@ -146,6 +143,10 @@ class BasePosterior:
             quick = solved.solution.predict_plain(X, noise)
             if quick is not None:
                 return quick
+            if small := schema.small_frame(X):
+                rows, axes = small
+                quick = solved.solution.predict_plain(rows, noise)
+                return (quick or solved.predict(rows, noise=noise)).labelled(axes)
         return schema.predict_by(partial(_predict, self, noise=noise), X, weights, groups)
 
     def contrast(self, L: Any) -> Distribution:
@@ -177,6 +178,8 @@ class BasePosterior:
             Joint, without noise, and of shape (levels,). In a batch it is (B, levels), and each
             model is averaged over all the rows.
         """
+        from blm._data.margins import means_query
+
         return self._solved.ask(means_query(*self._margins(), frame, by, at, counts))
 
     def effect(self, frame: Any, column: str, *, counts: Any = None) -> Distribution:
@@ -185,6 +188,8 @@ class BasePosterior:
         For a number it is the slope, a scalar. For labels or booleans it is each sorted level but
         the baseline, less the baseline. The other arguments are those of `means`.
         """
+        from blm._data.margins import effect_query
+
         return self._solved.ask(effect_query(*self._margins(), frame, column, counts))
 
     def _margins(self) -> tuple[Schema, bool, tuple[Effects, ...]]:
@@ -204,6 +209,8 @@ class BasePosterior:
         ``terms`` is a coefficient, a term of the formula with all its columns, or a list of those.
         Under `Flat` this is the p of the F test that all of them are zero.
         """
+        from blm.checks.contours import outside_contour
+
         positions = term_positions(self.stats.schema, self.intercept, terms)
         return outside_contour(self._solved, positions)
 
@@ -227,6 +234,10 @@ class BasePosterior:
 
     def _notes(self, level: float) -> list[str]:
         """Return further lines for the heading of the summary."""
+        if self._solved.noise_model is None:
+            return []
+        from blm.checks.sandwich import unknown_widths
+
         return list(unknown_widths(self._solved))
 
     def to_pandas(self, level: float = 0.95) -> Any:

@@ -10,7 +10,6 @@ from blm._solvers.responses import noise_covariance
 from blm._solvers.solved import Solved
 from blm._stats import SufficientStats, add_rows
 from blm.base_posterior import BasePosterior
-from blm.checks.diagnosis import diagnose
 from blm.checks.findings import Findings
 from blm.checks.leave_one_out import loo
 from blm.checks.shrinkage import Shrinkage, shrinkage
@@ -181,6 +180,12 @@ class Posterior(BasePosterior):
         formula, ``X`` is the frame and ``y`` is left out.
         """
         solved = self._solved.allowing("loo")
+        schema = solved.stats.schema
+        is_plain = schema.takes_plain_rows and "counts" not in schema.sources
+        if is_plain and weights is counts is groups is None:
+            quick = solved.solution.leave_out_plain(X, y)
+            if quick is not None:
+                return quick.labelled(schema.row_axes(None))
         return loo(solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def diagnose(
@@ -198,6 +203,8 @@ class Posterior(BasePosterior):
         correlation, outliers, leverage and calibration. The result is a list of `str`, each with a
         ``kind``, and its ``unchecked`` says what could not be checked.
         """
+        from blm.checks.diagnosis import diagnose
+
         return diagnose(self._solved, X=X, y=y, weights=weights, counts=counts, groups=groups)
 
     def state(self) -> dict[str, Any]:

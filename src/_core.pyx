@@ -5,6 +5,7 @@
 include "runtime.pxi"
 include "random.pxi"
 include "roots.pxi"
+include "products.pxi"
 
 # The triangle
 include "triangle.pxi"

@@ -131,6 +131,17 @@ cdef class Triangles:
             self.records(), other.records()
         )
 
+    cpdef bint is_identical(self, Triangles other):
+        """Return whether the `fields` of two stacks have the same bits."""
+        if other is None or not (self.count, self.p, self.k) == (other.count, other.p, other.k):
+            return False
+        cdef Py_ssize_t ld = self.ld(), lines = self.p + 4, line, length
+        for line in range(self.count * lines):
+            length = <int>TALLIES if line % lines == lines - 1 else 1 + self.p + self.k
+            if memcmp(self.first + line * ld, other.first + line * ld, length * sizeof(double)):
+                return False
+        return True
+
     def variances(self, bint centred):
         """Return the variance that standardises each column of X; 1 where it has none."""
         cdef cnp.ndarray out = new_matrix(self.count, self.ld())
@@ -163,13 +174,13 @@ cdef class Triangles:
 
     def exact_fits(self):
         """Return whether each response's residuals are no more than rounding, (count * k,)."""
-        cdef unsigned char[::1] exact = np.empty(self.count * self.k, np.uint8)
+        cdef cnp.ndarray exact = new_vector(self.count * self.k, cnp.NPY_BOOL)
         cdef Triangle t
         cdef Py_ssize_t model
         for model in range(exact.shape[0]):
             t = self.at(model // self.k)
-            exact[model] = fits_exactly(&t, model % self.k)
-        return np.asarray(exact).view(bool)
+            (<cnp.npy_bool*>cnp.PyArray_DATA(exact))[model] = fits_exactly(&t, model % self.k)
+        return exact
 
     def merge(
         self, Triangles other not None, const Py_ssize_t[::1] targets not None, bint use_blas=False

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from blm._common.typing import Array, Matrix
-from blm._core import is_surely_finite
+from blm._core import is_surely_finite, tiny_product
 
 #: OpenBLAS multiplies matrices on one thread when that takes fewer multiply-adds than this.
 _LEAST_THREADED = 64**3
@@ -89,6 +89,8 @@ def call_blas(
 
 def dot(first: Matrix, second: Matrix, out: Any = None) -> Any:
     """Return ``first @ second``, dense or sparse. Overflow is reported as `np.errstate` says."""
+    if out is None and (result := tiny_product(first, second)) is not None:
+        return result
     if hasattr(first, "nnz") or hasattr(second, "nnz"):
         result = first @ second
     else:

@@ -8,7 +8,7 @@ from blm._backend.cgroups import memory_limit
 from blm.errors import TooLargeError
 
 #: Requests under this many float64 values are not worth checking.
-_SMALL = 2**24
+NOT_WORTH_CHECKING = 2**24
 
 
 def _limit() -> float:
@@ -24,7 +24,7 @@ def _limit() -> float:
 
 def check_memory(values: int, what: str, remedy: str) -> None:
     """Raise unless ``values`` float64 numbers can fit in memory."""
-    if values > _SMALL and 8 * values > (limit := _limit()):
+    if values > NOT_WORTH_CHECKING and 8 * values > (limit := _limit()):
         raise TooLargeError(
             f"{what} would take {8 * values / 2**30:,.1f} GiB, and this process may use at most "
             f"{limit / 2**30:,.1f} GiB of memory; {remedy}"

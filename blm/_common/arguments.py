@@ -16,7 +16,7 @@ def real_number(value: Any, name: str) -> float:
     """Return ``value`` as a float."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if isinstance(value, NOT_NUMBERS) or not isinstance(value, numbers.Real):
+    if isinstance(value, NOT_NUMBERS) or not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a real number; got {value!r}")
     return float(value)
 
@@ -59,6 +59,8 @@ def position_in(index: Any, count: int, things: str) -> int:
 
 def flag(value: Any, name: str) -> bool:
     """Return ``value`` as a bool. Text is refused, since ``"False"`` is true."""
+    if type(value) is bool:
+        return value
     is_whole = isinstance(value, (numbers.Integral, np.bool_))
     if not is_whole or isinstance(value, np.timedelta64) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False; got {value!r}")

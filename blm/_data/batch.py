@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blm._common.arguments import position_in
-from blm._common.lazy import lazy
 from blm._common.typing import Indices
 from blm._data.frames import KeyNames
 from blm._data.groups import factorize, join_labels, paired_parts
 from blm._data.names import Names, saved_names
-from blm._data.saved_labels import labels_from_state, labels_state
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +27,10 @@ class Batch:
         The rows dropped because their label was missing.
     responses : tuple of str, or None
         The names of the responses, if they came in a frame.
+    shape : tuple of int
+        The leading axes of a result: none for a single model.
+    each : int or slice
+        The index that takes an array with a row for each model to the shape of a result.
     """
 
     kind: str
@@ -36,6 +38,13 @@ class Batch:
     labels: NDArray[Any] | None = None
     unlabelled: int = 0
     responses: Names | None = None
+    shape: tuple[int, ...] = dataclasses.field(init=False)
+    each: Any = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        is_single = self.kind == "single"
+        object.__setattr__(self, "shape", () if is_single else (self.count,))
+        object.__setattr__(self, "each", 0 if is_single else slice(None))
 
     @classmethod
     def numbered(cls, count: int) -> "Batch":
@@ -43,16 +52,6 @@ class Batch:
         labels = np.arange(count)
         labels.flags.writeable = False
         return cls("group", count, labels)
-
-    @lazy
-    def shape(self) -> tuple[int, ...]:
-        """The leading axes of a result: none for a single model."""
-        return () if self.kind == "single" else (self.count,)
-
-    @lazy
-    def each(self) -> Any:
-        """The index that takes an array with a row for each model to the shape of a result."""
-        return 0 if self.kind == "single" else slice(None)
 
     @property
     def index(self) -> dict[str, Any]:
@@ -167,6 +166,8 @@ class Batch:
 
     def state(self) -> dict[str, Any]:
         """Return the batch as a file holds it."""
+        from blm._data.saved_labels import labels_state
+
         labels = None if self.labels is None else labels_state(self.labels)
         state = {"kind": self.kind, "labels": labels, "unlabelled": self.unlabelled}
         return state | ({"responses": list(self.responses)} if self.responses else {})
@@ -174,6 +175,8 @@ class Batch:
     @classmethod
     def from_state(cls, state: dict[str, Any], count: int) -> "Batch":
         """Undo `state`, for statistics of ``count`` models."""
+        from blm._data.saved_labels import labels_from_state
+
         kind = state["kind"]
         if kind == "response" and "responses" in state:
             return cls(kind, count, responses=saved_names(state["responses"], count))

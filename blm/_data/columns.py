@@ -5,6 +5,8 @@ wrap one than a small fit takes.
 """
 
 import sys
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,8 @@ _ENCODE = (
 _CONVERT = "convert it to a number, such as days since a start, or leave it out"
 #: Up to this many labels are quicker to take as objects than for their library to code.
 _FEW_LABELS = 3000
-_POLARS_NUMBERS = {"Float32", "Float64"} | {
+#: The types of Polars and Arrow that the core reads, as Polars spells them.
+_NUMBERS = {"Float32", "Float64"} | {
     f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
 
@@ -43,21 +46,26 @@ def is_pandas(value: Any, kind: str = "NDFrame") -> bool:
     return ("pandas", kind) in ancestry(value.__class__)
 
 
-def are_polars_numbers(dtypes: list[Any]) -> bool:
+def are_polars_numbers(dtypes: Iterable[Any]) -> bool:
     """Return whether these are all integers or floats that NumPy has too."""
-    return _POLARS_NUMBERS.issuperset([type(dtype).__name__ for dtype in dtypes])
+    return _NUMBERS.issuperset([type(dtype).__name__ for dtype in dtypes])
 
 
 def is_polars_number(column: Any) -> bool:
     """Return whether ``to_numpy`` gives a type that the core reads, with NaN for a null."""
     kind = type(column.dtype).__name__
-    return kind in _POLARS_NUMBERS or (kind == "Boolean" and not column.null_count())
+    return kind in _NUMBERS or (kind == "Boolean" and not column.null_count())
 
 
 def is_arrow_number(column: Any) -> bool:
     """Do as `is_polars_number` does, for a chunked array."""
-    types, kind = sys.modules["pyarrow"].types, column.type
-    return types.is_float64(kind) or types.is_float32(kind) or types.is_integer(kind)
+    return column.type.id in _arrow_numbers()
+
+
+@cache
+def _arrow_numbers() -> set[int]:
+    """Return the ids of those types."""
+    return {getattr(sys.modules["pyarrow"], name.lower())().id for name in _NUMBERS}
 
 
 def _is_native_number(series: Any) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from blm._common.lazy import lazy
+from blm._data import formulas
 from blm._data.axes import Axes, Axis, ResponseAxes
 from blm._data.batch import SINGLE, Batch
-from blm._data.formulas import Formula
 from blm._data.names import Names, coefficient_names, default_names
 from blm._data.query import Query
 
@@ -26,13 +26,26 @@ class Description:
         The column that each of ``y``, ``weights``, ``counts`` and ``groups`` first named, if any.
     formula : Formula, or None
         What makes the columns from a frame.
+    model_axes : tuple of Axis
+        The axes of a result that has one value for each model.
+    takes_plain_rows : bool
+        Whether an array alone is all that a prediction of one model needs.
     """
 
     p: int
     names: Names | None = None
     batch: Batch = SINGLE
     sources: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    formula: Formula | None = None
+    formula: "formulas.Formula | None" = None
+    model_axes: Axes = dataclasses.field(init=False)
+    takes_plain_rows: bool = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        batch = self.batch
+        labels = batch.responses if batch.labels is None else batch.labels
+        object.__setattr__(self, "model_axes", (Axis(batch.kind, labels),) if batch.shape else ())
+        is_plain = batch is SINGLE and self.formula is None and "weights" not in self.sources
+        object.__setattr__(self, "takes_plain_rows", is_plain)
 
     @property
     def columns(self) -> Names:
@@ -52,7 +65,7 @@ class Description:
     def settle_intercept(self, intercept: bool) -> bool:
         """Return whether a model of these columns has an intercept. A formula has the last word."""
         if formula := self.formula:
-            if formula.intercept and not intercept:
+            if not intercept and formula.intercept:
                 raise ValueError(
                     f"intercept=False conflicts with the formula {formula.text!r}, which has an "
                     "intercept and codes its categories for one; start its terms with '0 +' instead"
@@ -65,19 +78,7 @@ class Description:
             )
         return intercept
 
-    @lazy
-    def takes_plain_rows(self) -> bool:
-        """Whether an array alone is all that a prediction of one model needs."""
-        return self.batch is SINGLE and self.formula is None and "weights" not in self.sources
-
     # Labels for results
-
-    @lazy
-    def model_axes(self) -> Axes:
-        """The axes of a result that has one value for each model."""
-        batch = self.batch
-        labels = batch.responses if batch.labels is None else batch.labels
-        return (Axis(batch.kind, labels),) * len(batch.shape)
 
     @lazy
     def coefficients(self) -> tuple[Query, Query]:

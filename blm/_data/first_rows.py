@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from blm._data import formulas
 from blm._data.arguments import as_data, through_formula
 from blm._data.binding import (
     UNLABELLED,
@@ -14,9 +15,9 @@ from blm._data.binding import (
 )
 from blm._data.columns import is_series, read_numbers
 from blm._data.data import Data, readable
-from blm._data.formulas import Formula
 from blm._data.frames import Columns, Frame
 from blm._data.names import spread_names
+from blm._data.sparse import is_sparse
 
 
 def read_first(
@@ -33,15 +34,14 @@ def read_first(
 
     Only a ``multilevel`` caller can be given varying effects or smooths.
     """
-    if type(X) is type(y) is np.ndarray and UNLABELLED.issuperset(
-        (type(weights), type(counts), type(groups))
-    ):
+    has_no_labels = UNLABELLED.issuperset((type(weights), type(counts), type(groups)))
+    if has_no_labels and type(y) is np.ndarray and (type(X) is np.ndarray or is_sparse(X)):
         return Data(X, y, weights, counts, missing, groups)
     others = {"weights": weights, "counts": counts, "groups": groups}
     if isinstance(X, str):  # and y is the frame
         bound = bind(_frame_for(X, y, others), **others)
         columns, y, formula, effects = through_formula(
-            Formula.fit, X, bound.X, bound.values, missing
+            formulas.Formula.fit, X, bound.X, bound.values, missing
         )
         if effects and not multilevel:
             raise needs_fit(X)
@@ -69,7 +69,7 @@ def read_regressors(X: Any, frame: Any, weights: Any) -> Data:
     bound = bind(X if frame is None else _frame_for(X, frame, others), **others)
     formula = None
     if isinstance(X, str):
-        X, _, formula, effects = Formula.fit(X, bound.X, [], response=False)
+        X, _, formula, effects = formulas.Formula.fit(X, bound.X, [], response=False)
         if effects:
             raise needs_fit(formula.text)
     elif not isinstance(X := _first_columns(bound.X), Columns):
@@ -80,7 +80,7 @@ def read_regressors(X: Any, frame: Any, weights: Any) -> Data:
 def _frame_for(text: Any, data: Any, others: dict[str, Any]) -> Frame:
     """Return the frame that a formula and the other arguments take their columns from."""
     if isinstance(data, Mapping) and isinstance(text, str):
-        data = without_strays(data, Formula.names_in(text, map(str, data)), others)
+        data = without_strays(data, formulas.Formula.names_in(text, map(str, data)), others)
     return formula_frame(data)
 
 

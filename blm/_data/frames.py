@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._common.lazy import lazy
 from blm._core import is_readable
 from blm._data.arrays import ancestry, as_columns, real_array
 from blm._data.columns import (
@@ -32,9 +31,11 @@ _FRAMES = {
 }
 #: Up to this many values, columns cost less to join than to handle one by one.
 _FEW_VALUES = 2**14
-#: Up to this many rows, pandas copies a column sooner than it hands it over, if the copy is small.
+#: Up to this many rows, pandas converts all its columns sooner than each, if the copy is small.
 _FEW_ROWS, _MOST_COPIED = 2**14, 2**20
-#: From this many columns, slicing a block out of a pandas frame beats taking each in turn.
+#: Up to this many rows, Arrow copies a column sooner than it hands it over.
+_FEW_ARROW_ROWS = 2**12
+#: From this many columns, a block of a large pandas frame is worth slicing out.
 _BLOCK_COLUMNS = 24
 
 
@@ -82,7 +83,7 @@ def as_frame(value: Any, name: str) -> "Frame":
         return value
     kinds = ancestry(value.__class__)
     if ("pandas", "DataFrame") in kinds:
-        return _PandasFrame(value, value.columns.tolist(), name, value.index)
+        return _PandasFrame(value, _labels_in(value.columns), name, value.index)
     if ("polars", "DataFrame") in kinds:
         return _PolarsFrame(value, value.columns, name)
     if ("pyarrow", "Table") in kinds:
@@ -133,11 +134,11 @@ class Frame:
     """
 
     whole: Any = None
+    _set_aside: frozenset[str] = frozenset()
 
     def __init__(self, frame: Any, labels: list[Any], name: str, index: Any = None) -> None:
         self._frame, self._labels, self._name, self.index = frame, labels, name, index
         self.names = tuple(map(str, labels))
-        self._set_aside: frozenset[str] = frozenset()
 
     @property
     def native(self) -> Any:
@@ -190,24 +191,30 @@ class Frame:
 
         A column ``v`` of fixed-size lists is a block of columns, ``v[0]``, ``v[1]`` and so on.
         """
-        wanted = self.remaining() if names is None else holders(names, self.names)
-        if not wanted:
+        wanted = self.remaining() if names is None else names
+        if (matrix := self.small_matrix(wanted)) is not None:
+            return Columns((matrix,), wanted)
+        if not (wanted := holders(wanted, self.names)):
             return Columns((np.empty((len(self), 0)),), wanted)
-        positions = self._positions(wanted)
-        if (names is None or wanted == names) and (joined := self._joined(positions)) is not None:
-            return Columns((joined,), wanted)
-        arrays = self._arrays(positions)
-        # Only in pandas, whose frames have an index, is a matrix a run of ordinary columns.
-        found = wanted if self.index is not None else spread_names(wanted, arrays)
+        arrays = self._arrays(self._positions(wanted))
+        # A matrix holds the lists of one column, unless it stands for several columns.
+        found = spread_names(wanted, arrays) if len(arrays) == len(wanted) else wanted
         if names is not None and wanted != names:
             check_blocks(self._name, names, found)
         return join_if_small(arrays, found)
+
+    def small_matrix(self, names: tuple[str, ...]) -> NDArray[Any] | None:
+        """Return several columns as one matrix, if they are a few plain numbers."""
+        is_small = len(names) > 1 and 0 < len(self._frame) * len(names) <= _FEW_VALUES
+        if is_small and holders(names, self.names) == names:
+            return self._joined(self._positions(names))
+        return None
 
     def _positions(self, names: Sequence[str]) -> list[int]:
         if names == self.names:
             check_distinct(names)
             return list(range(len(names)))
-        place = {name: j for j, name in enumerate(self.names)}
+        place = dict(zip(self.names, itertools.count()))
         if absent := [name for name in names if name not in place]:
             raise lacks_columns(self._name, absent, self.names)
         if len(place) < len(self.names):
@@ -215,15 +222,20 @@ class Frame:
             check_distinct([name for name in self.names if name in wanted])
         return [place[name] for name in names]
 
+    def _are_all(self, positions: list[int]) -> bool:
+        return positions == list(range(len(self.names)))
+
     def _joined(self, positions: list[int]) -> NDArray[Any] | None:
-        """Return some columns as one matrix, if that is quicker than taking them one by one."""
+        """Return some columns as one matrix, unless some of them may need converting."""
+        arrays = self._plain(positions)
+        return None if arrays is None else np.array(arrays, np.float64).T
+
+    def _plain(self, positions: list[int]) -> list[NDArray[Any]] | None:
+        """Return some columns, if it is quick to see that none of them needs converting."""
         return None
 
-    def _is_small(self, positions: list[int]) -> bool:
-        return len(positions) > 1 and 0 < len(self._frame) * len(positions) <= _FEW_VALUES
-
     def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
-        return [
+        return self._plain(positions) or [
             column.to_numpy() if self._is_number(column := self._series(j)) else self._converted(j)
             for j in positions
         ]
@@ -251,14 +263,22 @@ class _ArrowFrame(Frame):
         return self._frame.column(j)
 
     def _joined(self, positions: list[int]) -> NDArray[Any] | None:
-        if not self._is_small(positions):
-            return None
-        table = self._frame.select(positions)
-        if table.schema.types.count(sys.modules["pyarrow"].float64()) < len(positions):
-            return None
+        table = self._frame
+        if not self._are_all(positions):
+            table = table.select(positions)
         batches = table.to_batches()
         batch = batches[0] if len(batches) == 1 else table.combine_chunks().to_batches()[0]
-        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        try:
+            matrix = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        except (TypeError, NotImplementedError):  # trying is quicker than asking for the types
+            return None
+        return matrix if matrix.dtype == np.float64 else None
+
+    def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
+        n, p = len(self._frame), len(positions)
+        copying_pays = p > 1 and 0 < n <= _FEW_ARROW_ROWS and n * p <= _MOST_COPIED
+        joined = self._joined(positions) if copying_pays else None
+        return super()._arrays(positions) if joined is None else [joined]
 
     def _is_number(self, column: Any) -> bool:
         return is_arrow_number(column)
@@ -274,11 +294,14 @@ class _PolarsFrame(Frame):
     def _series(self, j: int) -> Any:
         return self._frame.to_series(j)
 
-    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
-        frame = self._frame
-        if not (self._is_small(positions) and are_polars_numbers(frame.dtypes)):
+    def _plain(self, positions: list[int]) -> list[NDArray[Any]] | None:
+        # Polars hands over all its columns much sooner than each, but a few are not worth that.
+        if 2 * len(positions) < len(self.names):
             return None
-        return np.array([frame.to_series(j).to_numpy() for j in positions], np.float64).T
+        dtypes, columns = self._frame.dtypes, self._frame.get_columns()
+        if not are_polars_numbers(map(dtypes.__getitem__, positions)):
+            return None
+        return [columns[j].to_numpy() for j in positions]
 
     def _is_number(self, column: Any) -> bool:
         return is_polars_number(column)
@@ -288,71 +311,81 @@ class _PolarsFrame(Frame):
 
 
 class _PandasFrame(Frame):
-    """pandas is slow to hand over a column, so its blocks of one type are read as one array."""
-
-    @lazy
-    def _dtypes(self) -> list[Any]:
-        return self._frame.dtypes.tolist()
+    """Plain numbers are read from the arrays that pandas holds, and a block of them as one."""
 
     def needs_copying(self) -> bool:
-        positions = self._positions(self.remaining())
-        return not all(isinstance(self._dtypes[j], np.dtype) for j in positions)
+        dtypes = self._frame.dtypes.tolist()
+        return not all(isinstance(dtypes[j], np.dtype) for j in self._positions(self.remaining()))
 
     def _series(self, j: int) -> Any:
         return self._frame[self._labels[j]]
 
+    def _stored(self, positions: Iterable[int]) -> list[Any]:
+        """Return the array behind each of some columns, which is NumPy's if its type is."""
+        # The public way makes a Series of each, which takes longer than a small fit.
+        quick = getattr(self._frame, "_get_column_array", None)
+        return list(map(quick, positions)) if quick else [self._series(j).values for j in positions]
+
+    def _joined(self, positions: list[int]) -> NDArray[Any] | None:
+        block = self._block(positions) if self._are_all(positions) else None
+        return super()._joined(positions) if block is None else block
+
+    def _plain(self, positions: list[int]) -> list[NDArray[Any]] | None:
+        return stored if all(map(is_readable, stored := self._stored(positions))) else None
+
     def _arrays(self, positions: list[int]) -> list[NDArray[Any]]:
-        whole = self._whole(len(positions))
-        if whole is not None and positions == list(range(len(self.names))):
-            return [whole]
-        if whole is not None and whole.size <= _FEW_VALUES:
-            return [whole[:, positions]]
-        dtypes = self._dtypes if whole is None else [whole.dtype] * len(self.names)
-        arrays: list[NDArray[Any]] = []
-        # Columns that lie side by side and have one type make a run, which may be one block.
-        for _, pairs in itertools.groupby(
-            enumerate(positions), lambda pair: (pair[1] - pair[0], dtypes[pair[1]])
-        ):
-            run = [j for _, j in pairs]
-            span = slice(run[0], run[-1] + 1)
-            block = None if whole is None else whole[:, span]
-            is_long = _BLOCK_COLUMNS <= len(run) < len(dtypes)  # `_whole` tried a full-width run
-            if block is None and is_long and _is_plain(dtypes[run[0]]):
-                block = _block(self._frame, span)
-            arrays += map(self._converted, run) if block is None else [real_array(block, "X")]
-        return arrays
-
-    def _whole(self, wanted: int) -> NDArray[Any] | None:
-        """Return all the columns if they are numbers, and in one block or else quick to copy."""
         frame, n, p = self._frame, len(self._frame), len(self.names)
-        values = frame.to_numpy() if wanted == p and n * p <= _FEW_VALUES // 4 else None
-        # pandas makes views read-only. A view of several columns comes from one block of numbers,
-        # whereas that of a single column might hold its categories.
-        if values is not None and is_readable(values) and p > 1 and not values.flags.writeable:
-            return values
-        dtypes = set(self._dtypes)
-        if not all(dtype.kind in "iufb" for dtype in dtypes):
+        start, stop = positions[0], positions[-1] + 1
+        is_run = len(positions) > 1 and positions == list(range(start, stop))
+        if is_run and (block := self._block(range(p))) is not None:
+            return [block[:, start:stop]]
+        stored = self._stored(positions)
+        others = len(stored) - sum(map(is_readable, stored))
+        copying_pays = n * p <= min(_FEW_ROWS * others, _MOST_COPIED) and p <= 4 * others
+        if copying_pays and all(dtype.kind in "iufb" for dtype in set(frame.dtypes)):
+            whole = frame.to_numpy(np.float64, na_value=np.nan)
+            return [whole[:, j] for j in positions]
+        pairs = zip(positions, stored, strict=True)
+        arrays = [array if is_readable(array) else self._converted(j) for j, array in pairs]
+        if n * len(arrays) <= _MOST_COPIED or any(array.ndim > 1 for array in arrays):
+            return arrays
+        return list(self._in_blocks(positions, arrays))
+
+    def _in_blocks(self, positions: list[int], arrays: list[Any]) -> Iterator[NDArray[Any]]:
+        """Yield columns, with one array for a long run that lies side by side in one block."""
+        for _, places in itertools.groupby(
+            range(len(arrays)), lambda i: (positions[i] - i, id(arrays[i].base))
+        ):
+            run = list(places)
+            is_long = _BLOCK_COLUMNS <= len(run) < len(self.names)  # `_arrays` tried them all
+            block = self._block([positions[i] for i in run]) if is_long else None
+            yield from [arrays[i] for i in run] if block is None else [block]
+
+    def _block(self, run: Sequence[int]) -> NDArray[Any] | None:
+        """Return neighbouring columns in their own memory, if they are one block of numbers."""
+        frame, (first, last) = self._frame, self._stored((run[0], run[-1]))
+        are_numbers = is_readable(first) and is_readable(last)
+        if not (len(run) > 1 and are_numbers and first.base is last.base):
             return None
-        copying_pays = n * p <= min(_FEW_ROWS * wanted, _MOST_COPIED) and p <= 4 * wanted
-        if values is None and len(dtypes) == 1 and _is_plain(*dtypes):
-            values = frame.to_numpy() if copying_pays else _block(frame)
-        if not is_readable(values) and copying_pays:
-            values = frame.to_numpy(np.float64, na_value=np.nan)
-        return values if is_readable(values) else None
+
+        def view(rows: Any) -> Any:
+            part = rows if len(run) == len(self.names) else rows.iloc[:, run[0] : run[-1] + 1]
+            return values if np.may_share_memory(values := part.to_numpy(), first) else None
+
+        # Columns of several blocks would be copied, perhaps into objects. In doubt, try one row.
+        size, room = len(first) * len(run), getattr(first.base, "size", 0)
+        if room < size or (room > size > _FEW_VALUES // 4 and view(frame.iloc[:1]) is None):
+            return None
+        return view(frame)
 
 
-def _is_plain(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "iufb"
-
-
-def _block(frame: Any, span: slice = slice(None)) -> NDArray[Any] | None:
-    """Return the values of some pandas columns of one type, unless that would copy them."""
-
-    def read(rows: Any) -> NDArray[Any]:
-        return (rows if span == slice(None) else rows.iloc[:, span]).to_numpy()
-
-    head = frame.iloc[:1]  # two reads of it share memory only if both are views
-    return read(frame) if np.may_share_memory(read(head), read(head)) else None
+def _labels_in(index: Any) -> list[Any]:
+    """Return ``index.tolist()``, in a quarter of the time for text that Arrow holds."""
+    if index.dtype.type is str and getattr(index.dtype, "storage", None) == "pyarrow":
+        labels: list[Any] = index.array.__arrow_array__().to_pylist()
+        if None not in labels:
+            return labels
+    return index.tolist()
 
 
 def numbers(value: Any, name: str) -> NDArray[Any]:

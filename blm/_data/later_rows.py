@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from blm._backend.memory import check_memory
 from blm._common.typing import Indices, Values
+from blm._core import SparseRows
+from blm._data import formulas
 from blm._data.arguments import as_data, read_weights, through_formula
 from blm._data.arrays import real_array
 from blm._data.batch import check_unseen, match_labels
@@ -26,7 +28,6 @@ from blm._data.binding import (
 from blm._data.columns import is_pandas, is_series
 from blm._data.data import Data, noise_from_weights, readable
 from blm._data.description import Description
-from blm._data.formulas import Formula
 from blm._data.frames import Columns, Frame, KeyNames, is_frame, names_keys
 from blm._data.groups import factorize, label_array, label_each
 from blm._data.query import Query
@@ -52,7 +53,7 @@ def read_more(
         if y is not None and formula.computes_response:
             raise TypeError(f"leave y out, since {formula.text!r} computes it from the frame")
         columns, response, _, effects = through_formula(
-            Formula.apply, formula, frame, bound.values, missing, response=y is None
+            formulas.Formula.apply, formula, frame, bound.values, missing, response=y is None
         )
         arrays, y = columns.arrays, response if y is None else y
         bare = isinstance(bound.X, Mapping) and is_one_row(bound.X)
@@ -89,7 +90,7 @@ def read_new(
     weights, groups = bound.values["weights"], bound.values["groups"]
     if (formula := schema.formula) and (frame := _formula_frame(schema, bound.X)) is not None:
         columns, _, _, effects = through_formula(
-            Formula.apply, formula, frame, bound.values, response=False, varying=varying
+            formulas.Formula.apply, formula, frame, bound.values, response=False, varying=varying
         )
         arrays = columns.arrays
         bare = isinstance(bound.X, Mapping) and is_one_row(bound.X)
@@ -152,12 +153,15 @@ def _bind(schema: Description, X: Any, **given: Any) -> Bound:
     if is_plain and type(X) is np.ndarray and X.dtype.names is None:
         return Bound(X, given, {}, None)
     formula = schema.formula
-    if not is_frame(X):
-        X = by_name(X, (formula.regressors or formula.variables) if formula else schema.names)
-        if is_sparse(X):  # SciPy's DOK format is a dict, and must not be taken for named columns
-            X = readable(X)
-    if isinstance(X := opened(X), Frame) and is_plain and schema.sources.keys() <= {"y"}:
-        return Bound(X, given, {}, X.index)
+    if is_frame(X):
+        X = opened(X)
+    elif is_sparse(X):  # SciPy's DOK format is a dict, and must not be taken for named columns
+        X = readable(X)
+    else:
+        names = (formula.regressors or formula.variables) if formula else schema.names
+        X = opened(by_name(X, names))
+    if is_plain and isinstance(X, (Frame, SparseRows)) and schema.sources.keys() <= {"y"}:
+        return Bound(X, given, {}, X.index if isinstance(X, Frame) else None)
     columns = X if isinstance(X, (Frame, Mapping)) else ()
     for name, column in schema.sources.items():
         if name != "y" and name in given and given[name] is None:

@@ -14,7 +14,7 @@ Names: TypeAlias = tuple[str, ...]
 
 def default_names(p: int) -> Names:
     """Return the names of the columns of an array."""
-    return tuple(f"x{j}" for j in range(p))
+    return tuple([f"x{j}" for j in range(p)])
 
 
 def coefficient_names(p: int, names: Names | None, intercept: bool = True) -> Names:
@@ -51,7 +51,7 @@ def check_distinct(names: Sequence[str]) -> None:
 
 def spread_names(names: tuple[str, ...], arrays: Sequence[NDArray[Any]]) -> tuple[str, ...]:
     """Return the names of the columns of some named arrays, of which a matrix has several."""
-    if all(array.ndim == 1 for array in arrays):
+    if {array.ndim for array in arrays} <= {1}:
         return names
     spread: list[str] = []
     for name, array in zip(names, arrays, strict=True):

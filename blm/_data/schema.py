@@ -6,21 +6,22 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blm._common.typing import Indices
 from blm._common.versions import since
-from blm._data import first_rows, later_rows
-from blm._data.axes import Axis
+from blm._data import first_rows, formulas, later_rows
+from blm._data.axes import Axes, Axis
 from blm._data.batch import SINGLE, Batch
 from blm._data.blocks import has_lazy_rows
 from blm._data.contrasts import contrast_rows
 from blm._data.data import Data
 from blm._data.description import Description
-from blm._data.formulas import Formula
-from blm._data.frames import KeyNames, is_list_of_names
+from blm._data.frames import KeyNames, as_frame, is_frame, is_list_of_names
 from blm._data.lazy_predictive import LazyPredictive
 from blm._data.names import Names, saved_names
 from blm._data.query import Query
+from blm._data.sources import is_source
 
 #: The arguments whose column a model remembers, to find it again in later frames.
 _REMEMBERED = ("y", "weights", "counts", "groups")
@@ -47,7 +48,7 @@ class Schema(Description):
         elif labels.names is None and not labels.sources:
             return plain_schema(data.p)
         elif labels.formula is None and data.p <= _FEW_NAMES:
-            return _named_schema(data.p, labels.names, *labels.sources.items())
+            return named_schema(data.p, labels.names, *labels.sources.items())
         else:
             batch = SINGLE
         return Schema(data.p, labels.names, batch, _remembered(labels.sources), labels.formula)
@@ -85,6 +86,13 @@ class Schema(Description):
         )
         query.effects = data.effects
         return query
+
+    def small_frame(self, X: Any) -> tuple[NDArray[Any], Axes] | None:
+        """Return the model's columns and the axes of its results, if X is a small plain frame."""
+        if not (self.names and is_frame(X)) or is_source(X):
+            return None
+        rows = (frame := as_frame(X, "X")).small_matrix(self.names)
+        return None if rows is None else (rows, self.row_axes(frame.index))
 
     def predict_by(self, predict: Callable[..., Any], X: Any, weights: Any, groups: Any) -> Any:
         """Return ``predict(X, weights, groups)``, or for a Dask collection its lazy equivalent."""
@@ -174,7 +182,7 @@ class Schema(Description):
                 sources[name] = KeyNames(column)
             elif name not in _REMEMBERED or not isinstance(column, str):
                 raise ValueError(f"expected the name of the {name}' column; got {column!r}")
-        formula = state["names"] if isinstance(state["names"], Formula) else None
+        formula = state["names"] if isinstance(state["names"], formulas.Formula) else None
         names = saved_names(list(formula.names) if formula else state["names"], p)
         return cls(p, names, batch, sources, formula)
 
@@ -187,7 +195,8 @@ def _remembered(sources: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @lru_cache(64)
-def _named_schema(p: int, names: Names | None, *sources: tuple[str, Any]) -> Schema:
+def named_schema(p: int, names: Names | None, *sources: tuple[str, Any]) -> Schema:
+    """Return the schema of one model, given the items of its ``sources``."""
     return Schema(p, names, SINGLE, _remembered(dict(sources)))
 
 

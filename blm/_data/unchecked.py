@@ -6,6 +6,7 @@ import numpy as np
 
 from blm._backend.blas import dot
 from blm._common.typing import Array
+from blm._core import is_readable
 from blm._data.products import product
 from blm._data.schema import plain_schema
 from blm._data.sparse import is_sparse, snapshot
@@ -19,6 +20,9 @@ def is_numeric(value: Any, ndim: int) -> bool:
 
 def times_rows(X: Any, slopes: Array) -> Array:
     """Return ``slopes @ X.T``, without searching X for bad values."""
+    if is_readable(X):
+        return product((X,), slopes)
     if is_sparse(X):  # SciPy multiplies any format in place
-        return dot(snapshot(X), slopes.T).T
+        with np.errstate(invalid="ignore"):
+            return dot(snapshot(X), slopes.T).T
     return product(plain_schema(slopes.shape[-1]).read_columns(X), slopes)

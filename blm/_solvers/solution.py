@@ -121,6 +121,10 @@ class Solution(ABC):
         """Return the predictive of one model at a small array, if there is a quick way."""
         return None
 
+    def leave_out_plain(self, X: Any, y: Any) -> Distribution | None:
+        """Return the leave-one-out predictives of one small model, if there is a quick way."""
+        return None
+
     def tuned(self) -> dict[str, Array]:
         """Return the values that the data chose for fields of the prior."""
         return {}

@@ -14,7 +14,8 @@ from blm._backend.blas import dot
 from blm._common.typing import Array, Indices, Matrix
 from blm._core import starts_distinct
 from blm._data.arrays import as_columns
-from blm._data.data import Data
+from blm._data.data import Data, DataLabels
+from blm._data.names import Names
 from blm._data.sparse import is_sparse, to_scipy
 
 #: This many distinct rows for each coefficient are plenty, and no more are recorded.
@@ -55,7 +56,7 @@ class Census:
     @property
     def is_complete(self) -> bool:
         """Whether this is one model with plenty of rows, so that no more can change it."""
-        return self.table is _PLENTY
+        return self._table is _PLENTY or self.table is _PLENTY
 
     def distinct(self, models: int) -> Array:
         """Return the distinct rows of each model.
@@ -115,37 +116,40 @@ def take_census(data: Data, *, shared: bool = False) -> Census | None:
     return Census(_table_of(data))
 
 
-def plain_census(X: Array, y: Array) -> Census | None:
+def plain_census(X: Array, y: Array, weights: Array | None, names: Names | None) -> Census | None:
     """Do as `take_census` does for the finite arrays of one small model, in the least time."""
-    if starts_distinct(y, PLENTY_PER_COLUMN * (X.shape[1] + 1)):
+    if starts_distinct(y, PLENTY_PER_COLUMN * (X.shape[1] + 1), weights):
         return _COMPLETE
-    if X.size <= _TINY:
-        return Census((_plain_table, X.copy(), y.copy()))
-    return take_census(Data(X, y))
+    if X.size <= _TINY and weights is None:
+        return Census((_plain_table, X.copy(), y.copy(), names))
+    return take_census(named_data(X, y, weights, names))
 
 
-def _plain_table(X: Array, y: Array) -> Array:
-    return _table_of(Data(X, y))
+def named_data(X: Matrix, y: Array, weights: Array | None, names: Names | None) -> Data:
+    """Return rows with the names of their columns, which their digests depend on."""
+    data = Data(X, y, weights)
+    data.labels = DataLabels(names)
+    return data
+
+
+def _plain_table(X: Array, y: Array, names: Names | None) -> Array:
+    return _table_of(named_data(X, y, None, names))
 
 
 def _shows_plenty(data: Data) -> bool:
     """Return whether the start of y or of one column shows plenty of rows, as it mostly does."""
-    plenty = PLENTY_PER_COLUMN * (data.p + 1)
-    head = slice(2 * plenty)
+    plenty, factors = PLENTY_PER_COLUMN * (data.p + 1), (data.weights, data.counts)
     if data.n < plenty:
         return False
     if data.drop_missing and (
-        data.sparse is not None or any(np.isnan(part[head]).any() for part in (*data.X, data.y))
+        data.sparse is not None
+        or any(np.isnan(part[: 2 * plenty]).any() for part in (*data.X, data.y))
     ):
         return False
-    for factor in data.weights, data.counts:
-        if factor is not None and not (start := factor[head])[start.argmin()] > 0:  # min is slower
-            return False
-    if starts_distinct(data.y, plenty):
+    if starts_distinct(data.y, plenty, *factors):
         return True
-    return (
-        data.sparse is None and data.p > 0 and starts_distinct(as_columns(data.X[0])[:, 0], plenty)
-    )
+    has_column = data.sparse is None and data.p > 0
+    return has_column and starts_distinct(as_columns(data.X[0])[:, 0], plenty, *factors)
 
 
 def _table_of(data: Data) -> Array:

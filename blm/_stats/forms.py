@@ -152,10 +152,7 @@ class TriangleForm(Form):
         return {"triangles": self.triangles.fields()}
 
     def is_identical(self, other: Form) -> bool:
-        if not isinstance(other, TriangleForm):
-            return False
-        ours, theirs = self.triangles.fields().values(), other.triangles.fields().values()
-        return list(map(np.ndarray.tobytes, ours)) == list(map(np.ndarray.tobytes, theirs))
+        return isinstance(other, TriangleForm) and self.triangles.is_identical(other.triangles)
 
 
 class WideForm(Form):

@@ -13,15 +13,16 @@ from blm._common.arguments import flag
 from blm._common.typing import Array, Indices, Values
 from blm._common.words import extent
 from blm._core import reduce_plain
-from blm._data.binding import formula_frame, y_or_data
+from blm._data.binding import UNLABELLED, formula_frame, index_of, shared_index, y_or_data
 from blm._data.blocks import has_lazy_rows, is_dask
-from blm._data.data import Data, DataLabels, drops_missing
+from blm._data.columns import is_series, read_numbers
+from blm._data.data import Data, drops_missing
 from blm._data.first_rows import needs_fit
-from blm._data.frames import KeyNames, as_frame, is_frame, is_list_of_names
+from blm._data.frames import Frame, KeyNames, as_frame, is_frame, is_list_of_names
 from blm._data.names import Names
-from blm._data.schema import Schema, plain_schema
+from blm._data.schema import Schema, named_schema, plain_schema
 from blm._data.slabs import slabs
-from blm._stats.census import Census, plain_census, take_census
+from blm._stats.census import Census, named_data, plain_census, take_census
 from blm._stats.covariance import from_covariance
 from blm._stats.effects import EffectsForm
 from blm._stats.forms import Form, TriangleForm, WideForm
@@ -146,7 +147,7 @@ class SufficientStats:
     def n(self) -> Values:
         """The rows counted: the sum of the counts of those with positive weight."""
         if not self.schema.batch.shape:
-            return as_count(float(self.form.tally[0, 0]))
+            return as_count(self.form.tally.item(0))
         counts = np.repeat(self.form.tally[:, 0], self.form.shape[2])
         whole = (counts % 1 == 0).all() and counts.max(initial=0) < 2**63
         return counts.astype(np.int64) if whole else counts
@@ -154,8 +155,9 @@ class SufficientStats:
     @property
     def dropped(self) -> Values:
         """The rows left out because a value was missing."""
-        dropped = np.repeat(self.form.tally[:, 2], self.form.shape[2]).astype(np.int64)
-        return dropped if self.schema.batch.shape else int(dropped[0])
+        if not self.schema.batch.shape:
+            return int(self.form.tally[0, 2])
+        return np.repeat(self.form.tally[:, 2], self.form.shape[2]).astype(np.int64)
 
     @property
     def groups(self) -> NDArray[Any] | None:
@@ -215,8 +217,7 @@ class SufficientStats:
     def _known_census(self) -> Census | None:
         if not isinstance(self.form, WideForm):
             return self._census
-        data = Data(self.form.rows.X, self.form.rows.Y)
-        data.labels = DataLabels(self.schema.names)
+        data = named_data(self.form.rows.X, self.form.rows.Y, None, self.schema.names)
         return take_census(data, shared=True)
 
     def select(self, models: int | Indices) -> "SufficientStats":
@@ -320,7 +321,7 @@ class SufficientStats:
 
 def as_count(rows: float) -> float:
     """Return a number of rows, as an integer if it is one."""
-    return int(rows) if rows.is_integer() and rows < 2**63 else rows
+    return int(rows) if rows.is_integer() and rows < 2.0**63 else rows
 
 
 def describe_size(stats: SufficientStats) -> str:
@@ -333,7 +334,7 @@ def describe_rows(stats: SufficientStats) -> str:
     """Return the line of a summary that counts the rows used and those dropped."""
     batch = stats.schema.batch
     line = f"Rows: {extent(stats.n)}" + f" for each {batch.kind}" * len(batch.shape)
-    if dropped := int(np.sum(stats.dropped)) + batch.unlabelled:
+    if dropped := int(np.asarray(stats.dropped).sum()) + batch.unlabelled:
         line += f" ({dropped:,} dropped for missing values)"
     return line
 
@@ -363,6 +364,9 @@ def add_rows(
 ) -> SufficientStats:
     """Return the statistics of the old rows and these, which are matched to the old columns."""
     schema = stats.schema
+    more = schema is plain_schema(schema.p) and _plain_stats(missing=missing, **rows)
+    if more and more.schema is schema:
+        return stats + more
     rows["groups"] = schema.batch.boxed(rows.get("groups"))
     each = functools.partial(
         _summarize_more, schema, missing, workers, not stats.has_plenty_of_rows, stats.correlated
@@ -389,6 +393,43 @@ def _summarize_more(
     )
 
 
+def _plain_stats(
+    X: Any, y: Any, weights: Any, counts: Any, missing: str, groups: Any, names: Names | None = None
+) -> SufficientStats | None:
+    """Return the statistics of a few finite rows in plain arrays, and None for any others."""
+    if not (counts is groups is None and type(missing) is str and missing == "raise"):
+        return None
+    if (triangles := reduce_plain(X, y, weights)) is None:
+        return None
+    schema = named_schema(len(names), names) if names else plain_schema(triangles.p)
+    return SufficientStats(TriangleForm(triangles), schema, plain_census(X, y, weights, names))
+
+
+def _frame_stats(
+    frame: Frame,
+    y: Any,
+    weights: Any,
+    counts: Any,
+    missing: str,
+    groups: Any,
+    workers: int | None,
+    correlated: bool | None,
+) -> SufficientStats:
+    """Return the statistics of a frame in memory."""
+    is_plain = counts is groups is None and type(weights) in UNLABELLED
+    has_column = type(y) is np.ndarray or is_series(y)
+    if is_plain and has_column and (X := frame.small_matrix(frame.names)) is not None:
+        if type(y) is not np.ndarray:
+            shared_index({"X": frame.index, "y": index_of(y)})
+            y = read_numbers(y, "y")
+        if stats := _plain_stats(X, y, weights, counts, missing, groups, frame.names):
+            return stats
+    parts = slabs(frame, y, weights, counts, missing, groups)
+    return functools.reduce(
+        operator.add, (summarize(part, workers, correlated=correlated) for part in parts)
+    )
+
+
 def collect(
     X: Any,
     y: Any,
@@ -407,12 +448,7 @@ def collect(
     if correlated is not None:
         correlated = _checked(correlated)
     if type(X) is np.ndarray:
-        plain = weights is counts is groups is None and type(missing) is str and missing == "raise"
-        if plain and (triangles := reduce_plain(X, y)):
-            return SufficientStats(
-                TriangleForm(triangles), plain_schema(triangles.p), plain_census(X, y)
-            )
-        return summarize(
+        return _plain_stats(X, y, weights, counts, missing, groups) or summarize(
             Schema.read_first(X, y, weights, counts, groups, missing),
             workers,
             correlated=correlated,
@@ -425,10 +461,8 @@ def collect(
         )
         return each(**source.in_memory()) if source.is_kept else source.sum(each)
     if is_frame(X):
-        parts = slabs(as_frame(X, "X"), y, weights, counts, missing, groups)
-        return functools.reduce(
-            operator.add, (summarize(part, workers, correlated=correlated) for part in parts)
-        )
+        frame = as_frame(X, "X")
+        return _frame_stats(frame, y, weights, counts, missing, groups, workers, correlated)
     if is_dask(X):
         each = functools.partial(collect, missing=missing, workers=workers, correlated=correlated)
         return reduce_blocks(each, X=X, y=y, weights=weights, counts=counts, groups=groups)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from blm._backend.blas import dot
-from blm._backend.memory import check_memory
+from blm._backend.memory import NOT_WORTH_CHECKING, check_memory
 from blm._common.typing import Array, Indices
 from blm._core import Triangles, copy_models
 
@@ -15,8 +15,10 @@ def footprint(p: int, k: int = 1) -> int:
 
 def check_room(count: int, p: int, k: int) -> None:
     """Raise unless there is room for triangles and for their posteriors."""
+    if (values := count * footprint(p, k)) <= NOT_WORTH_CHECKING:  # nor is its message worth making
+        return
     check_memory(
-        count * footprint(p, k),
+        values,
         f"the statistics of {count * k:,} model{'s' * (count * k != 1)} of {p:,} columns",
         "use fewer columns" + ", or fit fewer models at a time" * (count * k > 1),
     )

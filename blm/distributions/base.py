@@ -14,7 +14,7 @@ from blm._common.arguments import real_number, whole_numbers
 from blm._common.extras import require
 from blm._common.typing import Array, Indices, Seed, Size, Values
 from blm._common.warn import warn
-from blm._core import generator_for
+from blm._core import generator_for, is_readable
 from blm._data.arrays import real_array
 from blm._data.axes import ROWS, Axes, aligned, observations, one_for_each_row, table_index
 from blm._data.indexing import pick
@@ -171,6 +171,8 @@ class Distribution(ABC):
         if isinstance(value, (float, int)):
             return real_array(value, name).astype(np.float64)
         shape = np.shape(self.mean)
+        if is_readable(value) and value.shape == shape:  # so there is nothing to line up
+            return np.asarray(value, np.float64)
         if observed:
             value = observations(value, name, self.axes)
         array = aligned(value, name, self.axes, shape).astype(np.float64, copy=False)

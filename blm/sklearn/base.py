@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from blm._backend.range import in_range
 from blm._common.arguments import flag
 from blm._common.typing import Array
+from blm._core import is_surely_finite
 from blm._data.columns import is_series, is_text, read_numbers
 from blm._data.data import check_values, per_row
 from blm._data.frames import as_frame, is_frame, numbers
@@ -95,8 +96,8 @@ class LinearRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def times_slopes(X: Any, slopes: Array) -> Array:
     """Return ``X @ slopes.T``. An infinity in X is left for the caller to report."""
-    with np.errstate(invalid="ignore"), in_range("the results at these rows", "rescale X"):
-        fitted = times_rows(X, np.atleast_2d(slopes))
+    with in_range("the results at these rows", "rescale X"):
+        fitted = times_rows(X, slopes[None] if slopes.ndim == 1 else slopes)
     return fitted[0] if slopes.ndim == 1 else fitted.T
 
 
@@ -108,7 +109,7 @@ def require_weight(counts: Array | None) -> None:
 
 def require_finite_rows(X: Any, fitted: Array) -> Array:
     """Return ``fitted``. A NaN in X shows there, and only then is X searched."""
-    if not np.isfinite(fitted).all():
+    if not (is_surely_finite(fitted) or np.isfinite(fitted).all()):
         names = as_frame(X, "X").names if is_frame(X) else None
         check_values(plain_schema(X.shape[1]).read_columns(X), "X", names, _REMEDY)
     return fitted

@@ -181,7 +181,7 @@ class BayesianRegressor(LinearRegressor):
         prior = check_prior(_or_default(self.prior))
         try:
             posterior = Posterior(stats, prior, self._intercept)
-            if not (ok := posterior.ok).all():
+            if stats.schema.model_axes and not (ok := posterior.ok).all():
                 posterior[int(ok.argmin())]  # a batch only flags; one model raises
         except ImproperPosteriorError as error:
             message = f"{error} (n_samples={given})"

@@ -107,14 +107,15 @@ cdef class Conditioned:
     def surprise(self):
         """Return how far the fits lie from the prior's targets, as (models, 1) norms, and sₙ.
 
-        That is zero where it is only rounding, and NaN where the status is not OK.
+        That is zero where it is only rounding, and NaN where the status is not OK. Last comes the
+        greatest ratio of a norm to the root of a positive sₙ.
         """
         cdef Py_ssize_t k = self.data.k, i, row, model
         cdef cnp.ndarray norms = new_matrix(self.data.count * k, 1)
         cdef cnp.ndarray residuals = new_vector(self.data.count * k)
         cdef double* squares = values_of(norms)
         cdef double* residual = values_of(residuals)
-        cdef double expected
+        cdef double expected, farthest = 0
         cdef Triangle t
         clear(squares, self.data.count * k)
         for i in range(self.data.count):
@@ -133,7 +134,9 @@ cdef class Conditioned:
                 residual[model] = self.prior.s
                 if not fits_exactly(&t, model - i * k):
                     residual[model] += t.pivots[t.size + model - i * k]
-        return norms, residuals
+                if residual[model] > 0:
+                    farthest = max(farthest, squares[model] / sqrt(residual[model]))
+        return norms, residuals, farthest
 
     def solve_responses(self, Py_ssize_t first, Py_ssize_t last):
         """Finish models ``first`` to ``last`` after `run`, where they share their triangles."""

@@ -247,36 +247,60 @@ def reduce_rows(
     return valid
 
 
-def reduce_plain(X, y):
+cpdef Triangles reduce_plain(X, y, weights=None):
     """Return the triangle of a small, tall and finite problem in plain arrays, or else None."""
-    if not (is_readable(X) and is_readable(y) and cnp.PyArray_NDIM(X) == 2):
+    if not (is_readable(X) and cnp.PyArray_NDIM(X) == 2):
         return None
     cdef Py_ssize_t n = cnp.PyArray_DIMS(X)[0], p = cnp.PyArray_DIMS(X)[1]
-    if not (cnp.PyArray_NDIM(y) == 1 and cnp.PyArray_DIMS(y)[0] == n and is_small(n, p) and p < n):
+    if not (is_small(n, p) and p < n and is_vector(y, n)):
         return None
+    if not (weights is None or is_vector(weights, n)):
+        return None
+    cdef Rows rows = Rows.__new__(Rows, (X, y), weights)
     cdef Triangles out = Triangles.__new__(Triangles, 1, p, 1, False)
-    return out if reduce_rows(Rows.__new__(Rows, (X, y)), out, False, 0, 1) else None
+    cdef Triangle t = out.at(0)
+    cdef Reducer reducer = new_reducer(rows, out, False)
+    cdef bint valid
+    reducer.segment, reducer.next_segment = rows.segment(0), NO_ROWS
+    with nogil:
+        valid = reducer.reduce(&t)
+    return out if valid else None
 
 
-def starts_distinct(cnp.ndarray values not None, Py_ssize_t count):
-    """Return whether a vector has ``count`` different numbers near its start."""
+cdef inline bint is_vector(values, Py_ssize_t n):
+    return (
+        is_readable(values) and cnp.PyArray_NDIM(values) == 1 and cnp.PyArray_DIMS(values)[0] == n
+    )
+
+
+cdef cnp.ndarray head_of(cnp.ndarray values, Py_ssize_t length):
+    """A vector of doubles that starts with the first values of another."""
+    require(values.ndim == 1 and values.shape[0] >= length, "a value for each row")
+    return values if is_float64(values) else as_vector(values[:length], cnp.NPY_FLOAT64)
+
+
+def starts_distinct(
+    cnp.ndarray values not None, Py_ssize_t count, cnp.ndarray weights=None, cnp.ndarray counts=None
+):
+    """Return whether a vector has ``count`` different numbers near its start, where rows count."""
     require(values.ndim == 1 and count > 0, "a vector and a positive count")
     if values.shape[0] < count:
         return False
     cdef Py_ssize_t length = min(values.shape[0], count + count // 4), size = 4, i, slot
-    if not (
-        cnp.PyArray_TYPE(values) == cnp.NPY_DOUBLE and cnp.PyArray_ISBEHAVED_RO(values)
-    ):
-        values = np.array(values[:length], np.float64)
+    values = head_of(values, length)
+    weights = None if weights is None else head_of(weights, length)
+    counts = None if counts is None else head_of(counts, length)
     while size < 2 * length:
         size *= 2
-    cdef Buffer memory = new_buffer(size)
-    cdef double* seen = memory.values  # a hash table, with NaN in its free slots
+    cdef double* seen = <double*>PyMem_Malloc(size * sizeof(double))
+    if seen == NULL:
+        raise MemoryError
+    fill_nan(seen, size)  # a hash table, with NaN in its free slots
     cdef double value
     cdef unsigned long long bits
-    for i in range(size):
-        seen[i] = NAN
     for i in range(length):
+        if not (is_positive_at(weights, i) and is_positive_at(counts, i)):
+            continue
         value = (<double*>cnp.PyArray_GETPTR1(values, i))[0] + 0.0  # so that -0 is 0
         memcpy(&bits, &value, 8)
         slot = ((bits ^ bits >> 32) * 0x9E3779B97F4A7C15ULL >> 32) & (size - 1)
@@ -284,4 +308,9 @@ def starts_distinct(cnp.ndarray values not None, Py_ssize_t count):
             slot = (slot + 1) & (size - 1)
         count -= seen[slot] != value
         seen[slot] = value
+    PyMem_Free(seen)
     return count <= 0
+
+
+cdef inline bint is_positive_at(cnp.ndarray factors, Py_ssize_t i) noexcept:
+    return factors is None or (<double*>cnp.PyArray_GETPTR1(factors, i))[0] > 0

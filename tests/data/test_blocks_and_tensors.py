@@ -86,6 +86,7 @@ def test_means_and_effects_beside_a_block(library):
 def test_a_pandas_column_of_fixed_size_lists_is_a_block():
     frame = FRAME.to_pandas(use_pyarrow_extension_array=True)
     for post in blm.fit(frame, "y"), blm.fit("y ~ a + v", frame):
+        assert post.names == blm.fit(FRAME, "y").names
         assert_allclose(post.coef.mean, COEF)
         assert_allclose(post.predict(frame).mean, FITTED)
 

@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from blm._backend.blas import call_blas, dot
 from blm._backend.threads import run_ranges
 from blm._common.typing import Array
-from blm._core import Conditioned, PriorRows, Projection, Status, Triangles, perturb, project_plain
+from blm._core import (
+    Conditioned,
+    PriorRows,
+    Projection,
+    Status,
+    Triangles,
+    leave_out_plain,
+    perturb,
+    project_plain,
+)
 from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.improper import explain
@@ -81,6 +90,9 @@ class TriangularSolution(ConjugateSolution):
 
     def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
         return project_plain(self.conditioned, x, noise, Normal, StudentT, self._joint)
+
+    def leave_out_plain(self, X: Any, y: Any) -> Distribution | None:
+        return leave_out_plain(self.conditioned, X, y, Normal, StudentT)
 
     def _joint(self, rows: Array, noise: float, mean: Array) -> Joint:
         query = Query(

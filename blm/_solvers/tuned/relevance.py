@@ -110,10 +110,11 @@ def _at_variances(
 ) -> RelevanceSolution:
     variances *= shares[:, None]  # a smaller count made the columns' variances larger
 
+    weights, shape = np.empty((len(variances), 1 + triangles.p)), np.ones(1 + triangles.p)
+    weights[:, 0] = shape[0] = flat.weights[0]
     with np.errstate(divide="ignore"):
-        weights = np.c_[np.full(len(variances), flat.weights[0]), 1 / variances]
-    shape = np.r_[flat.weights[0], np.ones(triangles.p)]
-    prior = PriorRows(shape, np.zeros_like(shape), intercept=flat.intercept, standardize=True)
+        weights[:, 1:] = 1 / variances
+    prior = PriorRows(shape, np.zeros(len(shape)), intercept=flat.intercept, standardize=True)
     conditioned = condition(prior, triangles, names, workers, weights).conditioned
     return RelevanceSolution(conditioned, names, workers)
 

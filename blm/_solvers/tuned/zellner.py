@@ -13,7 +13,7 @@ from blm._backend.blas import vecdot
 from blm._backend.range import beyond_range
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
-from blm._core import PriorRows, draw_normal, noise_mean
+from blm._core import PriorRows, draw_normal, new_table, noise_mean
 from blm._data.names import Names
 from blm._data.query import Query
 from blm._solvers.conjugate.solution import condition
@@ -44,8 +44,8 @@ class ZellnerSolution(TunedSolution):
     ) -> None:
         self.full = condition(ends[1], form.triangles, names, workers)
         self.null = condition(ends[0], form.triangles, names, workers)
-        surprise, residual = self.full.conditioned.surprise()
-        _check_reach(form, surprise[:, 0], residual, ends[0].targets)
+        surprise, residual, farthest = self.full.conditioned.surprise()
+        _check_reach(form, surprise, farthest, ends[0].targets)
         n, df, intercept = form.triangles.tally[:, 0], self.full.df, ends[0].intercept
         assert df is not None
         counted = n - intercept
@@ -54,11 +54,11 @@ class ZellnerSolution(TunedSolution):
             self._credited, residual = credit.share, credit.residual
             n, df = n * credit.share, credit.df + (df - counted)  # the prior's nu stays
             surprise = surprise * np.sqrt(credit.share)[:, None]
-        values, hyperprior = np.ones((form.triangles.count, 1)), hyperprior_for(n)
+        values, hyperprior = new_table(form.triangles.count, (1.0,)), hyperprior_for(n)
         profiles = profile(values, surprise, residual, df, hyperprior, workers, form.shape[1])
         super().__init__(profiles, hyperprior)
         self.coef = self.null.coef + profiles.gains * (self.full.coef - self.null.coef)
-        self.coef.flags.writeable = False
+        self.coef.setflags(write=False)
 
     def failure(self) -> ValueError | None:
         return self.full.failure() or self.null.failure()
@@ -127,15 +127,14 @@ class ZellnerSolution(TunedSolution):
         return self.null.log_evidence() + np.where(np.isposinf(at_zero), 0, gain)
 
 
-def _check_reach(form: Form, surprise: Array, residual: Array, mean: Array) -> None:
+def _check_reach(form: Form, surprise: Array, farthest: float, mean: Array) -> None:
     """Raise if g would be out of range, or if the prior's mean would swamp the fit's digits."""
-    far = surprise * 1e-120 > np.sqrt(residual)
-    if np.count_nonzero(far) and residual[far].any():
+    if farthest > 1e120:
         raise beyond_range("g", "overflow", "check the prior's mean and s against the units of y")
     if np.count_nonzero(mean):
         y = form.moments().of_response()
         size = np.hypot(np.sqrt(y.squares), np.sqrt(y.weight) * y.mean)[:, 0]
-        if ((surprise * 1e-9 > size) & (size > 0)).any():
+        if ((surprise[:, 0] * 1e-9 > size) & (size > 0)).any():
             raise ValueError(
                 "the prior's mean predicts values over 1e9 times the size of y, so the fit would "
                 "underflow its rounding; check the units of mean"
