@@ -188,6 +188,22 @@ def _read_block(series: Any, name: str) -> NDArray[Any]:
     return block
 
 
+def without_unused(codes: Indices, count: int) -> tuple[Indices, Indices]:
+    """Return which of ``count`` codes occur, and each row's index into those. A -1 stays so."""
+    is_used = np.zeros(count + 1, bool)
+    is_used[codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    return used, codes if len(used) == count else np.append(is_used[:-1].cumsum() - 1, -1)[codes]
+
+
+def _factorize_pandas(series: Any) -> tuple[Indices, Any]:
+    """Do as the series' own method, which would hash the codes that categories have already."""
+    if (categories := getattr(series.dtype, "categories", None)) is None:
+        return series.factorize()
+    used, codes = without_unused(series.array.codes.astype(np.intp), len(categories))
+    return codes, categories[used]
+
+
 def read_labels(series: Any) -> tuple[Any, Indices | None]:
     """Return a column's labels, or else its distinct labels and each row's index into them.
 
@@ -199,10 +215,10 @@ def read_labels(series: Any) -> tuple[Any, Indices | None]:
         if len(series) <= _FEW_LABELS:  # to_numpy makes floats of integer categories beside a null
             return np.asarray(series.array.astype(object)), None
         try:
-            codes, distinct = series.factorize()
+            codes, distinct = _factorize_pandas(series)
         except TypeError:  # labels with no hash, which the caller reports
             return series.to_numpy(), None
-        if getattr(distinct, "categories", distinct).dtype.kind == "i":  # objects sort slowly
+        if distinct.dtype.kind == "i":  # objects sort slowly
             return np.asarray(distinct, np.int64), codes
         return distinct.tolist(), codes
 

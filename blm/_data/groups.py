@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from blm._common.typing import Indices
 from blm._core import number_labels
 from blm._data.arrays import is_foreign_array, real_array
-from blm._data.columns import is_series, read_labels
+from blm._data.columns import is_series, read_labels, without_unused
 from blm._data.frames import as_frame, is_frame, is_list_of_names
+
+#: With fewer rows, a hash table takes less time than the calls that would avoid it.
+_MANY_LABELS = 2000
 
 
 class Groups(NamedTuple):
@@ -48,6 +51,8 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
             f"groups must have one label for each row, so shape ({n},); got shape {shape}"
             + hint * (codes is None and is_list_of_names(groups))
         )
+    if codes is None and (dense := _dense_integers(labels)):
+        return dense
     try:
         if codes is None:
             firsts, codes = number_labels(labels)
@@ -67,6 +72,18 @@ def factorize(groups: Any, n: int, allow_missing: bool) -> Groups:
             f"groups has a missing label at row {codes.argmin()}; "
             'pass missing="drop" to leave such rows out'
         )
+    return Groups(distinct, codes)
+
+
+def _dense_integers(labels: NDArray[Any]) -> Groups | None:
+    """Return the groups of many integers that lie close together, which need no hash or sort."""
+    if len(labels) < _MANY_LABELS or labels.dtype.kind != "i":
+        return None
+    if (span := int(labels.max()) - (least := int(labels.min())) + 1) > len(labels):
+        return None
+    used, codes = without_unused(np.subtract(labels, least, dtype=np.intp), span)
+    distinct = (used + least).astype(labels.dtype)
+    distinct.flags.writeable = False
     return Groups(distinct, codes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from blm._common.typing import Indices
+from blm._data.columns import without_unused
 from blm._data.data import Data
 from blm._data.effects import Effects
 from blm._data.groups import Groups, factorize
@@ -32,22 +33,25 @@ class EffectsForm(TriangleForm):
                 "a formula with varying effects, smooths or absorbed effects takes one response "
                 "and no groups=; fit each on its own, or let terms vary, as in (1 + x | group)"
             )
-        # The effects and the levels' codes go through the checks as further columns.
+        # The effects go through the checks as further columns, and so do the levels' codes if any
+        # row may be left out.
         whole, names = copy.copy(data), list(data.names or ())
+        carries_codes = may_lose_rows(data) or any(
+            part.groups and part.groups.codes.min(initial=0) < 0 for part in data.effects
+        )
         for part in data.effects:
             whole.X += (part.columns,)
             names += part.terms
-            if part.groups is not None:
+            if part.groups is not None and carries_codes:
                 whole.X += (np.where(part.groups.codes < 0, np.nan, part.groups.codes),)
                 names.append(part.name)
         whole.p, whole.labels = len(names), data.labels._replace(names=tuple(names))
         rows, start, effects = keep_rows(whole), data.p, []
         for part in data.effects:
-            columns, groups = rows.X[:, start : (start := start + len(part.terms))], None
-            if part.groups is not None:
-                groups = _used(part.groups.labels, rows.X[:, start].astype(np.intp))
-                start += 1
-            effects.append(part._replace(columns=columns, groups=groups))
+            columns, groups = rows.X[:, start : (start := start + len(part.terms))], part.groups
+            if groups is not None and carries_codes:
+                groups, start = Groups(groups.labels, rows.X[:, start].astype(np.intp)), start + 1
+            effects.append(part._replace(columns=columns, groups=groups and _used(*groups)))
         return cls(rows._replace(X=rows.X[:, : data.p]), effects)
 
     def merge(
@@ -97,10 +101,15 @@ class EffectsForm(TriangleForm):
         return EffectsForm(rows, effects)
 
 
+def may_lose_rows(data: Data) -> bool:
+    """Return whether a row could be left out, as missing or as weightless."""
+    return data.drop_missing or not (data.weights is data.counts is None)
+
+
 def _used(labels: Any, codes: Indices) -> Groups:
     """Return groups without the levels that have no row."""
-    used = np.bincount(codes, minlength=len(labels)) > 0
-    if not used.all():
-        labels, codes = labels[used], (used.cumsum() - 1)[codes]
+    used, codes = without_unused(codes, len(labels))
+    if len(used) < len(labels):
+        labels = labels[used]
     labels.flags.writeable = False
     return Groups(labels, codes)

@@ -15,7 +15,7 @@ from blm._data.effects import Effects
 from blm._data.groups import Groups
 from blm._data.parts import each_model
 from blm._data.schema import Schema
-from blm._stats.effects import EffectsForm
+from blm._stats.effects import EffectsForm, may_lose_rows
 from blm._stats.lazy_rows import LazyRows, is_lazy
 from blm._stats.rows import KeptRows
 from blm._stats.sufficient import SufficientStats, summarize
@@ -56,8 +56,9 @@ class Passes:
         """Return statistics that hold rows, and keep the clusters and counts of just those."""
         data, own = self._data, len(self._data.effects)
         # As one more effect, the rows' numbers show which of them are left.
-        numbers = np.arange(data.n, dtype=np.float64)[:, None]
-        data.effects += (Effects("", ("row",), (1,), numbers, None),)
+        if may_lose_rows(data):
+            numbers = np.arange(data.n, dtype=np.float64)[:, None]
+            data.effects += (Effects("", ("row",), (1,), numbers, None),)
         form = EffectsForm.of(data)
         if len(form.rows.Y) < data.n:
             kept = form.effects[-1].columns[:, 0].astype(np.intp)

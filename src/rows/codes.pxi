@@ -160,7 +160,7 @@ def cross_levels(
                     seen_at[place], indices[kept], data[kept] = kept, place, weight
                     kept += 1
             at, ends[i + 1] = ends[i + 1], kept
-    return np.asarray(data)[:kept], np.asarray(indices)[:kept], np.asarray(ends)[:-1]
+    return np.asarray(data)[:kept], np.asarray(indices)[:kept], np.asarray(ends)[:height + 1]
 
 
 def square_table(

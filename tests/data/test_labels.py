@@ -162,3 +162,22 @@ def test_statistics_warn_of_groups_that_print_alike(data):
     stats = blm.SufficientStats.from_data(*data, groups=["a", "a "] * 20)
     with pytest.warns(UserWarning, match="two spellings"):
         blm.fit(stats)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", ">i4", "i8"])
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_many_integers_that_lie_close_together(dtype, end, rng):
+    steps, edge = 5 * rng.integers(52, size=3000), getattr(np.iinfo(dtype), end)
+    labels = (edge + (steps if end == "min" else -steps)).astype(dtype)
+    distinct, codes = factorize(labels, len(labels), False)
+    assert distinct.tolist() == sorted(set(labels.tolist()))
+    np.testing.assert_array_equal(distinct[codes], labels)
+
+
+@pytest.mark.parametrize("categories", [[9, 2, 5, 7], list("zbeg")])
+def test_many_categories_with_gaps_and_an_unused_one(categories, rng):
+    given = rng.choice([-1, 0, 1, 3], 3000)
+    column = pd.Series(pd.Categorical.from_codes(given, categories))
+    distinct, codes = factorize(column, len(column), True)
+    assert distinct.tolist() == [categories[i] for i in (1, 3, 0)]
+    np.testing.assert_array_equal(codes, np.array([2, 0, 99, 1, -1])[given])
