@@ -5,6 +5,7 @@ also pass a test that a sound model fails with probability ``chance``.
 """
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,9 @@ from scipy import special
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Values
 from blm._solvers.conjugate.solution import TriangularSolution, condition
+from blm._solvers.solution import ConjugateSolution
 from blm._solvers.solved import Solved
+from blm._solvers.tuned.ridge import RidgeSolution
 from blm.checks.findings import Finding, listed
 from blm.checks.shrinkage import shrinkage
 from blm.priors.flat import Flat, flat_rows
@@ -43,7 +46,8 @@ def model_findings(solved: Solved, chance: float) -> dict[int, list[Finding]]:
         and solved.prior.response_means is None
         and not solution.tuned()
     )
-    step = _BLOCK // (solved.stats.p + 2) ** 2 + 1 if share_a_prior else 1
+    together = share_a_prior or _differ_in_penalty(solved)
+    step = _BLOCK // (solved.stats.p + 2) ** 2 + 1 if together else 1
     found: dict[int, list[Finding]] = {}
     for start in range(0, len(models), step):
         some = models[start : start + step]
@@ -54,13 +58,26 @@ def model_findings(solved: Solved, chance: float) -> dict[int, list[Finding]]:
     return found
 
 
+def _differ_in_penalty(solved: Solved) -> bool:
+    """Return whether the models are tuned ridges that `Solved.conjugate` can solve in one call."""
+    solution, (designs, _, responses) = solved.solution, solved.stats.form.shape
+    is_plain = isinstance(solution, RidgeSolution) and solved.noise_model is None
+    return is_plain and designs > 1 and responses == 1
+
+
 class _Checks:
     """The checks of proper models that have one prior, which is fixed at any tuned values."""
 
     def __init__(self, solved: Solved, chance: float) -> None:
         self.solved, self.stats, self.chance = solved, solved.stats, chance
-        self.prior, self.first = solved.fixed_prior("diagnose"), int(solved.intercept)
-        self.solution = solved.under(self.prior)
+        self.first, self._own_weights = int(solved.intercept), None
+        if _differ_in_penalty(solved):
+            self.prior = solved.prior.filled({"penalty": 1.0})  # but for its weights
+            self.solution = cast(ConjugateSolution, solved.conjugate())
+            self._own_weights = self.solution.triangular.conditioned.weights
+        else:
+            self.prior = solved.fixed_prior("diagnose")
+            self.solution = solved.under(self.prior)
         self.query = self.stats.schema.coefficients[solved.intercept]
         self.coef = solved.solution.distribution(self.query)
         self.moments = self.stats.form.moments()
@@ -115,9 +132,10 @@ class _Checks:
         if rows is None or rows.standardize or rows.zellner or rows.directions is not None:
             return
         # A tuned penalty that is infinite is one scale still, and the widest column chose it.
-        weights, tuned = rows.weights[1:], not getattr(self.prior, "standardize", True)
+        weights = (rows.weights if self._own_weights is None else self._own_weights)[..., 1:]
+        tuned = not getattr(self.prior, "standardize", True)
         covered = (weights > 0) & (tuned | (weights < np.inf)) & (self._squares > 0)
-        scale = weights[covered.argmax(axis=1)]
+        scale = np.where(covered, weights, 0).max(axis=1)
         has_one = ((weights == scale[:, None]) | ~covered).all(axis=1)
         low, high = np.where(covered, self._squares, np.inf), np.where(covered, self._squares, 0)
         ratio = np.sqrt(high.max(axis=1)) / np.sqrt(least := low.min(axis=1))

@@ -107,6 +107,7 @@ def test_diagnose_names_the_group_and_the_callers_row():
     [
         blm.Flat(),
         blm.Ridge(300.0, standardize=False),
+        blm.Ridge(standardize=False),
         blm.GPrior(0.5),
         blm.Gaussian(cov=0.01, noise_var=1.0),
         blm.NormalInverseGamma(cov=1.0, nu=50.0, s=50.0),
