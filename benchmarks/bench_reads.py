@@ -57,9 +57,9 @@ def _unequal_groups(problem, n, p):
     return blm.fit(X, y, blm.Ridge(), groups=groups)
 
 
-def _sampled(problem, **options):
-    X, y = problem(1_000, 10)
-    return blm.sample(X, y, blm.Horseshoe(), rng=0, **options).predict(problem(10_000, 10)[0])
+def _sampled(problem, noisy=True, **options):
+    post = blm.sample(*problem(1_000, 10), blm.Horseshoe(), rng=0, **options)
+    return post.predict(problem(10_000, 10)[0], noise=noisy)
 
 
 def _pooled(problem):
@@ -74,6 +74,7 @@ def _ratings(tiny):
 
 MIXTURES = {
     "sampled predictions": _sampled,
+    "sampled predictions without noise": lambda problem: _sampled(problem, noisy=False),
     "predictions under HeavyTailed()": lambda problem: _sampled(problem, noise=blm.HeavyTailed()),
     "coefficients of tuned groups": lambda problem: _unequal_groups(problem, 60_000, 5).coef,
     "tuned forecasts": lambda problem: blm.rolling(*problem(3_000, 5), blm.Ridge()).forecast[30:],

@@ -226,9 +226,10 @@ def coefficient_table(
         models = {kind: labels[first] for kind, labels in models.items()}
         key = (*[first] * len(models), chosen)  # type: ignore[assignment]
         coef, names = coef[key], [names[j] for j in chosen]
-    columns = table_columns(coef, level) | {name: values[key] for name, values in extras.items()}
-    if positive:
-        columns[POSITIVE] = coef.sf(0.0)
+    columns = table_columns(coef, level, **({POSITIVE: 0.0} if positive else {}))
+    columns |= {name: values[key] for name, values in extras.items()}
+    if positive:  # it comes last
+        columns[POSITIVE] = columns.pop(POSITIVE)
     pruned = None
     if isinstance(prior := post.prior, ARD):
         pruned = np.zeros(np.shape(post.coef.mean), bool)

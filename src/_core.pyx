@@ -18,6 +18,7 @@ include "rows/rows.pxi"
 include "rows/groups.pxi"
 include "rows/codes.pxi"
 include "wide.pxi"
+include "thin_products.pxi"
 
 # Rows to triangles
 include "reduce/sums.pxi"

@@ -39,8 +39,9 @@ from numpy.random.c_distributions cimport (
     random_standard_uniform
 )
 from simd cimport (
-    ABREAST, BATCH, BLOCK_ROWS, DEFICIENT, FLOORS, MASS, NODE_NOISE, PADDING, SIZE, SUBSET, TERMS,
-    Covariance, Lookahead, Span, Triangle, ascent_entries, descent_entries
+    ABREAST, BATCH, BLOCK_ROWS, DEFICIENT, FLOORS, MASS, NODE_NOISE, PADDING, POINTS, SIZE, SUBSET,
+    TERMS, Covariance, Hyperprior, Lookahead, Points, Profile, Span, Triangle, ascent_entries,
+    descent_entries
 )
 
 
@@ -137,13 +138,7 @@ cdef inline void fill_nan(double* values, Py_ssize_t count) noexcept nogil:
 
 
 cdef inline bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
-    # On the bits, because compilers vectorise an integer reduction but not a floating one.
-    cdef unsigned long long bits, carries = 0
-    cdef Py_ssize_t i
-    for i in range(count):
-        memcpy(&bits, values + i, sizeof(double))
-        carries |= (bits & 0x7FF0000000000000ULL) + 0x0010000000000000ULL
-    return carries >> 63 == 0
+    return kernels.all_finite(values, count)
 
 
 cdef inline cnp.ndarray new_vector(cnp.npy_intp length, int dtype=cnp.NPY_FLOAT64):

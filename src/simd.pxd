@@ -9,6 +9,7 @@ cdef extern from "simd/kernels.h" nogil:
         BLOCK_ROWS "BLM_BLOCK_ROWS"
         BATCH "BLM_BATCH"
         ABREAST "BLM_ABREAST"
+        POINTS "BLM_POINTS"
         BLM_FLOAT64, BLM_FLOAT32
         BLM_INT64, BLM_INT32, BLM_INT16, BLM_INT8
         BLM_UINT64, BLM_UINT32, BLM_UINT16, BLM_UINT8
@@ -99,6 +100,24 @@ cdef extern from "simd/kernels.h" nogil:
         double* own
         double* moments
 
+    ctypedef struct Matrix "blm_matrix":
+        const double* values
+        Py_ssize_t rows, columns, row_step, column_step
+
+    ctypedef struct Hyperprior "blm_hyperprior":
+        double power, decay, scale, barrier
+
+    ctypedef struct Profile "blm_profile":
+        const double* values
+        const double* responses
+        Py_ssize_t count
+        double repeats, residual, df
+        Hyperprior prior
+        bint tied
+
+    ctypedef struct Points "blm_points":
+        double[POINTS] x, t, rest, height
+
     ctypedef struct Student "blm_student":
         const double* table
         double df, prepared_df
@@ -124,6 +143,7 @@ cdef extern from "simd/kernels.h" nogil:
             const Span* span, Py_ssize_t model, Py_ssize_t start, const Py_ssize_t* order,
             Py_ssize_t count, const char** lines, const char** limit
         ) noexcept nogil
+        bint (*all_finite)(const double* values, Py_ssize_t count) noexcept nogil
         int (*has_nan)(const double* values, Py_ssize_t count) noexcept nogil
         bint (*weigh)(
             const double* weights, const double* counts, Py_ssize_t count, bint abreast,
@@ -230,6 +250,14 @@ cdef extern from "simd/kernels.h" nogil:
         void (*logs)(double* values, Py_ssize_t count) noexcept nogil
         void (*exps)(double* values, Py_ssize_t count, double shift) noexcept nogil
         void (*normals)(const uint64_t* words, Py_ssize_t pairs, double* out) noexcept nogil
+        void (*product)(
+            const Matrix* a, const double* b, Py_ssize_t ld, Py_ssize_t width, double* out,
+            Py_ssize_t out_ld
+        ) noexcept nogil
+        void (*measure_profile)(const Profile* f, Points* points, Py_ssize_t count) noexcept nogil
+        void (*select_pair)(
+            const double* values, Py_ssize_t count, Py_ssize_t rank, double* scratch, double* pair
+        ) noexcept nogil
         void (*t_sums)(
             const Mixture* m, Student* t, double at, bint with_series, double* sums
         ) noexcept nogil

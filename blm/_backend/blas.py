@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 
 from blm._common.typing import Array, Matrix
-from blm._core import is_surely_finite
+from blm._core import each_times, is_surely_finite
 
 #: OpenBLAS multiplies matrices on one thread when that takes fewer multiply-adds than this.
 _LEAST_THREADED = 64**3
 #: A product with an inner axis no longer than this is bound by writing its result.
-_THIN = 32
+THIN = 32
 
 
 class _Traffic:
@@ -101,17 +101,13 @@ def dot(first: Matrix, second: Matrix, out: Any = None) -> Any:
 
 
 def thin_dot(first: Array, second: Array) -> Array:
-    """Do as `dot` for matrices. With a short inner axis, do it in pieces that wake no threads.
+    """Do as `dot` for matrices. With a short inner axis, do it in the core, on this thread.
 
     BLAS's threads gain little on such a product, and would then spin for so long as to slow ours.
     """
-    step = (_LEAST_THREADED - 1) // max(first.size, 1)
-    if len(second) > _THIN or step < _THIN:
+    if len(second) > THIN:
         return dot(first, second)
-    result = np.empty((len(first), second.shape[1]))
-    for start in range(0, second.shape[1], step):
-        piece = slice(start, start + step)
-        call_blas(np.matmul, first, second[:, piece], result[:, piece], cost=0)
+    result = each_times(first, second[None])
     report_overflow(result, first, second)
     return result
 

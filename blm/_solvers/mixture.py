@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from blm._solvers.detached import DetachedSource
 from blm._solvers.packing import pack
 from blm._solvers.solution import Dependence, Draws, Solution
 from blm.distributions import Distribution
-from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture
+from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture, read_blocks
 from blm.distributions.nodes import Nodes, NodeValues, draw_nodes, mean_of_scaled, nodes_at
 from blm.distributions.scale import NoiseMixture
 
@@ -36,10 +36,11 @@ class Parts(NamedTuple):
     noise: Array
 
     def moments(self, df: Values) -> tuple[Array, Array]:
-        """Return each function's mean and variance over all the nodes."""
+        """Return each function's mean and variance over all the nodes, and overwrite ``means``."""
         mean = vecdot(self.weights, self.means)
         within = mean_of_scaled(vecdot(self.weights, self.squares), df)
-        return mean, within + vecdot(self.weights, (self.means - mean[:, None]) ** 2)
+        apart = np.subtract(self.means, mean[:, None], out=self.means)
+        return mean, within + vecdot(self.weights, np.square(apart, out=apart))
 
 
 #: Gives the parts of the functions at some positions in a query's flattened results.
@@ -66,6 +67,8 @@ class MixtureSolution(Solution):
     """
 
     nodes: Nodes
+    #: The most threads for `summaries`.
+    workers: int | None = 1
 
     @abstractmethod
     def parts(self, query: Query) -> PartsReader:
@@ -107,15 +110,19 @@ class MixtureSolution(Solution):
         return self.summaries(query, Parts.moments)
 
     def summaries(
-        self, query: Query, read: Callable[[Parts, Array], tuple[Array, Array]]
-    ) -> tuple[Array, Array]:
-        """Return the two values, (lines, m), that ``read`` takes from functions' parts and df."""
+        self, query: Query, read: Callable[[Parts, Array], Sequence[Array]], count: int = 2
+    ) -> Any:
+        """Return the ``count`` values, each (lines, m), that ``read`` takes from parts and df."""
         query.reject_infinite()
-        (first, second), parts = np.empty((2, math.prod(query.lines), query.m)), self.parts(query)
-        for elements in self.element_blocks(query):
-            df = self.df[query.models_of(elements)]
-            first.flat[elements], second.flat[elements] = read(parts(elements), df)
-        return first, second
+        found, parts = np.empty((count, math.prod(query.lines) * query.m)), self.parts(query)
+
+        def read_block(block: slice) -> int:
+            elements = np.arange(block.start, block.stop)
+            found[:, block] = read(parts(elements), self.df[query.models_of(elements)])
+            return len(elements) * self.nodes.count
+
+        read_blocks(read_block, found.shape[1], self.block_length(query), self.workers)
+        return tuple(found.reshape(count, math.prod(query.lines), query.m))
 
     def distribution(self, query: Query) -> Distribution:
         # The coefficients' variances are costly and seldom read, so they wait.

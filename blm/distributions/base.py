@@ -189,6 +189,10 @@ class Distribution(ABC):
     def _interval(self, tail: float) -> tuple[Values, Values]:
         return self.quantile(tail), self.quantile(1 - tail)
 
+    def _interval_and_sf(self, tail: float, *values: float) -> list[Values]:
+        """Return the two bounds, and `sf` at each value. A subclass may share their work."""
+        return [*self._interval(tail), *map(self.sf, values)]
+
     def _sf(self, v: Array) -> Values:
         return 1 - self._cdf(v)
 
@@ -288,10 +292,11 @@ def interval_level(level: Any) -> float:
     return checked
 
 
-def table_columns(distribution: Distribution, level: float) -> dict[str, Array]:
-    """Return the columns that every table of a distribution has."""
-    lower, upper = distribution.interval(level)
-    return {"mean": distribution.mean, "std": distribution.std, "lower": lower, "upper": upper}
+def table_columns(distribution: Distribution, level: float, **above: float) -> dict[str, Array]:
+    """Return the columns of every table, and by name the probabilities ``above`` some values."""
+    found = distribution._interval_and_sf((1 - interval_level(level)) / 2, *above.values())
+    columns = {"mean": distribution.mean, "std": distribution.std}
+    return columns | dict(zip(["lower", "upper", *above], found, strict=True))
 
 
 def draw_shape(size: Size, values_per_draw: int) -> tuple[int, ...]:

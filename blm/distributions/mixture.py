@@ -96,7 +96,8 @@ class Components(NamedTuple):
         """Return the mixtures whose cdf at -v is these ones' probability of more than v."""
         # A point mass at v itself must not count, so each moves by the least step there is.
         means = -self.means
-        np.nextafter(means, np.inf, out=means, where=self.scales == 0)
+        if (atoms := self.scales == 0).any():
+            np.nextafter(means, np.inf, out=means, where=atoms)
         return self._replace(means=means)
 
     def far_logsf(self, v: Array) -> Array:
@@ -154,6 +155,17 @@ class Components(NamedTuple):
 
 #: Gives a value for each mixture, from its components and an argument.
 Read = Callable[[Components, Array], Array]
+
+
+def read_blocks(read: Callable[[slice], int], count: int, step: int, workers: int | None) -> None:
+    """Read ``count`` mixtures on the pool, ``step`` at a time. Each call counts its components."""
+    blocks = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    # The first block makes any tables that all share, and shows the room that each takes.
+    size, rest = read(blocks[0]) if blocks else 0, blocks[1:]
+    if rest:
+        workers = min(workers or available_cpus(), _COMPONENTS_AT_ONCE // size or 1)
+        context = contextvars.copy_context()  # which holds NumPy's treatment of errors
+        run_tasks(lambda i: context.copy().run(read, rest[i]), len(rest), workers)
 
 
 class Source(Joint, Protocol):
@@ -223,26 +235,26 @@ class Mixture(Distribution):
         """The part of `var` that is the noise of a new observation."""
         return np.where(np.isnan(self._mean), np.nan, self._source.noise_var())[()]
 
-    def _each(self, read: Read, *arguments: Array, in_order: bool = False) -> list[Values]:
-        """Apply ``read`` to each element's components and argument, a block at a time."""
+    def _each(self, read: Read, argument: Array, *, in_order: bool = False) -> Values:
+        """Apply ``read`` to each element's components and argument."""
+        return self._together([read], [argument], in_order=in_order)[0]
+
+    def _together(
+        self, reads: Sequence[Read], arguments: Sequence[Array], *, in_order: bool = False
+    ) -> list[Values]:
+        """Do as `_each` for several reads, which share each block of components."""
         numbers, step, take = self._source.components()
         elements, *values = np.broadcast_arrays(numbers, *arguments)
         results = np.empty((len(values), elements.size))
 
-        def read_block(start: int) -> int:
-            block = slice(start, start + step)
+        def read_block(block: slice) -> int:
             components = take(elements.flat[block])
-            for result, value in zip(results, values, strict=True):
+            for result, read, value in zip(results, reads, values, strict=True):
                 result[block] = read(components, value.flat[block])
             return components.means.size
 
-        # The first block makes any tables that all share, and shows the room that each takes.
-        size, rest = read_block(0) if elements.size else 0, range(step, elements.size, step)
-        if rest:
-            workers = 1 if in_order else min(available_cpus(), _COMPONENTS_AT_ONCE // size or 1)
-            context = contextvars.copy_context()  # which holds NumPy's treatment of errors
-            run_tasks(lambda i: context.copy().run(read_block, rest[i]), len(rest), workers)
-        return [result.reshape(elements.shape) for result in results]
+        read_blocks(read_block, elements.size, step, 1 if in_order else None)
+        return [result.reshape(elements.shape)[()] for result in results]
 
     def _quantile_of(self, parts: Components, u: Array) -> Array:
         return parts.quantile(u)
@@ -253,29 +265,36 @@ class Mixture(Distribution):
     def _logpdf_of(self, parts: Components, v: Array) -> Array:
         return parts.logpdf(v)
 
+    def _sf_of(self, parts: Components, v: Array) -> Array:
+        return self._cdf_of(parts.reflected(), -v)
+
     def _interval(self, tail: float) -> tuple[Values, Values]:
+        lower, upper = self._interval_and_sf(tail)
+        return lower, upper
+
+    def _interval_and_sf(self, tail: float, *values: float) -> list[Values]:
+        reads = [self._quantile_of] * 2 + [self._sf_of] * len(values)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            lower, upper = self._each(self._quantile_of, np.array(tail), np.array(1 - tail))
-        return lower[()], upper[()]
+            return self._together(reads, [np.array(at) for at in (tail, 1 - tail, *values)])
 
     def _quantile(self, u: Array) -> Values:
-        return self._each(self._quantile_of, u)[0]
+        return self._each(self._quantile_of, u)
 
     def _cdf(self, v: Array) -> Values:
-        return self._each(self._cdf_of, v)[0]
+        return self._each(self._cdf_of, v)
 
     def _sf(self, v: Array) -> Values:
-        return self._each(lambda parts, v: self._cdf_of(parts.reflected(), -v), v)[0]
+        return self._each(self._sf_of, v)
 
     def _far_logsf(self, v: Array) -> Values:
-        return self._each(lambda parts, v: parts.far_logsf(v), v)[0]
+        return self._each(lambda parts, v: parts.far_logsf(v), v)
 
     def _take(self, positions: Indices, joint: Joint) -> Distribution:
         source = _PartSource(self._source, np.shape(self._mean), positions, joint)
         return type(self)(source.own(self._mean), source)
 
     def _logpdf(self, v: Array) -> Values:
-        return self._each(self._logpdf_of, v)[0]
+        return self._each(self._logpdf_of, v)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         def draw(parts: Components, u: Array) -> Array:
@@ -285,4 +304,4 @@ class Mixture(Distribution):
             standard = draw_t(df, u.shape, rng)
             return parts.means[chosen] + parts.scales[chosen] * standard
 
-        return self._each(draw, rng.random((count, *np.shape(self._mean))), in_order=True)[0]
+        return self._each(draw, rng.random((count, *np.shape(self._mean))), in_order=True)

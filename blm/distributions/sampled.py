@@ -8,6 +8,7 @@ import numpy as np
 from blm._backend.blas import dot, vecdot
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices, Values
+from blm._core import values_of_rank
 from blm.distributions.base import point_logpdf, variance_in_range
 from blm.distributions.mixture import COMPONENTS_IN_BLOCK, Components, Mixture, Read
 from blm.distributions.nodes import average, pick
@@ -44,7 +45,7 @@ class Sampled(Mixture):
 
     @lazy
     def _std_of_draws(self) -> Values:
-        return self._each(lambda parts, _: _std(parts), np.zeros(()))[0]
+        return self._each(lambda parts, _: _std(parts), np.zeros(()))
 
     def _quantile_of(self, parts: Components, u: Array) -> Array:
         return _by_noise(parts, u, _interpolated_quantile, type(parts).quantile)
@@ -92,7 +93,8 @@ class GivenDraws:
 
 def _by_noise(parts: Components, at: Array, bare: Read, noisy: Read) -> Array:
     """Read the mixtures of point masses in one way, and those with noise in the other."""
-    has_noise, result = parts.scales.max(axis=1) != 0, np.empty(len(at))
+    scales = parts.scales if parts.scales.strides[0] else parts.scales[:1]  # a row that all share
+    has_noise, result = scales.max(axis=1) != 0, np.empty(len(at))
     for read, chosen in (bare, ~has_noise), (noisy, has_noise):
         if chosen.any():
             which = slice(None) if chosen.all() else np.flatnonzero(chosen)
@@ -120,26 +122,14 @@ def _interpolated_quantile(parts: Components, u: Array) -> Array:
     """Put each draw at the middle of its weight, the least at 0 and the greatest at 1."""
     weights, draws, ranks = parts.weights, parts.means, np.arange(parts.means.shape[1])
     if (weights == weights[:, :1]).all():
-        rank, is_shared = u * ranks[-1], u.min() == u.max()
-        ordered = _sorted_about(draws, int(rank[0])) if is_shared else np.sort(draws, axis=1)
+        rank = u * ranks[-1]
     else:
-        order = draws.argsort(axis=1)
-        ordered, weights = (np.take_along_axis(a, order, axis=1) for a in (draws, weights))
+        weights = np.take_along_axis(weights, draws.argsort(axis=1), axis=1)
         middles = weights.cumsum(axis=1) - weights / 2
         targets = (1 - u) * middles[:, 0] + u * middles[:, -1]
         rank = np.array([np.interp(*pair, ranks) for pair in zip(targets, middles, strict=True)])
-    lower, upper = (
-        ordered[np.arange(len(u)), bound(rank).astype(np.intp)] for bound in (np.floor, np.ceil)
-    )
-    return np.where(lower == upper, lower, lower + rank % 1 * (upper - lower))
-
-
-def _sorted_about(draws: Array, place: int) -> Array:
-    """Return rows whose values at ``place`` and the next are as if they had been sorted."""
-    parted = np.partition(draws, place, axis=1)
-    if (above := parted[:, place + 1 :]).size:
-        above[:, 0] = above.min(axis=1)
-    return parted
+    lower, upper = values_of_rank(np.ascontiguousarray(draws), rank.astype(np.intp))
+    return np.where((lower == upper) | (rank % 1 == 0), lower, lower + rank % 1 * (upper - lower))
 
 
 def _share_below(parts: Components, v: Array) -> Array:

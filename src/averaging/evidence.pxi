@@ -225,8 +225,9 @@ cdef class Evidence:
         cdef double mean = 0, second = 0, shrunk_noise = 0, left
         cdef Py_ssize_t i
         cdef Node node
+        cdef Points points
         for i in range(<Py_ssize_t>grid.count):
-            node = node_of(&f, &grid, i)
+            node = node_of(&f, &grid, i, &points)
             left = 1 / (1 + node.t)
             mean += node.weight * left
             second += node.weight * left * left

@@ -9,9 +9,12 @@
 #include "lanes.h"
 #include "levels.h"
 #include "pack.h"
+#include "products.h"
+#include "profile.h"
 #include "reflect.h"
 #include "rotate.h"
 #include "scan.h"
+#include "select.h"
 #include "series.h"
 #include "student.h"
 #include "subsets.h"
@@ -24,6 +27,7 @@ const blm_kernels KERNELS = {
     .pack = pack,
     .pack_abreast = pack_abreast,
     .list_lines = list_lines,
+    .all_finite = all_finite,
     .has_nan = has_nan,
     .weigh = weigh,
     .locate = locate,
@@ -60,6 +64,9 @@ const blm_kernels KERNELS = {
     .logs = logs,
     .exps = exps,
     .normals = normals,
+    .product = product,
+    .measure_profile = measure_profile,
+    .select_pair = select_pair,
     .t_sums = t_sums,
     .t_bracket = t_bracket,
     .decide_column = decide_column,

@@ -104,6 +104,30 @@ typedef struct {
  * slopes, and k residual squares. The first is 0 for a constant, and NaN if digits may be lost. */
 enum { BLM_SCAN_SQUARES, BLM_SCAN_GAPS, BLM_SCAN_SLOPES };
 
+typedef struct { /* unpadded, with its steps in doubles */
+    const double *values;
+    ptrdiff_t rows, columns, row_step, column_step;
+} blm_matrix;
+
+typedef struct { /* its log density in x is power x - decay log(1 + t / scale) - barrier / t */
+    double power, decay, scale, barrier;
+} blm_hyperprior;
+
+typedef struct { /* the evidence for a scale t = exp(x), as tuning/profile.pxi describes it */
+    const double *values, *responses;
+    ptrdiff_t count;
+    double repeats, residual, df;
+    blm_hyperprior prior;
+    int tied;
+} blm_profile;
+
+/* Values of x, and at each: t, S less the residual, and the log of the evidence times the
+ * hyperprior, less the baseline. */
+enum { BLM_POINTS = 16 };
+typedef struct {
+    double x[BLM_POINTS], t[BLM_POINTS], rest[BLM_POINTS], height[BLM_POINTS];
+} blm_points;
+
 /* The table of a Student-t: its knots to a unit, the units that it covers, and a knot's terms. */
 enum { BLM_T_STEPS = 32, BLM_T_REACH = 16, BLM_T_TERMS = 8 };
 /* The most terms that a tail takes without a table, and the last power in a mixture's series. */
@@ -148,6 +172,7 @@ typedef struct {
     const char **(*list_lines)(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
                                const ptrdiff_t *order, ptrdiff_t count, const char **lines,
                                const char **limit);
+    int (*all_finite)(const double *values, ptrdiff_t count);
     int (*has_nan)(const double *values, ptrdiff_t count);
     int (*weigh)(const double *weights, const double *counts, ptrdiff_t count, int abreast,
                  double *roots, double *tally);
@@ -209,6 +234,11 @@ typedef struct {
     void (*logs)(double *values, ptrdiff_t count);
     void (*exps)(double *values, ptrdiff_t count, double shift);
     void (*normals)(const uint64_t *words, ptrdiff_t pairs, double *out);
+    void (*product)(const blm_matrix *a, const double *b, ptrdiff_t ld, ptrdiff_t width,
+                    double *out, ptrdiff_t out_ld);
+    void (*measure_profile)(const blm_profile *f, blm_points *points, ptrdiff_t count);
+    void (*select_pair)(const double *values, ptrdiff_t count, ptrdiff_t rank, double *scratch,
+                        double *pair);
     void (*t_sums)(const blm_mixture *m, blm_student *t, double at, int with_series, double *sums);
     void (*t_bracket)(const blm_mixture *m, double standard, double *out);
     void (*decide_column)(const double *parents, double *children, ptrdiff_t groups, ptrdiff_t m,

@@ -228,6 +228,16 @@ static const char **list_lines(const blm_span *span, ptrdiff_t model, ptrdiff_t 
     return lines;
 }
 
+static int all_finite(const double *values, ptrdiff_t count)
+{
+    mask bad = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) bad |= ~(mask)(magnitude(load(values + i)) <= DBL_MAX);
+    int finite = !any_lane(bad);
+    for (; i < count; i++) finite &= fabs(values[i]) <= DBL_MAX;
+    return finite;
+}
+
 static int has_nan(const double *values, ptrdiff_t count)
 {
     const ptrdiff_t whole = vector_start(count);

@@ -146,6 +146,35 @@ INLINE vec load_some(const char *from, ptrdiff_t count, int single)
 #endif
 }
 
+/* The first `count` lanes to memory; nothing beyond them is touched. */
+INLINE void store_some(double *to, vec v, ptrdiff_t count)
+{
+    if (count == LANES) {
+        store(to, v);
+        return;
+    }
+#if LANES == 8
+    _mm512_mask_storeu_pd(to, (1u << count) - 1, v);
+#else
+    UNROLLED for (int i = 0; i < LANES - 1; i++)
+        if (i < count) to[i] = v[i];
+#endif
+}
+
+/* Some lanes to memory, side by side, and their number. A whole vector may be overwritten. */
+INLINE int store_chosen(double *to, vec v, mask lanes)
+{
+#if LANES == 8
+    const __mmask8 chosen = _mm512_movepi64_mask((__m512i)lanes);
+    store(to, _mm512_mask_compress_pd(v, chosen, v));
+    return __builtin_popcount(chosen);
+#else
+    int count = 0;
+    UNROLLED for (int i = 0; i < LANES; i++) to[count] = v[i], count -= lanes[i];
+    return count;
+#endif
+}
+
 /* LANES bytes from memory, as doubles. */
 INLINE vec load_bytes(const char *from, const int is_signed)
 {

@@ -11,19 +11,6 @@
 # If the coefficients have variance 1 whatever the noise is, t is *tied* to it as 1 / σ². Then
 # t ** (df / 2) * exp(-t S / 2) takes the place of S ** (-df / 2), and x has a flat prior.
 
-cdef struct Hyperprior:  # its log density in x is power x - decay log(1 + t / scale) - barrier / t
-    double power, decay, scale, barrier
-
-
-cdef struct Profile:
-    const double* values
-    const double* responses
-    Py_ssize_t count
-    double repeats, residual, df
-    Hyperprior prior
-    bint tied
-
-
 cdef double LARGEST_X = 600
 cdef double SCAN_STEP = 0.7  # the slope varies on a scale of 1 in x, however sharp the peak
 
@@ -31,42 +18,26 @@ cdef enum:
     MOST_PEAKS = 16
 
 
-cdef inline double unexplained(const Profile* f, double t) noexcept nogil:
-    """S less the residual."""
-    cdef double total = 0
-    cdef Py_ssize_t i
-    for i in range(f.count):
-        total += f.responses[i] * f.responses[i] / (1 + t * f.values[i])
-    return total
-
-
 cdef inline double baseline(const Profile* f) noexcept nogil:
     """The constant that `height` leaves out. With many rows, its rounding would hide the rest."""
     return -f.df / 2 * log(f.residual) if f.residual > 0 and not f.tied else 0
 
 
-cdef inline double height_at(const Profile* f, double x, double t, double rest) noexcept nogil:
-    """`height`, given t and what `unexplained` is there."""
-    cdef double product = 1, logs = 0, factor
+cdef inline void measure(
+    const Profile* f, Points* points, double start, double step, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Fill in ``count`` points, at ``start + step * i`` from i = ``first`` on."""
     cdef Py_ssize_t i
-    for i in range(f.count):
-        factor = 1 + t * f.values[i]
-        if product * factor > 1e300:
-            logs, product = logs + log(product), 1
-        product *= factor
-    if f.tied:
-        return (f.df * x - t * (f.residual + rest) - f.repeats * (logs + log(product))) / 2
-    return (
-        -f.repeats / 2 * (logs + log(product))
-        - f.df / 2 * (log1p(rest / f.residual) if f.residual > 0 else log(rest))
-        + f.prior.power * x - f.prior.decay * log(1 + t / f.prior.scale) - f.prior.barrier / t
-    )
+    for i in range(POINTS):
+        points.x[i] = start + step * (first + i)
+    kernels.measure_profile(f, points, count)
 
 
 cdef double height(const Profile* f, double x) noexcept nogil:
     """The log of the evidence times the hyperprior, less the `baseline`."""
-    cdef double t = exp(x)
-    return height_at(f, x, t, unexplained(f, t))
+    cdef Points points
+    measure(f, &points, x, 0, 0, 1)
+    return points.height[0]
 
 
 cdef double slope(const Profile* f, double x) noexcept nogil:

@@ -94,13 +94,15 @@ cdef Py_ssize_t walk(
     bint tilted, Sums* sums
 ) noexcept nogil:
     """Add the nodes on one side of the mode to ``sums``, from ``node`` on; return the last."""
-    cdef double t = exp(mode + node * step), ratio = exp(step), x, rest, drop, weight, growth
-    cdef double exp_mode = exp(mode), at_mode = f.residual + unexplained(f, exp_mode)
-    cdef double negligible = exp(-NEGLIGIBLE)
-    cdef Py_ssize_t i
+    cdef Points points
+    measure(f, &points, mode, 0, 0, 1)
+    cdef double exp_mode = points.t[0], at_mode = f.residual + points.rest[0]
+    cdef double negligible = exp(-NEGLIGIBLE), x, t, rest, drop, weight, growth
+    cdef Py_ssize_t at = 0, i
     while True:
-        x, rest = mode + node * step, unexplained(f, t)
-        drop = height_at(f, x, t, rest) - top
+        if at == 0:
+            measure(f, &points, mode, step, node, POINTS)
+        x, t, rest, drop = points.x[at], points.t[at], points.rest[at], points.height[at] - top
         weight = exp(drop)
         sums.mass[node % 2] += weight
         sums.noise += weight * noise_at(f, t, rest)
@@ -118,11 +120,11 @@ cdef Py_ssize_t walk(
             and not weight * growth * growth * (t / exp_mode if tilted else 1) > negligible
         ):
             return node
-        node, t = node + 1, t * ratio
+        node, at = node + 1, (at + 1) % POINTS
 
 
 cdef inline double noise_at(const Profile* f, double t, double rest) noexcept nogil:
-    """σ², or its squared scale, given t and what `unexplained` is there."""
+    """σ², or its squared scale, given t and S less the residual."""
     return 1 / t if f.tied else (f.residual + rest) / f.df
 
 
@@ -131,13 +133,18 @@ cdef struct Node:
     double noise, signal  # `noise_at`, and t times that
 
 
-cdef inline Node node_of(const Profile* f, const Grid* grid, Py_ssize_t i) noexcept nogil:
-    cdef double x = grid.start + i * grid.step, t = exp(x)
+cdef inline Node node_of(
+    const Profile* f, const Grid* grid, Py_ssize_t i, Points* points
+) noexcept nogil:
+    """Nodes must be asked for in turn from the first, since ``points`` holds the next few."""
+    cdef Py_ssize_t at = i % POINTS, some = min(<Py_ssize_t>grid.count - i, <Py_ssize_t>POINTS)
+    if at == 0:
+        measure(f, points, grid.start, grid.step, i, some)
+        kernels.exps(points.height, some, grid.log_mass)
+    cdef double t = points.t[at], noise = noise_at(f, t, points.rest[at])
     if t == INFINITY:
         return Node(1, t, 0, 1 if f.tied else reach_of(f).signal / f.df)
-    cdef double noise = noise_at(f, t, unexplained(f, t))
-    cdef double weight = grid.step * exp(height(f, x) - grid.log_mass) if grid.step else 1
-    return Node(weight, t, noise, t * noise)
+    return Node(grid.step * points.height[at] if grid.step else 1, t, noise, t * noise)
 
 
 cdef inline double gain(double t, double value) noexcept nogil:
@@ -149,12 +156,17 @@ cdef double mass_between(const Profile* f, const Grid* grid, double a, double b)
     """The posterior probability of a stretch of at most one step, by Gauss-Legendre."""
     cdef double[2] near = [sqrt(5 - 2 * sqrt(10 / 7.0)) / 3, (322 + 13 * sqrt(70)) / 900]
     cdef double[2] far = [sqrt(5 + 2 * sqrt(10 / 7.0)) / 3, (322 - 13 * sqrt(70)) / 900]
-    cdef double middle = (a + b) / 2, half = (b - a) / 2
-    cdef double total = 128 / 225.0 * exp(height(f, middle) - grid.log_mass)
-    cdef int side
-    for side in range(-1, 2, 2):
-        total += near[1] * exp(height(f, middle + side * half * near[0]) - grid.log_mass)
-        total += far[1] * exp(height(f, middle + side * half * far[0]) - grid.log_mass)
+    cdef double[5] places = [0, -near[0], near[0], -far[0], far[0]]
+    cdef double[5] weights = [128 / 225.0, near[1], near[1], far[1], far[1]]
+    cdef double middle = (a + b) / 2, half = (b - a) / 2, total = 0
+    cdef Points points
+    cdef Py_ssize_t i
+    for i in range(POINTS):
+        points.x[i] = middle + half * (places[i] if i < 5 else 0)
+    kernels.measure_profile(f, &points, 5)
+    kernels.exps(points.height, 5, grid.log_mass)
+    for i in range(5):
+        total += weights[i] * points.height[i]
     return half * total
 
 
@@ -291,6 +303,7 @@ cdef class Profiles:
         cdef double[:, :, ::1] out = np.empty((4, models.shape[0], most))
         cdef const Grid* grid
         cdef Profile f
+        cdef Points points
         cdef Node node = Node(0, NAN, NAN, NAN)
         with nogil:
             for i in range(models.shape[0]):
@@ -298,7 +311,7 @@ cdef class Profiles:
                 for j in range(most):
                     node.weight = 0
                     if j < grid.count:
-                        node = node_of(&f, grid, j)
+                        node = node_of(&f, grid, j, &points)
                     out[0, i, j], out[1, i, j] = node.weight, node.t
                     out[2, i, j], out[3, i, j] = node.noise, node.signal
         return np.asarray(out)
@@ -328,7 +341,8 @@ cdef class Profiles:
 
 cdef double read_node(const Profile* f, const Grid* grid, double* gains) noexcept nogil:
     """Set each direction's `gain` at a grid's only node, and return the noise there."""
-    cdef Node node = node_of(f, grid, 0)
+    cdef Points points
+    cdef Node node = node_of(f, grid, 0, &points)
     cdef Py_ssize_t i
     for i in range(f.count):
         gains[i] = gain(node.t, f.values[i]) if node.t == node.t else NAN

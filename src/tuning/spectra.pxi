@@ -208,24 +208,6 @@ cdef class Spectra:
                 residual[j] = 0
 
 
-def each_times(
-    const double[:, ::1] vectors not None, const double[:, :, :] matrices not None,
-    const Py_ssize_t[::1] which not None
-):
-    """Return the rows ``vectors[i] @ matrices[which[i]]``, without gathering the matrices."""
-    cdef Py_ssize_t n = vectors.shape[0], inner = vectors.shape[1], i, j, column
-    require(which.shape[0] == n and matrices.shape[1] == inner, "a matrix for each vector")
-    cdef double[:, ::1] out = np.zeros((n, matrices.shape[2]))
-    for i in range(n):
-        require(0 <= which[i] < matrices.shape[0], "matrices in range")
-    with nogil:
-        for i in range(n):
-            for j in range(inner):
-                for column in range(matrices.shape[2]):
-                    out[i, column] += vectors[i, j] * matrices[which[i], j, column]
-    return np.asarray(out)
-
-
 def restore_units(slopes, level, designs, scales, origin, offset, bint intercept):
     """Return coefficients, from rows of slopes on the scaled columns and their mean responses.
 

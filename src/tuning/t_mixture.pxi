@@ -22,9 +22,12 @@ cdef inline simd.Mixture mixture_at(
     Py_ssize_t i, const double[:, ::1] weights, const double[:, ::1] means,
     const double[:, :] scales
 ) noexcept nogil:
-    return simd.Mixture(
-        &weights[min(i, weights.shape[0] - 1), 0], &means[i, 0], &scales[i, 0], means.shape[1]
-    )
+    """Leave out the weightless components that pad a mixture to the length of the others."""
+    cdef const double* own = &weights[min(i, weights.shape[0] - 1), 0]
+    cdef Py_ssize_t count = means.shape[1]
+    while count > 1 and own[count - 1] == 0:
+        count -= 1
+    return simd.Mixture(own, &means[i, 0], &scales[i, 0], count)
 
 
 def t_mixture(

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import blm
+from blm._core import each_times, is_surely_finite
 
 WIDTHS = [*range(1, 71), 130, 300, 520]
 # Each is far tighter than what the normal equations reach on the hard cases.
@@ -336,6 +337,25 @@ def test_sweep_responses(p, rng):
     for k in [*range(1, 19), 33]:
         for form, layout in LAYOUTS.items():
             assert_stack(blm.fit(X, layout(Y[:, :k])), (mean[:k], scale[:k]), 1e-9, f"{form} {k}")
+
+
+@pytest.mark.parametrize("layout", ["C", "Fortran", "strided", "reversed"])
+def test_sweep_thin_products(layout, rng):
+    which = np.repeat([2, 0, 1, 2], [1, 13, 3, 8])
+    for inner in 0, 1, 5, 32:
+        for width in *range(42), 96, 97, 203:
+            vectors, matrices = rng.normal(size=(25, inner)), rng.normal(size=(3, inner, width))
+            given = LAYOUTS[layout](vectors), LAYOUTS[layout](matrices)
+            expected = np.einsum("ij,ijk->ik", vectors, matrices[which])
+            assert_allclose(each_times(*given, which), expected, atol=1e-13)
+            assert_allclose(each_times(*given), vectors @ matrices[0], atol=1e-13)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_sweep_finds_a_bad_value_anywhere(bad):
+    for n in range(1, 20):
+        assert is_surely_finite(np.full(n, np.finfo(float).max))
+        assert not any(map(is_surely_finite, np.where(np.eye(n), bad, 1.0)))
 
 
 def run_python(simd, *arguments):

@@ -8,6 +8,7 @@ from scipy import stats
 
 import blm
 from blm.distributions.mixture import Components
+from blm.distributions.sampled import Sampled
 
 
 def exact_tail(z, df):
@@ -74,3 +75,31 @@ def test_reads_of_many_blocks_do_not_depend_on_the_threads(monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         reads.append([*new.interval(), new.logpdf(y), new.sample(rng=0)])
     np.testing.assert_array_equal(*reads)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 16, 17, 33, 250, 4001])
+def test_sweep_quantiles_of_draws_are_numpys(count, rng):
+    plain, steps = rng.normal(size=count), np.arange(float(count))
+    ties = plain.round(), plain * (rng.random(count) < 0.05), 0 * plain
+    draws = np.c_[
+        plain, *ties, steps, -steps, steps % 15, np.abs(steps - count / 2), np.nan * plain
+    ]
+    levels = np.r_[0, 1e-12, 0.025, 0.5, 0.975, 1 - 1e-12, 1, rng.random(30)]
+    found = Sampled.of(draws).quantile(levels[:, None])
+    assert_allclose(found, np.quantile(draws, levels, axis=0), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
+@pytest.mark.parametrize("level", [0.5, 0.95, 1 - 1e-9])
+def test_sweep_summary_of_tuned_ridges_with_few_rows_and_a_failure(level, rng):
+    groups = np.arange(4).repeat([1, 5, 9, 300])
+    X = rng.normal(size=(len(groups), 2))
+    post = blm.fit(X, X[:, 0] + rng.normal(size=len(X)), blm.Ridge(), groups=groups)
+    table = post.summary(level=level).to_pandas()
+    lower, upper, positive = table[["lower", "upper", "P(>0)"]].to_numpy().T[..., None]
+    weights, means, scales, df = post.coef._source.components()[2](np.arange(3, 12))
+    each = stats.t(df[:, None], means, scales)
+    for tail in each.cdf(lower[3:]), each.sf(upper[3:]):
+        assert_allclose(np.vecdot(weights, tail), (1 - level) / 2, rtol=1e-6)
+    assert_allclose(np.vecdot(weights, each.sf(0)), positive[3:, 0], rtol=1e-9)
+    assert np.isnan([lower[:3], upper[:3], positive[:3]]).all()

@@ -355,6 +355,7 @@ CALLS = {
         },
     ),
     "Spectra": lambda: ([data(), prior(0), True], {"prepare": [0, 1], "finish": [0, 1, 0.0]}),
+    "values_of_rank": lambda: ([X[:1], FIRST], {}),
     "each_times": lambda: ([X[:1], np.ones((1, P, 2)), FIRST], {}),
     "restore_units": lambda: ([X[:1], Y[:1], FIRST, X, X, X, True], {}),
     "Profiles": lambda: (

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from blm._backend.blas import dot, vecdot
+from blm._backend.blas import THIN, dot, thin_dot, vecdot
 from blm._backend.linalg import blas_for, matmul, rounding_floor
 from blm._backend.range import check_underflow
 from blm._backend.threads import default_workers, run_ranges
@@ -29,7 +29,7 @@ _WIDE_CONDITION = 1e12
 #: Up to this many columns, the triangle takes seconds at most.
 _AFFORDABLE_COLUMNS = 4000
 #: The multiply-adds that repay a call of BLAS for the vectors in a row that share a matrix.
-_WORTH_BLAS = 15_000
+_WORTH_BLAS = 1_000_000
 
 
 class Directions(ABC):
@@ -84,12 +84,13 @@ class Directions(ABC):
 def times(vectors: Matrix, matrices: Array, which: Indices) -> Array:
     """Return ``vectors[i] @ matrices[which[i]]`` for each i."""
     if len(matrices) == 1:
-        return matmul(vectors, matrices[0])
+        is_thin = matrices.shape[1] <= THIN and isinstance(vectors, np.ndarray)
+        return (thin_dot if is_thin else matmul)(vectors, matrices[0])
     starts = np.flatnonzero(np.diff(which, prepend=-1))
     if len(which) * math.prod(matrices.shape[1:]) > _WORTH_BLAS * len(starts):
         runs = zip(np.split(vectors, starts[1:]), which[starts], strict=True)
         return np.concatenate([dot(run, matrices[i]) for run, i in runs])
-    return each_times(np.ascontiguousarray(vectors), matrices, which)
+    return each_times(vectors, matrices, which)
 
 
 class TallDirections(Directions):

@@ -75,7 +75,7 @@ class IndependentSolution(MixtureSolution):
         self.profiles = profile(
             values, axes.responses, axes.residual, axes.df, Hyperprior.none(1.0), workers, tied=True
         )
-        self.nodes = _NoiseNodes(self.profiles)
+        self.nodes, self.workers = _NoiseNodes(self.profiles), workers
         models = np.arange(len(axes.residual))
         self._pulls = np.zeros((len(models), axes.values.shape[1]))
         self._pulls[:, flat:] = axes.responses * np.sqrt(values)[axes.designs]
