@@ -1,4 +1,4 @@
-"""`Sandwich` against the same standard errors in NumPy."""
+"""`Sandwich` against the same standard errors and predictions in NumPy."""
 
 import numpy as np
 import pytest
@@ -27,3 +27,21 @@ def test_unequal_variance(race, pytestconfig, n, p, target):
     race(
         f"fit {n:,} × {p} with Sandwich()", target, blm=with_blm, peers={"NumPy": lambda: hc3(X, y)}
     )
+
+
+@pytest.mark.parametrize(("n", "p"), [(200_000, 10), (20_000, 100)])
+def test_predict(race, problem, n, p):
+    X, y = problem(n, p)
+    post = blm.fit(X, y, noise=blm.Sandwich())
+    mean, cov = post.coef.mean, post.coef.cov
+
+    def with_blm():
+        new = post.predict(X, noise=False)
+        return new.mean, new.std
+
+    def with_numpy():
+        design = np.column_stack([np.ones(len(X)), X])
+        return design @ mean, np.sqrt(np.einsum("ij,ij->i", design @ cov, design))
+
+    job = f"predict {len(X):,} × {X.shape[1]} under Sandwich()"
+    race(job, 2, blm=with_blm, peers={"NumPy": with_numpy})

@@ -16,22 +16,23 @@ from numpy.typing import NDArray
 
 from blm._backend.blas import dot
 from blm._backend.memory import check_memory
-from blm._backend.threads import run_ranges
+from blm._backend.threads import WORTH_THREADS, even_share, run_ranges, run_tasks
 from blm._common.typing import Array, Indices
 from blm._core import Conditioned, ScorePass
 from blm._data.data import Data
 from blm._data.groups import Groups, factorize, join_labels
-from blm._stats.level_sums import sum_by_level
 
-#: Values that are written out at a time.
+#: Values that are written out at a time, and scores that the tasks' own sums may hold in all.
 _CHUNK = 2**21
+#: A task has sums of its own for every cluster, so it takes at least this many rows for each.
+_ROWS_PER_SUM = 8
 
 
 class Scores:
     """The rows of one model, and its fit by least squares, which is one of ``fits``."""
 
     def __init__(self, fits: Conditioned, model: int, data: Data) -> None:
-        self._pass, self._counts = ScorePass(fits, model, data.rows()), data.counts
+        self._pass = ScorePass(fits, model, data.rows())
         self._pivots = fits.triangles.pivots[model, :-1]
         self._unit = float(np.sqrt(fits.variance[model])) or 1.0
         self.n, self.size = data.n, data.p + 1
@@ -50,10 +51,26 @@ class Scores:
     def _sum_squares(self, inflate: bool, first: int, last: int) -> Array:
         return self._pass.sum_squares(first, last, self._unit, inflate)
 
-    def chunks(self, least: int = 1) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """Yield runs of m rows, with their z, (size, m), their e and their counts.
+    def by_cluster(self, codes: Indices, count: int, roots: Array) -> tuple[Array, Array, Array]:
+        """Return the arrays of `ClusterSums`, with the reach of the estimates ``roots @ Σ z y``."""
+        check_memory(4 * self.size * count, "the sums of the clusters", "use fewer clusters")
+        scales = self._pivots**-0.5
+        codes, mixing = np.ascontiguousarray(codes), np.multiply(roots, scales, order="C")
+        room = min(self.n // _ROWS_PER_SUM, _CHUNK // self.size) // max(count, 1)
+        tasks = even_share(min(self.n * 3 * self._cost // WORTH_THREADS, room))
 
-        z and e are multiplied by the roots of the counts. A row that the fit left out counts 0.
+        def task(i: int) -> Array:
+            first, last = self.n * i // tasks, self.n * (i + 1) // tasks
+            return self._pass.sum_clusters(first, last, self._unit, codes, count, mixing)
+
+        sums = functools.reduce(operator.iadd, run_tasks(task, tasks, None)).T
+        residuals, scores, reach = np.split(sums, [3, 3 + self.size])
+        return scores * scales[:, None], reach.reshape(2, len(roots), count), residuals
+
+    def chunks(self, least: int = 1) -> Iterator[tuple[slice, Array, Array, NDArray[np.bool_]]]:
+        """Yield runs of m rows, with their z, (size, m), their e, and whether the fit kept them.
+
+        z and e are multiplied by the roots of the counts.
         """
         step = max(_CHUNK // self.size, least)
         room = np.empty((self.size + 1, min(step, self.n)))
@@ -62,11 +79,10 @@ class Scores:
             run_ranges(
                 functools.partial(self._whiten, start, lines), lines.shape[1], self._cost, None
             )
-            rows = slice(start, start + step)
-            copies = np.where(lines[0] > 0, 1.0 if self._counts is None else self._counts[rows], 0)
+            kept = lines[0] > 0
             lines[0] /= np.sqrt(self._pivots[0])
             lines[-1] /= self._unit
-            yield rows, lines[:-1], lines[-1], copies.astype(np.float64, copy=False)
+            yield slice(start, start + step), lines[:-1], lines[-1], kept
 
     def _whiten(self, start: int, lines: Array, first: int, last: int) -> None:
         self._pass.whiten(start + first, lines[:, first:last])
@@ -120,29 +136,13 @@ def cluster_sums(scores: Scores, ways: Sequence[Groups], roots: Array) -> list[C
 
     The estimates whose reach is wanted are ``roots @ Σ z y``.
     """
-    splits = [cells([way]) for way in ways] + ([cells(ways)] if len(ways) > 1 else [])
-    totals = []
-    for i, (keys, _) in enumerate(splits):
-        count, terms = len(keys[0]), len(roots) * (i < len(ways))
-        check_memory(4 * scores.size * count, "the sums of the clusters", "use fewer clusters")
-        shapes = (scores.size, count), (2, terms, count), (3, count)
-        totals.append(ClusterSums(keys, *map(np.zeros, shapes)))
-    for rows, z, e, copies in scores.chunks():
-        shares, each = dot(roots, z), np.sqrt(copies)
-        for (keys, codes), total in zip(splits, totals, strict=True):
-            places = codes[rows].astype(np.intc)
-            add = functools.partial(_add_by_level, places, len(keys[0]))
-            add(total.scores, z, e)
-            add(total.residuals[:2], [each, e], each)
-            add(total.residuals[2:], [e], e)
-            if total.reach.size:
-                add(total.reach[0], shares, each)
-                add(total.reach[1], shares * shares, np.ones(len(e)))
-    return totals
-
-
-def _add_by_level(codes: Any, levels: int, total: Array, columns: Any, weights: Array) -> None:
-    total += sum_by_level(columns, codes, levels, weights)[0]
+    splits = [(*cells([way]), roots) for way in ways]
+    if len(ways) > 1:
+        splits.append((*cells(ways), roots[:0]))
+    return [
+        ClusterSums(keys, *scores.by_cluster(codes, len(keys[0]), wanted))
+        for keys, codes, wanted in splits
+    ]
 
 
 def probe_sums(scores: Scores, multipliers: Array) -> Array:
@@ -192,8 +192,8 @@ class LagSums:
 def lag_sums(scores: Scores, lags: int) -> LagSums:
     """Return the sums of the rows that count, in their order."""
     total = LagSums.of(np.empty((scores.size, 0)), lags)
-    for _, z, e, copies in scores.chunks(lags):
-        total += LagSums.of(z * e if copies.all() else (z * e).compress(copies > 0, axis=1), lags)
+    for _, z, e, kept in scores.chunks(lags):
+        total += LagSums.of(z * e if kept.all() else (z * e).compress(kept, axis=1), lags)
     return total
 
 

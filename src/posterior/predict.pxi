@@ -8,6 +8,11 @@ MOST_COPIED = FEW_VALUES
 cdef Py_ssize_t FEW_PROJECTED_ROWS = 20, FEW_PROJECTED_COLUMNS = 30
 
 
+cdef enum:  # the piece of a product with loadings that is held at a time
+    LOADED_LINES = 8
+    LOADED_ROWS = 96
+
+
 cdef struct Moments:
     double mean, variance
 
@@ -111,18 +116,24 @@ cdef class Projection:
     triangle, which takes its own model's rows or the only ones.
 
     ``mean`` is (lines, n, k) and ``variance`` (lines, n). With ``roots``, ``root`` is
-    (lines, n, 1 + p), and its product with its transpose is the covariance.
+    (lines, n, 1 + p), and its product with its transpose is the covariance. Given upper
+    triangular ``loadings`` for each model, ``loaded`` (lines, n) is |loadings @ solve(U.T, row)|².
     """
 
     cdef Conditioned posterior
     cdef Rows rows
-    cdef readonly cnp.ndarray mean, variance, root
+    cdef readonly cnp.ndarray mean, variance, root, loaded
     cdef readonly bint finite
     cdef double* means
     cdef double* variances
     cdef double* roots
+    cdef double* loads
+    cdef const double[:, :, ::1] loadings
 
-    def __cinit__(self, Conditioned posterior not None, Rows rows not None, bint roots=False):
+    def __cinit__(
+        self, Conditioned posterior not None, Rows rows not None, bint roots=False,
+        const double[:, :, ::1] loadings=None
+    ):
         cdef Triangles t = posterior.triangles
         cdef bint split = rows.bounds != NULL
         require(0 <= rows.width - t.p <= 1, "a column for each coefficient")
@@ -134,6 +145,11 @@ cdef class Projection:
         self.variance = view_of(results, 0, 2, shape)
         self.mean = view_of(results, shape[0] * shape[1], 3, shape)
         self.means, self.variances = values_of(self.mean), values_of(self.variance)
+        self.loadings = loadings
+        if loadings is not None:
+            require(np.shape(loadings) == (t.count, 1 + t.p, 1 + t.p), "loadings for each triangle")
+            self.loaded = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
+            self.loads = values_of(self.loaded)
         if roots:
             shape[2] = 1 + t.p
             self.root = cnp.PyArray_EMPTY(3, shape, cnp.NPY_FLOAT64, 0)
@@ -156,7 +172,8 @@ cdef class Projection:
         cdef Triangles t = self.posterior.triangles
         return (
             0 < self.rows.n <= FEW_PROJECTED_ROWS and t.p <= FEW_PROJECTED_COLUMNS and t.k == 1
-            and self.rows.bounds == NULL and self.rows.sparse is None and self.roots == NULL
+            and self.rows.bounds == NULL and self.rows.sparse is None
+            and self.roots == NULL and self.loads == NULL
         )
 
     cdef run_abreast(self, Py_ssize_t first, Py_ssize_t last):
@@ -250,6 +267,8 @@ cdef class Projection:
                 fill_nan(block.values, (t.ld + 1) * stride)
                 block.ones = 0
             self.unload(&t, block, reciprocals, offset, rest.start)
+            if self.loads != NULL:
+                self.load(model, block, offset, rest.start)
             rest.start += block.count
         return finite
 
@@ -277,3 +296,28 @@ cdef class Projection:
                 for i in range(block.count):
                     row = offset + self.rows.position(start + i)
                     self.roots[row * t.size + j] = scale * block.values[j * block.stride + i]
+
+    cdef void load(
+        self, Py_ssize_t model, const Block* block, Py_ssize_t offset, Py_ssize_t start
+    ) noexcept nogil:
+        """Set `loaded` for a block's rows, a few lines of the product at a time."""
+        cdef Py_ssize_t size = self.loadings.shape[1], first = 0, count, line, i, j
+        cdef double[LOADED_LINES * LOADED_ROWS] products
+        cdef double[LOADED_ROWS] squares
+        cdef const double* solved
+        cdef simd.Matrix some = simd.Matrix(NULL, 0, size, size, 1)
+        while first < block.count:
+            count, line = min(block.count - first, <Py_ssize_t>LOADED_ROWS), 0
+            clear(squares, count)
+            while line < size:
+                some.values, some.columns = &self.loadings[model, line, line], size - line
+                some.rows = min(size - line, <Py_ssize_t>LOADED_LINES)
+                solved = block.values + line * block.stride + first
+                kernels.product(&some, solved, block.stride, count, products, count)
+                for j in range(some.rows):
+                    for i in range(count):
+                        squares[i] += products[j * count + i] * products[j * count + i]
+                line += some.rows
+            for i in range(count):
+                self.loads[offset + self.rows.position(start + first + i)] = squares[i]
+            first += count

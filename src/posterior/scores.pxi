@@ -5,6 +5,8 @@
 
 # A row whose leverage is this near 1 fits itself, so its residual says nothing about its noise.
 cdef double LEAST_FREEDOM = 1e-8
+# The sums of a row's cluster are fetched this many rows before they are needed.
+cdef Py_ssize_t CLUSTERS_AHEAD = 8
 
 
 @cython.final
@@ -103,6 +105,58 @@ cdef class ScorePass:
                 rest.start += block.count
         require(rest.start == last, "the rows that were fitted")
         return np.triu(out[:, :, :size])
+
+    def sum_clusters(
+        self, Py_ssize_t first, Py_ssize_t last, double unit, const Py_ssize_t[::1] codes not None,
+        Py_ssize_t clusters, const double[:, ::1] mixing not None
+    ):
+        """Return a line of sums for each cluster, over its rows from ``first`` to ``last``.
+
+        They are the sums of c², c e, e², z e, c s and s², where c is the root of a row's count,
+        s is ``mixing @ z``, and e is in multiples of ``unit``.
+        """
+        cdef Py_ssize_t size = self.t.size, terms = mixing.shape[0], width = 3 + size + 2 * terms
+        require(0 <= first <= last <= self.rows.n == codes.shape[0], "rows in range")
+        require(mixing.shape[1] == size and clusters >= 0, "a column for each z, and clusters")
+        cdef cnp.ndarray table = np.zeros((clusters, width))
+        cdef double* lines = values_of(table)
+        cdef Block block
+        cdef Buffer memory = self.prepare(&block), shares = new_buffer(terms * block.stride)
+        cdef simd.Matrix matrix = simd.Matrix(NULL, terms, size, size, 1)
+        if terms:
+            matrix.values = &mixing[0, 0]
+        cdef Segment rest = Segment(0, first, last)
+        cdef Py_ssize_t stride = block.stride, i, j
+        cdef const double* z
+        cdef double* line
+        cdef double copies, each, e, share
+        for i in range(first, last):
+            require(0 <= codes[i] < clusters, "codes in range")
+        with nogil:
+            while rest.start < last and self.solve(&block, rest, memory.values) != NULL:
+                kernels.product(&matrix, block.values, stride, block.count, shares.values, stride)
+                for i in range(block.count):
+                    line = lines + codes[min(rest.start + i + CLUSTERS_AHEAD, last - 1)] * width
+                    for j in range((width - 1) // PADDING + 2):
+                        simd.prefetch(line + min(j * PADDING, width - 1))
+                    z, line = block.values + i, lines + codes[rest.start + i] * width
+                    if not z[0] > 0:  # the fit left this row out
+                        continue
+                    copies = block.spare[stride + i] if self.rows.counts.width else 1
+                    each, e = sqrt(copies), z[size * stride] / unit
+                    line[0] += copies
+                    line[1] += each * e
+                    line[2] += e * e
+                    for j in range(size):
+                        line[3 + j] += z[j * stride] * e
+                    line += 3 + size
+                    for j in range(terms):
+                        share = shares.values[j * stride + i]
+                        line[j] += each * share
+                        line[terms + j] += share * share
+                rest.start += block.count
+        require(rest.start == last, "the rows that were fitted")
+        return table
 
     cdef inline void set_factors(
         self, const Block* block, double* leverages, double* factors, double scale, bint inflate

@@ -192,6 +192,35 @@ def test_predictions_contrasts_and_draws_agree():
             assert_allclose(np.cov(draws.T), result.cov / np.outer(*[result.std] * 2), atol=0.04)
 
 
+@pytest.mark.filterwarnings("ignore::blm.errors.ImproperPosteriorWarning")
+@pytest.mark.parametrize(("models", "p", "m"), [(40, 2, 3), (3, 7, 100), (3, 20, 700)])
+def test_sweep_predictions_of_a_batch_match_the_dense_formula(models, p, m, rng):
+    X, new = rng.normal(size=(models, 60, p)), rng.normal(size=(models, m, p))
+    y = rng.normal(size=(models, 60)) * X[..., 0]
+    design, rows = (np.insert(part, 0, 1, axis=2) for part in (X, new))
+    gains = np.linalg.pinv(design)
+    hat = design @ gains
+    errors = (y - np.vecdot(hat, y[:, None])) / (1 - hat.diagonal(0, 1, 2))
+    expected = np.linalg.norm(rows @ gains * errors[:, None], axis=2)
+    X[1], new[2, 1, 0], expected[1], expected[2, 1] = 0, np.nan, np.nan, np.nan
+    assert_allclose(blm.fit(X, y, noise=Sandwich()).predict(new, noise=False).scale, expected)
+
+    groups, order = np.arange(models).repeat(60), rng.permutation(models * m)
+    post = blm.fit(X.reshape(-1, p), y.ravel(), groups=groups, noise=Sandwich())
+    found = post.predict(new.reshape(-1, p)[order], groups=order // m, noise=False)
+    assert_allclose(found.scale, expected.ravel()[order])
+
+
+def test_sweep_clusters_that_several_tasks_sum(rng):
+    X, clusters = rng.normal(size=(20_000, 40)), rng.integers(50, size=20_000)
+    y = rng.normal(size=len(X)) + rng.normal(size=50)[clusters]
+    design = sm.add_constant(X)
+    shares = design @ np.linalg.inv(design.T @ design)
+    sums = (np.arange(50)[:, None] == clusters) * (y - design @ (y @ shares)) @ shares
+    expected = (sums**2).sum(axis=0) * 50 / 49 * (len(X) - 1) / (len(X) - 41)
+    assert_allclose(blm.fit(X, y, noise=Sandwich(clusters)).coef.scale ** 2, expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("formula", ["y ~ a", "y ~ a | year"])
 @pytest.mark.parametrize("prior", [blm.Flat(), blm.Gaussian(cov=0.1)], ids=repr)
 def test_few_clusters_do_not_widen_the_noise_of_a_new_row(formula, prior):

@@ -242,10 +242,17 @@ CALLS = {
     "scaled_root": lambda: ([WEIGHTS, 1.0, 1.0, print], {}),
     "own_deviations": lambda: ([WEIGHTS, 1.0, WEIGHTS, WEIGHTS, lambda f, n, *_: [f(0, n)]], {}),
     "_fill_roots": lambda: ([WEIGHTS, 1.0, 1.0, np.empty(N), 0, N], {}),
-    "Projection": lambda: ([posterior(), core.Rows((X,)), True], {"run": [0, N]}),
+    "Projection": lambda: (
+        [posterior(), core.Rows((X,)), True, np.ones((1, P + 1, P + 1))],
+        {"run": [0, N]},
+    ),
     "ScorePass": lambda: (
         [posterior(), 0, core.Rows((X, Y))],
-        {"whiten": [0, np.empty((P + 2, N))], "sum_squares": [0, N, 1.0, True]},
+        {
+            "whiten": [0, np.empty((P + 2, N))],
+            "sum_squares": [0, N, 1.0, True],
+            "sum_clusters": [0, N, 1.0, np.arange(N) % 2, 2, np.ones((2, P + 1))],
+        },
     ),
     "SparsePass": lambda: (
         [sparse(), core.Rows((Y,)), 0, np.ones(P + 2)],

@@ -99,6 +99,14 @@ class TriangularSolution(ConjugateSolution):
         """Return for each triangle a matrix, (m, 1 + p), whose square is `unit_covariance`."""
         return self._project(query, roots=True).root
 
+    def loaded_moments(self, query: Query, loadings: Array) -> tuple[Array, Array, Array]:
+        """Return `moments`, and the squared norms of ``loadings`` (upper triangles) @ `roots`."""
+        pivots = self.conditioned.triangles.pivots[:, None, : loadings.shape[1]]
+        with np.errstate(divide="ignore", invalid="ignore"):  # in improper models
+            scaled = np.ascontiguousarray(loadings / np.sqrt(pivots))
+        projection = self._project(query, roots=False, loadings=scaled)
+        return projection.mean[..., 0], projection.variance, projection.loaded
+
     def unit_covariance(self, query: Query) -> Array:
         root = self.roots(query)
         cov, k = dot(root, root.mT), self.conditioned.data.k
@@ -166,14 +174,14 @@ class TriangularSolution(ConjugateSolution):
             volume += 2 * call_blas(np.linalg.slogdet, prior.directions).logabsdet
         return volume
 
-    def _project(self, query: Query, *, roots: bool) -> Projection:
+    def _project(self, query: Query, *, roots: bool, loadings: Array | None = None) -> Projection:
         rows = query.rows()
-        projection = Projection(self.conditioned, rows, roots)
+        projection = Projection(self.conditioned, rows, roots, loadings)
         count = projection.variance.size
-        if not roots:
+        if not roots and loadings is None:
             count = project_ahead(self.conditioned, query, rows, projection, self.workers)
         # Setting up each model costs about as much as predicting 16 rows.
-        cost = (query.q + 1) * (query.q + 61) / 2
+        cost = (query.q + 1) * (query.q * (1 if loadings is None else 3) + 61) / 2
         cost *= 1 + 16 * min(self.conditioned.data.count / max(count, 1), 1)
         run_ranges(projection.run, count, cost, self.workers)
         if not projection.finite:

@@ -48,8 +48,8 @@ def cluster_df(reach: Array, residuals: Array) -> Array:
     correlation = 0.0
     if pairs > 0 and variance > 0:
         correlation = np.clip((sums**2 - squares).sum() / pairs / variance, 0, 0.99)
-    sizes = (1 - correlation) * reach[1] + correlation * reach[0] ** 2
-    return np.maximum(sizes.sum(axis=1) ** 2 / (sizes**2).sum(axis=1) - 1, 1)
+    sizes = reach[1] + correlation * (reach[0] ** 2 - reach[1]) if correlation else reach[1]
+    return np.maximum(sizes.sum(axis=1) ** 2 / np.einsum("ij,ij->i", sizes, sizes) - 1, 1)
 
 
 def shared_df(each: Array) -> float:

@@ -95,7 +95,7 @@ class Estimate:
                 self._meat[i] = covariances.clipped(self._meat[i], self._roots[i])
             self._df[i] = min(self._df[i], min(clusters) - 1)
             if (seen := ~has_part_in(slopes[i], self._blind[i])).any():
-                each = [covariances.cluster_df(p.reach[:, seen], p.residuals) for p in parts[:ways]]
+                each = [covariances.cluster_df(p.reach, p.residuals)[seen] for p in parts[:ways]]
                 self._df[i] = min(self._df[i], covariances.shared_df(np.min(each, axis=0)))
 
     def _find_lone_directions(self, sums: dict[int, list[ClusterSums]]) -> None:
@@ -143,9 +143,13 @@ def _lies_in_one(column: Array, codes: Indices) -> bool:
 
 
 def _is_nested(levels: Groups, clusters: Groups) -> bool:
+    """Return whether each level lies in one cluster. A few rows mostly show that it does not."""
     cluster_of = np.empty(len(levels.labels), np.intp)
-    cluster_of[levels.codes] = clusters.codes
-    return np.array_equal(cluster_of[levels.codes], clusters.codes)
+    for rows in slice(None, None, len(levels.codes) // 4096 + 1), slice(None):
+        cluster_of[levels.codes[rows]] = clusters.codes[rows]
+        if not np.array_equal(cluster_of[levels.codes[rows]], clusters.codes[rows]):
+            return False
+    return True
 
 
 def _visit_rows(fits: Conditioned, inflate: bool, i: int, data: Data, _: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blm._backend.blas import dot, vecdot
+from blm._backend.blas import call_blas, dot, vecdot
 from blm._common.lazy import lazy
 from blm._common.typing import Array, Values
 from blm._data.query import Query, coefficients
@@ -130,12 +130,19 @@ class SandwichSolution(ConjugateSolution):
         intercept = self.flat.conditioned.prior.intercept
         return coefficients(self.coef.shape[1], intercept, self.coef.shape[:1])
 
-    def moments(self, query: Query) -> tuple[Array, Array]:
-        return self.flat.moments(query)[0], query.by_blocks(self._spreads)
+    @lazy
+    def _triangles(self) -> list[Array]:
+        """Triangular roots of the meat and of any blind directions, which halve the products."""
+        roots = [self._root, root_of(self.estimate.blind)] if self._is_blind else [self._root]
+        return [call_blas(np.linalg.qr, root.mT, "r") for root in roots]
 
-    def _spreads(self, query: Query) -> Array:
-        loadings = self.loadings(query)
-        return vecdot(loadings, loadings)
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        mean, classical, spread = self.flat.loaded_moments(query, self._triangles[0])
+        unknown = spread < query.by_line(self._floors) * classical
+        for blind in self._triangles[1:]:
+            unknown |= self.flat.loaded_moments(query, blind)[2] > _BLIND_SHARE * classical
+        spread[unknown] = np.nan
+        return mean, spread
 
     def unit_covariance(self, query: Query) -> Array:
         loadings = self.loadings(query)
@@ -159,7 +166,7 @@ class SandwichSolution(ConjugateSolution):
 
     def completed(self, query: Query, coef: Array, rng: np.random.Generator) -> Draws:
         """Return a query's functions at drawn coefficients, NaN where unknown, and draws of σ²."""
-        draws = np.where(np.isnan(query.by_blocks(self._spreads)), np.nan, query.apply(coef))
+        draws = np.where(np.isnan(self.moments(query)[1]), np.nan, query.apply(coef))
         return Draws(draws, draw_inverse_gamma(self.variance, self.noise_df, len(coef), rng))
 
 
