@@ -1,5 +1,7 @@
 """How much of the responses' variation some coefficients explain."""
 
+from functools import partial
+
 import numpy as np
 
 from blm._backend.blas import dot
@@ -31,5 +33,6 @@ def r_squared(form: Form, coef: Array, intercept: bool) -> Array:
 def r_squared_of_rows(rows: KeptRows, fitted: Array, centred: bool) -> Array:
     """Return the R² of each response, given its ``fitted`` values, (n, k)."""
     weights, Y = rows.weights, rows.Y
-    centre = dot(weights, Y) / weights.sum() if centred else 0
-    return 1 - dot(weights, (Y - fitted) ** 2) / dot(weights, (Y - centre) ** 2)
+    total = partial(np.einsum, "i,ij->j", weights)  # for which BLAS would wake its threads
+    centre = total(Y) / weights.sum() if centred else 0
+    return 1 - total((Y - fitted) ** 2) / total((Y - centre) ** 2)

@@ -32,6 +32,8 @@ def _leave_out(solved: Solved, data: Data) -> Distribution:
     shares = np.where((weights > 0) & (counts > 0) & ~np.isnan(y), np.minimum(counts, 1), 0.0)
     _check_effects(cast(EffectsForm, solved.stats.form), EffectsForm.of(data))
     query = solved.stats.schema.fitted(data, solved.intercept)
+    # Rows that are not copied would be checked at each read, by leaving them all out again.
+    query = query.take(np.arange(query.m)) or query
     with np.errstate(divide="ignore"):
         query.noise = 1 / weights
     solution = LeftOutSolution(cast(MultilevelSolution, solved.solution), y, shares)

@@ -7,6 +7,8 @@
  * other columns. Nothing is subtracted, so large variances cost no digits. */
 #include "elementary.h"
 
+#define FEW_COLUMNS 5 /* the most for which `add_levels` has loops of a fixed length */
+
 /* The cross product of columns i <= j. */
 INLINE vec *entry(const blm_levels *s, vec *gram, ptrdiff_t i, ptrdiff_t j)
 {
@@ -77,15 +79,18 @@ INLINE void whiten(const vec *factor, const double *x, ptrdiff_t step, vec *rest
     }
 }
 
+/* `few` is 0, or else the number of columns, if every level has them all and none is nested. Their
+ * sums then stay in registers. */
 INLINE vec add_levels_of(const blm_levels *s, const vec *root, vec *restrict gram,
-                         vec *restrict scratch, const ptrdiff_t q)
+                         vec *restrict scratch, const ptrdiff_t q, const ptrdiff_t few)
 {
     vec small[3 * 9], *B = q <= 3 ? small : scratch, *factor = B + q * q, *scaled = factor + q * q;
-    vec *T = scratch + 3 * q * q;
+    vec whitened[3 * FEW_COLUMNS], *T = few ? whitened : scratch + 3 * q * q;
     long_product determinant = {splat(1), {0}};
     for (ptrdiff_t level = 0; level < s->count; level++) {
-        const ptrdiff_t start = s->starts[level], count = s->starts[level + 1] - start;
+        const ptrdiff_t start = s->starts[level], count = few ? few : s->starts[level + 1] - start;
         const ptrdiff_t *columns = s->columns + start;
+        vec *next = gram;
         factor_level(s->factors + level * q * q, root, B, factor, &determinant, q, 0);
         for (ptrdiff_t i = 0; i < count; i++)
             whiten(factor, s->values + (start + i) * q, 1, T + i * q, q);
@@ -93,8 +98,9 @@ INLINE vec add_levels_of(const blm_levels *s, const vec *root, vec *restrict gra
             vec *row = gram + s->first[columns[i] + 1] - s->m;
             for (ptrdiff_t k = 0; k < q; k++) scaled[k] = T[i * q + k] * factor[k * q + k];
             for (ptrdiff_t j = i; j < count; j++) {
-                vec *sum = columns[j] < s->nested ? entry(s, gram, columns[i], columns[j])
-                                                  : row + columns[j];
+                vec *sum = few                      ? next++
+                           : columns[j] < s->nested ? entry(s, gram, columns[i], columns[j])
+                                                    : row + columns[j];
                 vec total = *sum;
                 for (ptrdiff_t k = 0; k < q; k++) total += scaled[k] * T[j * q + k];
                 *sum = total;
@@ -108,9 +114,13 @@ INLINE vec add_levels_of(const blm_levels *s, const vec *root, vec *restrict gra
 static void add_levels(const blm_levels *s, const double *root, double *gram, double *scratch,
                        double *logs)
 {
-#define OF(q) add_levels_of(s, (const vec *)root, (vec *)gram, (vec *)scratch, q)
-    store(logs, load(logs) + (s->q == 1 ? OF(1) : s->q == 2 ? OF(2) : s->q == 3 ? OF(3) : OF(s->q)));
+    const ptrdiff_t few = !s->nested && s->starts[s->count] == s->count * s->m ? s->m : 0;
+#define WITH(q, few) add_levels_of(s, (const vec *)root, (vec *)gram, (vec *)scratch, q, few)
+#define OF(q) (few == 3 ? WITH(q, 3) : few == 4 ? WITH(q, 4) : few == 5 ? WITH(q, 5) : WITH(q, 0))
+    const vec own = s->q == 1 ? OF(1) : s->q == 2 ? OF(2) : s->q == 3 ? OF(3) : WITH(s->q, 0);
+    store(logs, load(logs) + own);
 #undef OF
+#undef WITH
 }
 
 /* Gaussian elimination of the first `count` columns. Each of their rows is left as it stood at its

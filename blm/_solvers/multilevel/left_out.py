@@ -28,7 +28,7 @@ class LeftOutSolution(MixtureSolution):
     def __init__(self, whole: MixtureSolution, y: Array, shares: Array) -> None:
         self._whole, self._y, self._shares, self.coef = whole, y, shares, whole.coef
         weights, noise, _ = whole.nodes.table(np.zeros(1, np.intp))
-        self.nodes = GivenNodes(weights, noise, whole.df - 1)
+        self.nodes, self.workers = GivenNodes(weights, noise, whole.df - 1), whole.workers
 
     def block_length(self, query: Query) -> int:
         return self._whole.block_length(query)
@@ -53,16 +53,21 @@ class LeftOutSolution(MixtureSolution):
                 logs = t_logpdf(residuals / rest / scales, np.array(df - 1)) - np.log(scales)
                 logs = np.log(weights) - np.where(shares > 0, logs, 0)
             # A node at which the row alone decides its fit has lost its digits, and has no weight.
-            lost = np.isnan(logs) & ~np.isnan(logs).all(axis=1, keepdims=True)
-            weights = special.softmax(np.where(lost, -np.inf, logs), axis=1)
-            means = np.where(lost, means, means - residuals * leverage / rest)
-            return Parts(weights, means, np.where(lost, 0, squares), np.where(lost, 1, noise))
+            moves = residuals * leverage / rest
+            if (lost := np.isnan(logs)).any():
+                lost &= ~lost.all(axis=1, keepdims=True)
+                logs[lost], moves[lost], squares[lost] = -np.inf, 0, 0
+                noise = np.where(lost, 1, noise)
+            return Parts(special.softmax(logs, axis=1), means - moves, squares, noise)
 
         return parts
 
     def distribution(self, query: Query) -> Distribution:
-        mean, variance = self.moments(query)
-        return Mixture(query.arrange(mean), _Source(self, query, mean, variance))
+        def read(parts: Parts, df: Array) -> tuple[Array, ...]:
+            return *parts.moments(df), mean_of_scaled(vecdot(parts.weights, parts.noise), df)
+
+        mean, variance, noise = self.summaries(query, read, 3)
+        return Mixture(query.arrange(mean), _Source(self, query, mean, variance, noise))
 
     def covariance(self, query: Query) -> Array:
         return self.moments(query)[1][..., None] * np.eye(query.m)
@@ -76,17 +81,19 @@ class LeftOutSolution(MixtureSolution):
 class _Source(QuerySource):
     """Rows are independent, and each has a σ² of its own."""
 
-    __slots__ = ()
+    __slots__ = ("_noise",)
+
+    def __init__(
+        self, solution: MixtureSolution, query: Query, mean: Array, variance: Array, noise: Array
+    ) -> None:
+        super().__init__(solution, query, mean, variance)
+        self._noise = noise
 
     def _for(self, query: Query, mean: Array) -> None:
         """The solution serves only the query of all the fitted rows."""
 
     def noise_var(self) -> Values:
-        def read(parts: Parts, df: Array) -> tuple[Array, Array]:
-            return df, mean_of_scaled(vecdot(parts.weights, parts.noise), df)
-
-        query = self._query
-        return query.arrange(self._solution.summaries(query, read)[1] * query.noise)
+        return self._query.arrange(self._noise * self._query.noise)
 
     def cov(self) -> Array:
         cov = super().cov()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
-from blm._backend.blas import dot
+from blm._backend.blas import dot, thin_dot
 from blm._common.typing import Array
 from blm._data.effects import Effects
 from blm._data.query import coefficients
@@ -98,9 +98,8 @@ class Model:
                 continue
             labels, codes = part.groups
             _check_levels(part, n, weights, bool(prior.noise_var))
-            self.factors.append(Varying(part, scaling := _scaling(part, weights, n), len(labels)))
-            columns = _combined(part.columns, scaling)
-            columns *= roots
+            scaling, columns = _standardised(part, weights, roots, n)
+            self.factors.append(Varying(part, scaling, len(labels)))
             factors.append(Factor(part.name, codes, len(labels), columns))
         directions = [np.zeros((len(self.offset), start))]
         if shrunk is not None:
@@ -119,9 +118,7 @@ class Model:
         )
         self._squares = np.array([dot(residuals, residuals) + (prior_rows[:, -1] ** 2).sum()])
 
-        deviations = Y[:, 0] - dot(weights, Y[:, 0]) / weights.sum()
-        deviations /= self.unit
-        scale = self._prior_scale(_squares(deviations[:, None], weights)[0] / max(n - 1, 1), n)
+        scale = self._prior_scale(form.moments().squares[0, -1] / self.unit**2 / max(n - 1, 1), n)
         count = len(factors) + len(self.smooths)
         self.system.variances.set_scales([scale] * count + [1.0] * (shrunk is not None))
         if tied and shrunk is not None:
@@ -155,11 +152,7 @@ def _combined(columns: Array, mixing: Array) -> Array:
     """Return their product in Fortran order, in which NumPy is fast on few columns."""
     if len(mixing) == 1:
         return (mixing.T * columns.T).T
-    return dot(mixing.T, columns.T).T
-
-
-def _squares(columns: Array, weights: Array) -> Array:
-    return np.einsum("ij,ij,i->j", columns, columns, weights)
+    return thin_dot(mixing.T, columns.T).T
 
 
 def _whitening(base: Any, unit: float) -> tuple[Array, Array]:
@@ -175,24 +168,30 @@ def _whitening(base: Any, unit: float) -> tuple[Array, Array]:
     return root if base is core else dot(base.basis, root), rows
 
 
-def _scaling(part: Effects, weights: Array, n: float) -> Array:
-    """Return the matrix that gives a factor's columns a weighted sum of squares of n.
+def _standardised(part: Effects, weights: Array, roots: Array, n: float) -> tuple[Array, Array]:
+    """Return the matrix that gives a factor's weighted columns squares of n, and those columns.
 
     Those that are correlated with an intercept are centred too, so that offsets change nothing.
     """
-    scaling, start = np.eye(len(part.terms)), 0
+    q, total = len(part.terms), weights.sum()
+    scaling, means, start = np.eye(q), np.zeros(q), 0
     for size in part.blocks:
         if size > 1 and part.terms[start] == "Intercept":
             slopes = slice(start + 1, start + size)
-            scaling[start, slopes] = -dot(weights, part.columns[:, slopes]) / weights.sum()
+            means[slopes] = np.einsum("i,ij->j", weights, part.columns[:, slopes]) / total
+            scaling[start, slopes] = -means[slopes]
         start += size
-    squares = _squares(_combined(part.columns, scaling), weights)
-    if (constant := squares <= 1e-28 * _squares(part.columns, weights)).any():
+    columns = np.subtract(part.columns, means, order="F")
+    columns *= roots
+    squares = np.einsum("ij,ij->j", columns, columns)
+    if (constant := squares <= 1e-28 * (squares + total * means**2)).any():
         raise ValueError(
             f"{part.terms[constant.argmax()]!r} is the same in every row, so its effect cannot "
             f"vary by {part.name!r}; leave it out"
         )
-    return scaling * np.sqrt(n / squares)
+    scales = np.sqrt(n / squares)
+    columns *= scales
+    return scaling * scales, columns
 
 
 def _redundant(part: Effects, whitened: Array, roots: Array) -> list[str]:

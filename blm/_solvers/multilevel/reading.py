@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
-from blm._backend.blas import call_blas, dot
+from blm._backend.blas import call_blas, dot, thin_dot, vecdot
 from blm._common.typing import Array, Indices
+from blm._core import is_surely_finite
 from blm._data.query import Query
 from blm._solvers.multilevel.model import Model
 from blm._solvers.multilevel.system import Functions, Given
@@ -50,11 +51,12 @@ class Reader:
         model = self._model
         ones, slopes = self._query.functions(rows, sparse=False)
         L = np.column_stack([ones, slopes]) if self._query.intercept else slopes
-        offset, plain = dot(L, model.offset), dot(L, model.basis)
+        offset, plain = vecdot(L, model.offset), thin_dot(L, model.basis)
         for name, (place, scale) in model.smooths.items():
             if name in self._effects:
                 plain[:, place] = self._effects[name].columns[rows] * scale
-        offset[np.isnan(plain).any(axis=1)] = np.nan
+        if not is_surely_finite(plain):
+            offset[np.isnan(plain).any(axis=1)] = np.nan
         if self._query.level_sums:
             return self._in_pieces(rows, offset, plain)
         if not self._levels:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from blm._backend.blas import call_blas, dot, vecdot
+from blm._backend.blas import call_blas, dot, thin_dot, vecdot
 from blm._backend.threads import WORTH_THREADS
 from blm._common.lazy import lazy
 from blm._common.progress import progress_bar
@@ -38,7 +38,7 @@ class MultilevelSolution(MixtureSolution):
 
     def __init__(self, model: Model, integrate: Callable[..., Integral] = integrate) -> None:
         self.model, system = model, model.system
-        variances = system.variances
+        variances, self.workers = system.variances, system.workers
         with progress_bar(None, None, "step") as advance:
             self._integral = integrate(
                 system, system.start(), variances.is_sd, advance, system.focus
@@ -133,7 +133,7 @@ class MultilevelSolution(MixtureSolution):
         def parts(elements: Indices) -> Parts:
             asked = reader(elements)
             if asked.whole is None:
-                means = dot(asked.plain, self._means.T)
+                means = thin_dot(asked.plain, self._means.T)
                 squares = np.column_stack(
                     [part.sum(axis=-1).T for part in self._squared_roots(asked.plain)]
                 )
@@ -142,12 +142,14 @@ class MultilevelSolution(MixtureSolution):
                 means, squares = np.stack(nodes, axis=-1)
                 means *= self.model.unit
             else:
-                means, squares = np.concatenate(self._read(asked.whole), axis=-1)
+                runs = self._read(asked.whole)
+                means, squares = runs[0] if len(runs) == 1 else np.concatenate(runs, axis=-1)
                 means *= self.model.unit
             for i, (_, z) in asked.unseen.items() if asked.sums is None else ():
                 squares += (dot(z, components[i].root(self._theta)) ** 2).sum(axis=-1).T
             means += asked.offset[:, None]
-            squares = np.ascontiguousarray(np.maximum(squares, 0) * self._noise)
+            squares = np.ascontiguousarray(np.maximum(squares, 0, out=squares))
+            squares *= self._noise
             squares[np.isnan(asked.offset)] = np.nan
             return Parts(self._weights[None], means, squares, self._noise[None])
 

@@ -45,11 +45,19 @@ class _Levels(MixtureSolution):
         self._intercept, self.nodes = intercept, _SharedNodes(population.nodes, len(levels))
 
     @lazy
-    def coef(self) -> Array:
+    def _coef_moments(self) -> tuple[Array, Array]:
+        """The means cost as much as the variances, so both are kept."""
         query = coefficients(self.population.q, self._intercept, self._levels.shape)
-        means = self.moments(query)[0]
-        means.flags.writeable = False
-        return means
+        means, variances = super().moments(query)
+        means.flags.writeable = variances.flags.writeable = False
+        return means, variances
+
+    @lazy
+    def coef(self) -> Array:
+        return self._coef_moments[0]
+
+    def moments(self, query: Query) -> tuple[Array, Array]:
+        return self._coef_moments if query.arrays is None else super().moments(query)
 
     def block_length(self, query: Query) -> int:
         return self.population.block_length(query)
