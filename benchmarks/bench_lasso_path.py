@@ -38,7 +38,12 @@ def race_paths(race, label, target, X, y, *, l1_ratio=1.0, with_celer=True, inte
 
 
 @pytest.mark.parametrize(
-    ("n", "p", "target"), [(442, 10, None), (20_000, 300, 2), (500, 10_000, 3), (2_000, 2_000, 3)]
+    ("n", "p", "target"),
+    [
+        (442, 10, None),
+        (20_000, 300, 2),
+        *[(n, p, 3) for n, p in [(500, 10_000), (2_000, 900), (1_500, 1_500), (2_000, 2_000)]],
+    ],
 )
 def test_independent(race, problem, n, p, target):
     X, y = problem(n, p, nonzero=20)

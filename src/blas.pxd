@@ -2,7 +2,7 @@
 
 from blas_int cimport blas_int
 from scipy.linalg.cython_blas cimport daxpy, ddot, dgemm, dgemv, drot, dsyrk, dtrsm, dtrsv
-from scipy.linalg.cython_blas cimport dnrm2
+from scipy.linalg.cython_blas cimport dnrm2, dswap
 from scipy.linalg.cython_lapack cimport dpotrf, dtpmqrt, dtpqrt
 
 
@@ -55,6 +55,12 @@ cdef inline void add_multiple(blas_int n, double a, const double* x, double* y) 
     daxpy(&n, &a, <double*>x, &step, y, &step)
 
 
+# x, y = y, x
+cdef inline void swap(blas_int n, double* x, double* y) noexcept nogil:
+    cdef blas_int step = 1
+    dswap(&n, x, &step, y, &step)
+
+
 # x, y = c * x + s * y, c * y - s * x
 cdef inline void rotate(blas_int n, double* x, double* y, double c, double s) noexcept nogil:
     cdef blas_int step = 1
@@ -68,6 +74,15 @@ cdef inline void column_dots(
     cdef blas_int step = 1
     cdef double one = 1, zero = 0
     dgemv("T", &m, &n, &one, <double*>A, &m, <double*>x, &step, &zero, y, &step)
+
+
+# y -= A @ x, for column-major A (m, n)
+cdef inline void subtract_columns(
+    blas_int m, blas_int n, const double* A, const double* x, double* y
+) noexcept nogil:
+    cdef blas_int step = 1
+    cdef double one = 1, minus_one = -1
+    dgemv("N", &m, &n, &minus_one, <double*>A, &m, <double*>x, &step, &one, y, &step)
 
 
 # C = A.T @ B, for column-major A (k, m), B (k, n) and C (m, n)

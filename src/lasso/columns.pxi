@@ -28,11 +28,8 @@ cdef class UnitColumns:
     cdef Py_ssize_t entries(self, Py_ssize_t j) noexcept nogil:
         return self.n
 
-    cdef reserve(self, Py_ssize_t size, Py_ssize_t capacity):
-        """Make room for the Gram matrix of a larger working set."""
-
     cdef void place(self, Py_ssize_t j, Py_ssize_t slot) noexcept nogil:
-        """Follow a column into a slot of the Gram matrix."""
+        """Follow a column into a slot of the working set."""
 
     cdef void extend_gram(self, const Py_ssize_t* index, Py_ssize_t old, Py_ssize_t size,
                           double[:, ::1] gram) noexcept nogil:
@@ -63,50 +60,50 @@ def normalize_rows(double[:, ::1] rows not None):
 
 @cython.final
 cdef class DenseColumns(UnitColumns):
-    """The rows of `design`. Those in the Gram matrix are copied side by side, for BLAS."""
+    """The rows of `design`, reordered in place so that BLAS finds the working set side by side."""
 
-    cdef const double[:, ::1] design
-    cdef double[:, ::1] working
+    cdef double[:, ::1] design
+    cdef Py_ssize_t[::1] row_of, column_in  # each column's row of `design`, and the reverse
+    cdef double[::1] by_row  # scratch
 
-    def __cinit__(self, const double[:, ::1] design not None):
+    def __cinit__(self, double[:, ::1] design not None):
         self.design = design
         self.p, self.n = design.shape[0], design.shape[1]
-        self.working = np.zeros((0, self.n))
+        self.row_of = np.arange(self.p, dtype=np.intp)
+        self.column_in = np.arange(self.p, dtype=np.intp)
+        self.by_row = np.zeros(self.p)
 
     cdef double dot(self, Py_ssize_t j) noexcept nogil:
-        return blas.dot(self.n, &self.design[j, 0], self.target)
+        return blas.dot(self.n, &self.design[self.row_of[j], 0], self.target)
 
     cdef void dots(self, double* out) noexcept nogil:
-        blas.column_dots(self.n, self.p, &self.design[0, 0], self.target, out)
+        cdef Py_ssize_t j
+        blas.column_dots(self.n, self.p, &self.design[0, 0], self.target, &self.by_row[0])
+        for j in range(self.p):
+            out[j] = self.by_row[self.row_of[j]]
 
     cdef void add_to_target(self, Py_ssize_t j, double times, double* vector) noexcept nogil:
-        blas.add_multiple(self.n, times, &self.design[j, 0], vector)
-
-    cdef reserve(self, Py_ssize_t size, Py_ssize_t capacity):
-        cdef double[:, ::1] larger = np.empty((capacity, self.n))
-        larger[:size] = self.working[:size]
-        self.working = larger
+        blas.add_multiple(self.n, times, &self.design[self.row_of[j], 0], vector)
 
     cdef void place(self, Py_ssize_t j, Py_ssize_t slot) noexcept nogil:
-        copy(&self.working[slot, 0], &self.design[j, 0], self.n)
+        cdef Py_ssize_t row = self.row_of[j], displaced = self.column_in[slot]
+        if row != slot:
+            blas.swap(self.n, &self.design[row, 0], &self.design[slot, 0])
+            self.row_of[j], self.row_of[displaced] = slot, row
+            self.column_in[slot], self.column_in[row] = j, displaced
 
     cdef void extend_gram(self, const Py_ssize_t* index, Py_ssize_t old, Py_ssize_t size,
                           double[:, ::1] gram) noexcept nogil:
-        cdef Py_ssize_t slot, stride = gram.shape[1]
-        for slot in range(old, size):
-            self.place(index[slot], slot)
+        cdef Py_ssize_t stride = gram.shape[1]
         if old:
-            blas.cross_product(size, size - old, self.n, &self.working[0, 0], &self.working[old, 0],
+            blas.cross_product(size, size - old, self.n, &self.design[0, 0], &self.design[old, 0],
                                &gram[old, 0], stride)
         else:
-            blas.own_product(size, self.n, &self.working[0, 0], &gram[0, 0], stride)
+            blas.own_product(size, self.n, &self.design[0, 0], &gram[0, 0], stride)
 
     cdef void subtract_fit(self, const Py_ssize_t* index, Py_ssize_t size, const double* coef,
                            double* vector) noexcept nogil:
-        cdef Py_ssize_t slot
-        for slot in range(size):
-            if coef[slot] != 0:
-                self.add_to_target(index[slot], -coef[slot], vector)
+        blas.subtract_columns(self.n, size, &self.design[0, 0], coef, vector)
 
 
 @cython.final

@@ -53,7 +53,7 @@ cdef class ScreenedCorrelation:
             value, error = ratio * self.value[j], fabs(ratio) * self.error[j] + drift
             self.value[j], self.error[j], self.stale[stale] = value, error, j
             stale += (required[j] != 0) | (fabs(value) + error >= threshold[j])  # with no branch
-        if 2 * stale > p:
+        if 3 * stale > p:
             self.design.dots(&self.value[0])
             self.error[:] = 0
             return

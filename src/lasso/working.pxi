@@ -56,7 +56,6 @@ cdef class WorkingSet:
     cdef reserve(self, Py_ssize_t capacity):
         capacity = (capacity + 7) // 16 * 16 + 8  # a power of two as stride would thrash the cache
         if self.has_gram:
-            self.columns.reserve(self.size, capacity)
             self.factor.reserve(capacity)
             self.gram = enlarged(self.gram[:self.size, :self.size], (capacity, capacity))
         self.index = enlarged(self.index, capacity)
@@ -73,6 +72,7 @@ cdef class WorkingSet:
         for i in range(count):
             self.index[old + i] = chosen[i]
             self.coef[old + i] = 0
+            self.columns.place(chosen[i], old + i)
         self.size += count
         if self.has_gram:
             self.extend_gram(old)
@@ -91,7 +91,6 @@ cdef class WorkingSet:
 
     cdef restore_gram(self):
         cdef Py_ssize_t slot, count = 0, capacity = self.index.shape[0]
-        self.columns.reserve(0, capacity)
         self.factor.reserve(capacity)
         self.gram = np.zeros((capacity, capacity))
         self.has_gram = True
@@ -124,9 +123,9 @@ cdef class WorkingSet:
         self.index[slot] = self.index[last]
         self.coef[slot] = self.coef[last]
         self.l2[slot] = self.l2[last]
+        self.columns.place(self.index[slot], slot)
         if not self.has_gram:
             return
-        self.columns.place(self.index[slot], slot)
         self.gram[last, slot] = self.gram[last, last]
         for i in range(last):
             self.gram[slot, i] = self.gram[last, i]

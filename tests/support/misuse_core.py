@@ -340,13 +340,13 @@ CALLS = {
     "sparse_row_products": lambda: ([*compressed(), N], {}),
     "normalize_rows": lambda: ([X.copy()], {}),
     "UnitColumns": lambda: ([], {}),
-    "DenseColumns": lambda: ([UNIT[:P]], {solve_lasso: []}),
+    "DenseColumns": lambda: ([UNIT[:P].copy()], {solve_lasso: []}),
     "SparseColumns": lambda: (
         [*compressed(), UNIT[P], np.zeros(P)],
         {solve_lasso: []},
     ),
     "UnitLasso": lambda: (
-        [core.DenseColumns(UNIT[:P]), UNIT[P], abs, True],
+        [core.DenseColumns(UNIT[:P].copy()), UNIT[P], abs, True],
         {
             "start_by_sweeps": [np.full(P, 0.01)],
             "solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20],
