@@ -1,6 +1,9 @@
 /* Givens rotations without square roots (Gentleman, 1973): rows into a triangle, or out of it. */
 #include "vector.h"
 
+#define TILE_VECTORS (LANES == 8 ? 4 : 2) /* PANEL + 1 rows of as many fit in the registers */
+#define BROAD_ROWS (8 * LANES)            /* columns still to go, from which tiles pay */
+
 typedef struct {
     double lead, cosine, sine;
     double scale; /* of what is left of the incoming row, whose weight makes up for it */
@@ -101,29 +104,96 @@ INLINE ptrdiff_t rotate_gently(const blm_triangle *t, double *row, double *weigh
     return j;
 }
 
+enum outcome { UNTOUCHED, CORRECTED, OUTWEIGHED };
+
+/* Moves the rows' entries in column j into its pivot, and applies those rotations, `by`, as far as
+ * column `end`. Updates the weights that are `left`, and the factors that `unscale` them. */
+INLINE enum outcome rotate_column(const blm_triangle *t, ptrdiff_t j, ptrdiff_t end, double *rows,
+                                  double *left, double *unscale, rotation *by, const int count)
+{
+    const ptrdiff_t ld = t->ld;
+    int empty = 1;
+    UNROLLED for (int i = 0; i < count; i++) empty = empty && rows[i * ld + j] == 0;
+    if (empty) return UNTOUCHED;
+
+    double pivot = t->pivots[j];
+    UNROLLED for (int i = 0; i < count; i++)
+        by[i] = find_rotation(&pivot, &left[i], rows[i * ld + j]);
+    const int outweighed = pivot > 2 * t->pivots[j];
+    t->pivots[j] = pivot;
+    if (!outweighed) {
+        apply_rotations(t->upper + j * ld, rows, ld, j + 1, end, by, count, 0);
+        return CORRECTED;
+    }
+    apply_rotations(t->upper + j * ld, rows, ld, j + 1, end, by, count, 1);
+    UNROLLED for (int i = 0; i < count; i++) unscale[i] *= by[i].scale * by[i].scale;
+    return OUTWEIGHED;
+}
+
+/* Applies the corrections of PANEL columns to a tile of their rows of the triangle, and to a batch
+ * of incoming rows, each of which is then read and written only once. */
+INLINE void correct_tile(double *upper, double *rows, ptrdiff_t ld, rotation by[][BLM_BATCH])
+{
+    vec u[PANEL][TILE_VECTORS];
+    UNROLLED for (int c = 0; c < PANEL; c++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+            u[c][v] = load(upper + c * ld + v * LANES);
+            __builtin_prefetch(upper + (PANEL + c) * ld + v * LANES, 1, 2);
+        }
+    for (int i = 0; i < BLM_BATCH; i++) {
+        vec x[TILE_VECTORS];
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) x[v] = load(rows + i * ld + v * LANES);
+        UNROLLED for (int c = 0; c < PANEL; c++)
+            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+                x[v] -= by[c][i].lead * u[c][v];
+                u[c][v] += by[c][i].sine * x[v];
+            }
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) store(rows + i * ld + v * LANES, x[v]);
+    }
+    UNROLLED for (int c = 0; c < PANEL; c++)
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) store(upper + c * ld + v * LANES, u[c][v]);
+}
+
+/* Takes a batch through the columns of a broad triangle, PANEL at a time, and returns the first
+ * that is left. The far part of the rows, in whole tiles, waits for all of a panel's rotations. */
+static ptrdiff_t rotate_panels(const blm_triangle *t, double *rows, double *left, double *unscale)
+{
+    const ptrdiff_t ld = t->ld, end = vector_start(t->width + LANES - 1);
+    const ptrdiff_t tile = TILE_VECTORS * LANES;
+    ptrdiff_t top = 0;
+    for (; top + PANEL <= t->size && top + BROAD_ROWS <= end; top += PANEL) {
+        const ptrdiff_t far = end - (end - top - PANEL - 1) / tile * tile;
+        double *upper = t->upper + top * ld;
+        rotation by[PANEL][BLM_BATCH];
+        enum outcome outcomes[PANEL];
+        int corrected = 0;
+        for (int c = 0; c < PANEL; c++) {
+            outcomes[c] = rotate_column(t, top + c, far, rows, left, unscale, by[c], BLM_BATCH);
+            corrected += outcomes[c] == CORRECTED;
+        }
+        if (corrected == PANEL)
+            for (ptrdiff_t l = far; l < end; l += tile) correct_tile(upper + l, rows + l, ld, by);
+        else
+            for (int c = 0; c < PANEL; c++)
+                if (outcomes[c] != UNTOUCHED)
+                    apply_rotations(upper + c * ld, rows, ld, far, end, by[c], BLM_BATCH,
+                                    outcomes[c] == OUTWEIGHED);
+    }
+    return top;
+}
+
 INLINE void rotate_together(const blm_triangle *t, double *rows, double *weights, const int count)
 {
     const ptrdiff_t size = t->size, width = t->width, ld = t->ld;
-    double *upper = t->upper, *pivots = t->pivots, left[BLM_BATCH], unscale[BLM_BATCH];
+    double *pivots = t->pivots, left[BLM_BATCH], unscale[BLM_BATCH];
     UNROLLED for (int i = 0; i < count; i++) left[i] = weights[i], unscale[i] = 1;
 
-    const ptrdiff_t first = count == 1 ? rotate_gently(t, rows, left) : 0;
-    for (ptrdiff_t j = first; j < size; j++) {
-        int empty = 1;
-        UNROLLED for (int i = 0; i < count; i++) empty = empty && rows[i * ld + j] == 0;
-        if (empty) continue;
-
+    ptrdiff_t j = count == 1           ? rotate_gently(t, rows, left)
+                  : width > BROAD_ROWS ? rotate_panels(t, rows, left, unscale)
+                                       : 0;
+    for (; j < size; j++) {
         rotation by[BLM_BATCH];
-        double pivot = pivots[j];
-        UNROLLED for (int i = 0; i < count; i++)
-            by[i] = find_rotation(&pivot, &left[i], rows[i * ld + j]);
-        const int outweighed = pivot > 2 * pivots[j];
-        pivots[j] = pivot;
-        if (outweighed) {
-            apply_rotations(upper + j * ld, rows, ld, j + 1, width, by, count, 1);
-            UNROLLED for (int i = 0; i < count; i++) unscale[i] *= by[i].scale * by[i].scale;
-        } else
-            apply_rotations(upper + j * ld, rows, ld, j + 1, width, by, count, 0);
+        rotate_column(t, j, width, rows, left, unscale, by, count);
     }
 
     UNROLLED for (int i = 0; i < count; i++) {
