@@ -15,6 +15,7 @@ from oracle import assert_distribution, assert_posterior, assert_same_posterior
 
 import blm
 from blm._data.sparse import dense
+from blm._solvers.wide import solution as wide
 from blm._stats import rows as held
 from blm._stats.forms import WideForm
 
@@ -79,6 +80,26 @@ def test_matches_the_dense_posterior(name, weighted, intercept, layout, rng):
     assert_distribution(post.predict(layout(many), noise=False), exact.predict(many, noise=False))
     L = rng.normal(size=(3, P + intercept))
     assert_distribution(post.contrast(L), exact.contrast(L))
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_only_many_predictions_build_the_triangle(name, intercept, layout, monkeypatch):
+    monkeypatch.setattr(wide, "_SINGLE_ROWS", 5)
+    (X, y), (prior, solve, fields) = make_data(20), PRIORS[name]
+    exact, new = solve(X, y, **fields, intercept=intercept), make_data(12 * P, seed=1)[0]
+    for calls in [new], new[:10, None]:
+        post = blm.fit(layout(X), y, prior(**fields), intercept=intercept)
+        post.predict(new[0])
+        assert ("triangles" in vars(post.stats.form)) == (name == "correlated")
+        for rows in calls:
+            assert_distribution(post.predict(rows), exact.predict(rows))
+        assert "triangles" in vars(post.stats.form)
+
+
+def test_a_prior_too_faint_for_the_triangle_still_predicts_many_rows():
+    (X, y), new = make_data(20), make_data(12 * P, seed=1)[0]
+    post = blm.fit(X, y, blm.Gaussian(cov=1e30, noise_var=1.0))
+    assert_allclose(post.predict(new).mean, oracle.design(new) @ post.coef.mean, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", PRIORS)

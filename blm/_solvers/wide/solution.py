@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +10,13 @@ from numpy.typing import NDArray
 from blm._backend.blas import dot, vecdot
 from blm._backend.linalg import blas_for, matmul
 from blm._backend.threads import default_workers
+from blm._common.lazy import lazy
 from blm._common.typing import Array, Indices
 from blm._core import PriorRows
 from blm._data.names import Names
 from blm._data.query import Query
 from blm._data.shifted import ShiftedRows
-from blm._solvers.conjugate.solution import deviations
+from blm._solvers.conjugate.solution import TriangularSolution, condition, deviations
 from blm._solvers.hat import spectrum
 from blm._solvers.solution import ConjugateSolution
 from blm._solvers.wide.split import Split
@@ -22,6 +24,7 @@ from blm._solvers.wide.undetermined import Undetermined
 from blm._stats.centring import centre
 from blm._stats.forms import Form, WideForm
 from blm._stats.row_products import BLOCK
+from blm.distributions import Distribution
 from blm.errors import ImproperPosteriorError
 
 #: A variance is not found by subtraction if it is under this share of its prior's, and also under
@@ -29,6 +32,12 @@ from blm.errors import ImproperPosteriorError
 _LEAST_SHARE, _SHARE_PER_CONDITION = 0.05, 1e-5
 #: Under this condition number, two passes of refinement leave only the rounding of the rows.
 _TWO_PASS_CONDITION = 1e14
+#: A prediction costs p²/2 on a triangle and np on the rows, so a triangle can pay up to this p/n.
+_BARELY_WIDE = 2
+#: Building it is repaid by a call with this many rows for each column,
+_ROWS_PER_COLUMN = 10
+#: or, up to this many columns, by this many calls with one row.
+_FEW_COLUMNS, _SINGLE_ROWS = 1000, 100
 
 
 def solve_wide(
@@ -58,7 +67,7 @@ class WideSolution(ConjugateSolution):
     def __init__(self, split: Split) -> None:
         self.split, self.head = split, split.solve_head()
         self.variance, self.df = self.head.variance, self.head.df
-        self._first = int(split.prior.intercept)
+        self._first, self._single_rows = int(split.prior.intercept), 0
         self.coef = self._complete(self.head.coef, split.responses.T, 0.0)
         self.coef[~self.ok] = np.nan
         self.coef.flags.writeable = False
@@ -131,7 +140,25 @@ class WideSolution(ConjugateSolution):
             draws[block] = self._complete(head[block], targets, prior)
         return draws.reshape(noise.shape)
 
+    @lazy
+    def _whole(self) -> TriangularSolution | None:
+        """The same posterior as one triangle, if that predicts a row more quickly."""
+        prior, form = self.split.prior, self.split.form
+        if prior.size > _BARELY_WIDE * len(form.rows.Y):
+            return None
+        whole = condition(prior, form.triangles, self.split.names)
+        return whole if whole.is_proper() and self.is_proper() else None
+
+    def predict_plain(self, x: Any, noise: bool) -> Distribution | None:
+        if isinstance(x, np.ndarray) and x.size == len(self.split.scales) <= _FEW_COLUMNS:
+            self._single_rows += 1
+            if self._single_rows > _SINGLE_ROWS and self._whole:
+                return self._whole.predict_plain(x, noise)
+        return None
+
     def moments(self, query: Query) -> tuple[Array, Array]:
+        if query.stored >= _ROWS_PER_COLUMN * query.q**2 and self._whole:
+            return self._whole.moments(query)
         query.reject_infinite()
         mean, variance = np.empty((len(self.coef), query.m)), np.empty(query.m)
         slopes = self.coef[:, self._first :].T
