@@ -21,6 +21,7 @@ include "wide.pxi"
 
 # Rows to triangles
 include "reduce/sums.pxi"
+include "reduce/dependences.pxi"
 include "reduce/reducer.pxi"
 include "reduce/householder.pxi"
 include "reduce/bands.pxi"

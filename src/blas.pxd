@@ -109,6 +109,14 @@ cdef inline void add_outer(
     dsyrk("L", "N", &n, &k, &a, <double*>A, &lda, &one, C, &ldc)
 
 
+# C -= A @ B.T, for column-major A (m, k), B (n, k) and C (m, n) that share a leading dimension
+cdef inline void subtract_outer(
+    blas_int m, blas_int n, blas_int k, const double* A, const double* B, double* C, blas_int ld
+) noexcept nogil:
+    cdef double one = 1, minus_one = -1
+    dgemm("N", "T", &m, &n, &k, &minus_one, <double*>A, &ld, <double*>B, &ld, &one, C, &ld)
+
+
 # B = B @ inv(L.T), for column-major lower-triangular L (n, n) and B (m, n)
 cdef inline void divide_by_transpose(
     blas_int m, blas_int n, const double* L, blas_int ldl, double* B, blas_int ldb

@@ -28,8 +28,8 @@ from cpython.time cimport monotonic
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.limits cimport INT_MAX
 from libc.math cimport (
-    INFINITY, M_E, M_LN2, M_PI, NAN, asinh, copysign, cos, exp, fabs, hypot, isfinite, isinf, isnan,
-    lgamma, log, log1p, nearbyint, sinh, sqrt
+    INFINITY, M_E, M_LN2, M_PI, NAN, asinh, copysign, cos, exp, fabs, frexp, hypot, isfinite, isinf,
+    isnan, ldexp, lgamma, log, log1p, nearbyint, sinh, sqrt
 )
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy, memmove, memset

@@ -203,6 +203,7 @@ cdef extern from "simd/kernels.h" nogil:
             Py_ssize_t count, double* variances, Lookahead ahead
         ) noexcept nogil
         void (*backward)(const Triangle* t, double* column) noexcept nogil
+        void (*upper_times)(const Triangle* t, const double* column, double* out) noexcept nogil
         void (*column_squares)(const Triangle* t, double* squares) noexcept nogil
         void (*measure_columns)(
             const double* columns, Py_ssize_t n, Py_ssize_t count, const double* shares,

@@ -22,6 +22,7 @@ from blm._core import (
     add_residual_fits,
     eliminate_roughly,
     eliminate_sums,
+    instruction_set,
     substitute,
     sum_limits,
 )
@@ -36,7 +37,7 @@ _PRODUCT_COST = 20
 #: The values that all the chunks' sums may take.
 _MOST_SUMS = 2**24
 #: Under this, BLAS gains less than its threads then cost ours by spinning.
-_BLAS_COLUMNS = 300
+_BLAS_COLUMNS = 300 if instruction_set() == "baseline" else 1500
 _SAMPLED_ROWS = 33
 _MOST_MOVES = 10
 
@@ -71,8 +72,8 @@ def reduce_sparse(
     if ((squares > 0) & (squares < LEAST_SQUARES)).any():
         return None
     triangle: Triangles | None
-    inflation, close = passes.eliminate(triangle := sums.take(slice(None)))
-    if not inflation <= _MOST_INFLATION:
+    inflation, close, dependences = passes.eliminate(triangle := sums.take(slice(None)))
+    if not (inflation <= _MOST_INFLATION and passes.obey(dependences)):
         del triangle  # so that the next attempt reuses its memory
         triangle, close = _in_new_basis(sums, passes)
     if triangle is not None and close:
@@ -155,7 +156,11 @@ class _Passes:
         parts = self._each(lambda rows, _: rows.combination_products(basis, crossed))
         return [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)]
 
-    def eliminate(self, sums: Triangles) -> tuple[float, bool]:
+    def obey(self, dependences: Array) -> bool:
+        """Return whether every row obeys the dependences that `eliminate` found, if any."""
+        return not len(dependences) or all(self._each(lambda rows, _: rows.obeys(dependences)))
+
+    def eliminate(self, sums: Triangles) -> tuple[float, bool, Array]:
         """Do as `eliminate_sums`."""
         return self.call(eliminate_sums, sums, self.others, self.use_blas)
 
@@ -238,8 +243,8 @@ def _in_new_basis(sums: Triangles, passes: _Passes) -> tuple[Triangles | None, b
         triangle = sums.take(slice(None))
         upper, pivots = triangle.upper[0], triangle.pivots[0, :size, None]
         upper[weak[null]] = upper[:, weak[null]] = 0
-        inflation, close = passes.eliminate(triangle)
-        if not inflation <= _MOST_INFLATION:
+        inflation, close, dependences = passes.eliminate(triangle)
+        if len(dependences) or not inflation <= _MOST_INFLATION:
             break
         solved = substitute(triangle, products[:size], forward=True)
         fits = np.divide(solved, pivots, out=0 * solved, where=(pivots > 0) & (place[:size] < 0))

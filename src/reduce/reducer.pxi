@@ -3,6 +3,7 @@
 # The fast route sums cross products and eliminates, which squares the condition number. Where that
 # would leave under about ten digits, a second pass replaces it: reflections or rotations if the
 # columns of X are the cause, or a step of refinement if they only fit a response almost exactly.
+# Exact dependences among the columns need only be checked, as dependences.pxi explains.
 
 # How often the origin may move to the means. Each move brings it about 15 digits closer.
 cdef Py_ssize_t MOST_MOVES = 10
@@ -30,6 +31,7 @@ cdef class Reducer:
     cdef double[TALLIES] recount  # takes the tally of a second pass
     cdef double* spare  # room for one more triangle, for a second pass
     cdef double* coef  # the first pass's coefficients, in a padded column for each response
+    cdef Py_ssize_t dependences  # how many `find_dependences` has left in the rows of `spare`
     cdef CacheLines apart
 
     cdef bint reduce(self, const Triangle* t) noexcept nogil:
@@ -71,21 +73,50 @@ cdef class Reducer:
             self.squares[j] = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
             if not self.squares[j] <= MOST_SQUARES:
                 return False
-        self.repair(t, self.factor(t))
+        cdef bint stands = self.factor(t) or self.has_exact_dependences(t)
+        self.repair(t, self.inflation(t) if stands else INFINITY)
         return True
 
-    cdef double factor(self, const Triangle* t) noexcept nogil:
-        """Eliminate the sums in place, and return the `inflation` of the columns of X."""
+    cdef bint factor(self, const Triangle* t) noexcept nogil:
+        """Eliminate the sums in place; false if a column had to be set aside."""
         cdef double* floors = self.scratch + t.ld
         cdef Py_ssize_t j
         for j in range(t.size):
             floors[j] = trusted(self.squares[j]) * (1 / MOST_INFLATION)
-        if self.use_blas:
-            if not eliminate_by_lapack(t, floors, self.scratch):
-                return INFINITY
-        elif not kernels.eliminate(t, floors, self.scratch):
-            return INFINITY
-        return self.inflation(t)
+        return eliminate(t, floors, self.scratch, self.use_blas)
+
+    cdef bint has_exact_dependences(self, const Triangle* t) noexcept nogil:
+        """Whether every row bears out `find_dependences`. A few rows are better rotated."""
+        cdef Segment rest = self.segment
+        cdef Py_ssize_t i
+        if rest.stop - rest.start <= FEW_ROWS:
+            return False
+        self.load(t, &rest, self.recount)
+        if not self.find_dependences(t):
+            return False
+        while rest.start < rest.stop:
+            self.load(t, &rest, self.recount)
+            for i in range(self.dependences):
+                if not block_obeys(&self.block, self.spare + i * t.ld, t.size):
+                    return False
+        return True
+
+    cdef bint find_dependences(self, const Triangle* t) noexcept nogil:
+        """Make dependent each column that was set aside, if the rows in the block allow that."""
+        cdef double* dependence
+        cdef Py_ssize_t j
+        self.dependences = 0
+        for j in range(1, t.size):
+            if t.pivots[j] == 0 and trusted(self.squares[j]) > 0:
+                dependence = self.spare + self.dependences * t.ld
+                if not (
+                    make_dependent(t, j, self.squares, dependence, self.scratch)
+                    and block_obeys(&self.block, dependence, t.size)
+                ):
+                    return False
+                self.squares[j] = 0  # which leaves it out of the inflation
+                self.dependences += 1
+        return True
 
     cdef inline double inflation(self, const Triangle* t) noexcept nogil:
         cdef Py_ssize_t j

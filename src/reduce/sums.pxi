@@ -5,6 +5,7 @@
 cdef double MOST_OFFSET = 0.9999
 cdef simd.Limits LIMITS = simd.Limits(LEAST_SQUARES, MOST_SQUARES, MOST_INFLATION, MOST_OFFSET)
 cdef Py_ssize_t ORIGIN_ROWS = 64  # the origin is the mean of this many first rows
+cdef Py_ssize_t BLAS_PANEL = 96  # rows that are eliminated between calls to BLAS, in whole vectors
 
 
 cdef inline bint locate(const Triangle* t, const Block* block) noexcept nogil:
@@ -71,7 +72,7 @@ cdef void add_response(
 ) noexcept nogil:
     """Add to a response's column of U the fit of a vector whose cross products are in ``sums``.
 
-    The residual sum of squares becomes that vector's. ``sums`` may be ``t`` itself.
+    The residual sum of squares becomes that vector's.
     """
     cdef Py_ssize_t column = t.size + response, j
     cdef Triangle regressors = t[0]
@@ -82,33 +83,50 @@ cdef void add_response(
     for j in range(t.size):
         step = scratch[j] / t.pivots[j] if t.pivots[j] > 0 else 0
         residual -= step * scratch[j]
-        t.upper[j * t.ld + column] = step if sums == t else t.upper[j * t.ld + column] + step
+        t.upper[j * t.ld + column] += step
     t.pivots[column] = max(residual, 0)
 
 
-cdef bint eliminate_by_lapack(
-    const Triangle* t, const double* floors, double* scratch
+cdef bint eliminate(
+    const Triangle* t, const double* floors, double* scratch, bint use_blas
 ) noexcept nogil:
-    """Factor the sums by LAPACK's Cholesky; false if they are not positive definite.
+    """Do as the kernel `eliminate`. With ``use_blas``, that takes only the diagonal's blocks."""
+    cdef Triangle rest = t[0], corner
+    cdef bint kept_all = True
+    while use_blas and rest.size > BLAS_PANEL:
+        corner = rest
+        corner.size = corner.width = BLAS_PANEL
+        kept_all &= kernels.eliminate(&corner, floors, scratch)
+        finish_panel(&rest, scratch)
+        rest, floors = band_of(&rest, BLAS_PANEL, rest.size), floors + BLAS_PANEL
+    return kernels.eliminate(&rest, floors, scratch) and kept_all
 
-    A column whose floor is zero is constant, and gets a zero pivot.
-    """
+
+cdef void finish_panel(const Triangle* t, double* scales) noexcept nogil:
+    """Extend an eliminated corner to its whole rows, and take those from the sums below them."""
+    cdef Py_ssize_t height = BLAS_PANEL, ld = t.ld, below = t.size - height, i, j
+    cdef double* border = t.upper + height
+    cdef double* rest = border + height * ld
+    for i in range(height):
+        t.upper[i * ld + i] = 1
+        scales[i] = 1 / sqrt(t.pivots[i]) if t.pivots[i] > 0 else 0
+    blas.divide_by_transpose(t.width - height, height, t.upper, ld, border, ld)
+    scale_rows(border, height, t.width - height, ld, scales)  # to those of a Cholesky factor
+    blas.add_outer(below, height, -1, border, ld, rest, ld)
+    blas.subtract_outer(t.width - t.size, below, height, border + below, border, rest + below, ld)
+    for i in range(height):
+        t.upper[i * ld + i] = 0
+        for j in range(t.size, t.width):
+            t.pivots[j] -= t.upper[i * ld + j] * t.upper[i * ld + j]
+    scale_rows(border, height, t.width - height, ld, scales)
+
+
+cdef inline void scale_rows(
+    double* rows, Py_ssize_t count, Py_ssize_t length, Py_ssize_t ld, const double* scales
+) noexcept nogil:
     cdef Py_ssize_t i, j
-    cdef double* row
-    cdef double reciprocal
-    for j in range(t.size):
-        if floors[j] == 0:
-            for i in range(t.size):
-                t.upper[i * t.ld + j] = t.upper[j * t.ld + i] = i == j
-    if not blas.cholesky(t.size, t.upper, t.ld):
-        return False
-    for j in range(t.size):
-        row = t.upper + j * t.ld
-        t.pivots[j] = row[j] * row[j] if floors[j] > 0 else 0
-        reciprocal = 1 / row[j]
-        row[j] = 0
-        for i in range(j + 1, t.size):
-            row[i] *= reciprocal
-    for j in range(t.width - t.size):
-        add_response(t, t, j, scratch)
-    return True
+    cdef double scale
+    for i in range(count):
+        scale = scales[i]
+        for j in range(length):
+            rows[i * ld + j] *= scale

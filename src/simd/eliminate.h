@@ -43,11 +43,13 @@ INLINE void eliminate_strip(const blm_triangle *t, ptrdiff_t top, ptrdiff_t l, c
 }
 
 /* Cholesky without square roots: turns the sums that `gram` left into a triangle, in place.
- * Column j counts as zero where floors[j] is zero. Returns 0 at the first pivot under its floor. */
+ * Column j counts as zero where floors[j] is zero. One whose pivot is under its floor is set aside:
+ * it keeps its fit on the earlier columns, with a zero pivot. Returns whether none was. */
 static int eliminate(const blm_triangle *t, const double *floors, double *scratch)
 {
     const ptrdiff_t size = t->size, width = t->width, ld = t->ld;
     double *upper = t->upper, *pivots = t->pivots;
+    int kept_all = 1;
     for (ptrdiff_t j = 0, top = 0; j < size; j++) {
         double *row = upper + j * ld;
         const ptrdiff_t begin = vector_start(j);
@@ -62,8 +64,8 @@ static int eliminate(const blm_triangle *t, const double *floors, double *scratc
         for (ptrdiff_t i = top; i < j; i++) scratch[i] = pivots[i] * upper[i * ld + j];
         combine(row + begin, upper + top * ld + begin, ld, scratch + top, j - top, width - begin);
 
-        const double pivot = floors[j] > 0 ? row[j] : 0;
-        if (!(pivot >= floors[j])) return 0;
+        double pivot = floors[j] > 0 ? row[j] : 0;
+        if (__builtin_expect(!(pivot >= floors[j]), 0)) pivot = kept_all = 0;
         const double reciprocal = pivot > 0 ? 1 / pivot : 0;
         pivots[j] = pivot;
         for (ptrdiff_t l = larger(begin - PANEL, 0); l < begin; l++) row[l] = 0;
@@ -72,5 +74,5 @@ static int eliminate(const blm_triangle *t, const double *floors, double *scratc
             store(row + l, load(row + l) * reciprocal);
         for (ptrdiff_t l = size; l < width; l++) pivots[l] -= pivot * row[l] * row[l];
     }
-    return 1;
+    return kept_all;
 }

@@ -49,6 +49,7 @@ const blm_kernels KERNELS = {
     .forecast = forecast,
     .forward_block = forward_block,
     .backward = backward,
+    .upper_times = upper_times,
     .column_squares = column_squares,
     .measure_columns = measure_columns,
     .centre_columns = centre_columns,

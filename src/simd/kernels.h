@@ -191,6 +191,7 @@ typedef struct {
                           ptrdiff_t stride, ptrdiff_t count, double *variances,
                           blm_lookahead ahead);
     void (*backward)(const blm_triangle *t, double *column);
+    void (*upper_times)(const blm_triangle *t, const double *column, double *out);
     void (*column_squares)(const blm_triangle *t, double *squares);
     void (*measure_columns)(const double *columns, ptrdiff_t n, ptrdiff_t count,
                             const double *shares, const double *weights, const double *origin,

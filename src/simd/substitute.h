@@ -159,6 +159,17 @@ static void backward(const blm_triangle *t, double *column)
     }
 }
 
+/* out[:size] = U[:, :size] @ column[:size], for a column padded with zeros. */
+static void upper_times(const blm_triangle *t, const double *column, double *out)
+{
+    for (ptrdiff_t j = 0; j < t->size; j++) {
+        vec total = splat(0);
+        for (ptrdiff_t l = vector_start(j); l < t->size; l += LANES)
+            total += load(t->upper + j * t->ld + l) * load(column + l);
+        out[j] = column[j] + sum(total);
+    }
+}
+
 /* The diagonal of the triangle's matrix, without row 0 (so, centred) and without constraints. */
 static void column_squares(const blm_triangle *t, double *squares)
 {

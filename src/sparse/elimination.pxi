@@ -3,21 +3,24 @@
 def eliminate_sums(Triangles sums not None, Rows rows not None, bint use_blas):
     """Turn the sums of some ``rows`` into a triangle in place, as `reduce_rows` does.
 
-    Return the inflation of its columns, which is infinite if that failed, and whether a response
-    needs refinement.
+    Return the inflation of its columns, which is infinite if that failed, whether a response
+    needs refinement, and the dependences, (r, 1 + p + k), that the rows must obey for this to hold.
     """
     require(sums.count == 1, "one triangle")
     cdef Reducer reducer = new_reducer(rows, sums, use_blas)
     cdef Triangle t = sums.at(0)
     cdef Py_ssize_t j
-    cdef double inflated
+    cdef double inflated = INFINITY
     cdef bint close
     with nogil:
         for j in range(t.width):
             reducer.squares[j] = t.upper[j * t.ld + j] if j < t.size else t.pivots[j]
-        inflated = reducer.factor(&t)
+        if reducer.factor(&t) or reducer.find_dependences(&t):  # with no rows in its block
+            inflated = reducer.inflation(&t)
         close = inflated <= MOST_INFLATION and reducer.fits_closely(&t, inflated)
-    return inflated, close
+    dependences = np.empty((reducer.dependences, t.ld))
+    copy(values_of(dependences), reducer.spare, dependences.size)
+    return inflated, close, dependences[:, :t.width]
 
 
 def eliminate_roughly(Triangles sums not None, double share, bint use_blas):
@@ -32,10 +35,7 @@ def eliminate_roughly(Triangles sums not None, double share, bint use_blas):
         for j in range(t.size):
             floors[j] = UNDERFLOWED if t.upper[j * t.ld + j] >= LEAST_SQUARES else 0
             t.upper[j * t.ld + j] *= 1 + share
-        if use_blas:
-            positive = eliminate_by_lapack(&t, floors, memory.values)
-        else:
-            positive = kernels.eliminate(&t, floors, memory.values)
+        positive = eliminate(&t, floors, memory.values, use_blas)
     return positive
 
 

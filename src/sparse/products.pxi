@@ -138,15 +138,13 @@ cdef class SparsePass:
         they are with [1, X], and then the diagonal alone.
         """
         cdef Py_ssize_t p = self.X.p, k = self.others.width, r = basis.shape[1], j
-        require(basis.shape[0] == 1 + p + k and r > 0, "a row for each column")
+        require(r > 0, "a combination")
         require(self.segment.stop <= self.others.length(), "the same segments")
         cdef Py_ssize_t width = self.width + r, size = width if crossed else self.size
         cdef Triangles among_dense = Triangles(1, size - 1, max(width - size, 1))
         cdef Triangle dense = among_dense.at(0)
         dense.width = width
-        columns, factors = np.asarray(self.columns), np.array(basis.T, order="C")
-        cdef const double[:, ::1] of_dense = -factors.take(columns, axis=1), of_sparse = factors
-        factors[:, columns] = 0
+        cdef const double[:, ::1] factors = self.arranged(basis.T)
         products = np.zeros((1 + p + k, padded(r + 1)))
         cdef StagedSums with_dense = staged_sums(
             values_of(products) + padded(r + 1), p, padded(r + 1)
@@ -160,17 +158,50 @@ cdef class SparsePass:
             while rest.start < rest.stop:
                 self.load(rest, recount)
                 for j in range(r):
-                    self.combine(rest, &of_sparse[j, 1], &of_dense[j, 0], Z + j * block.stride)
+                    self.combine(rest, &factors[j, 0], Z + j * block.stride)
                 if any_nonzero(Z, r * block.stride):  # an exact dependence leaves only zeros
                     self.add_block(rest, self.width, &dense, with_dense, None)
                 rest.start += block.count
             with_dense.finish()
         own = among_dense.upper[0, :, self.width:width]
         products = products[:, :r]
-        products[columns[:size]] = own[:self.width]
+        products[np.asarray(self.columns)[:size]] = own[:self.width]
         if crossed:
             return products, own[self.width:]
         return products[:1 + p], among_dense.pivots[0, self.width:]
+
+    def obeys(self, const double[:, :] dependences not None):
+        """Return whether every row obeys the dependences that `eliminate_sums` gave."""
+        require(self.segment.stop <= self.others.length(), "the same segments")
+        cdef const double[:, ::1] factors = self.arranged(dependences)
+        cdef Buffer _memory = new_block(&self.block, BLOCK_ROWS, padded(self.width), 0)
+        cdef double[TALLIES] recount = [0, 0, 0]
+        cdef Segment rest = self.segment
+        cdef bint obeyed = True
+        cdef Py_ssize_t j
+        with nogil:
+            while obeyed and rest.start < rest.stop:
+                self.load(rest, recount)
+                for j in range(factors.shape[0]):
+                    self.combine(rest, &factors[j, 0], self.block.spare)
+                    obeyed &= is_rounding(self.block.spare, &self.block)
+                rest.start += self.block.count
+        return obeyed
+
+    cdef arranged(self, const double[:, :] combinations):
+        """Return combinations of [1, X, Y], a row each, as `combine` reads them.
+
+        Minus the factors of the block's columns come first, and then those of the rest of X.
+        """
+        cdef Py_ssize_t p = self.X.p, i, j
+        require(combinations.shape[1] == 1 + p + self.others.width, "a factor for each column")
+        cdef double[:, ::1] factors = np.empty((combinations.shape[0], self.width + p))
+        for i in range(factors.shape[0]):
+            for j in range(self.width):
+                factors[i, j] = -combinations[i, self.columns[j]]
+            for j in range(p):
+                factors[i, self.width + j] = 0 if self.slots[j] else combinations[i, 1 + j]
+        return factors
 
     cdef bint load(self, Segment rest, double* tally) noexcept nogil:
         """As `Rows.load`, for the dense columns."""
@@ -200,25 +231,23 @@ cdef class SparsePass:
                         response[i] = NAN  # so that the row is dropped
         return self.others.weigh_block(block, rest, self.width, tally)
 
-    cdef void combine(
-        self, Segment rest, const double* of_sparse, const double* of_dense, double* out
-    ) noexcept nogil:
-        """Set a column of the block to the rows times factors. ``of_dense`` come negated."""
+    cdef void combine(self, Segment rest, const double* factors, double* out) noexcept nogil:
+        """Set a column of the block to the rows times some `arranged` factors."""
         cdef Compressed X = self.X.parts
         cdef Block* block = &self.block
+        cdef const double* of_sparse = factors + self.width
         cdef Py_ssize_t i, row
         cdef size_t at
         cdef double total
         clear(out, block.stride)
         for i in range(block.count):
             if block.values[i] != 0:  # the root of its weight
-                total, row = -of_dense[0], self.others.position(rest.start + i)
+                total, row = -factors[0], self.others.position(rest.start + i)
                 for at in range(row_start(X, row), row_start(X, row + 1)):
                     total += X.values[at] * of_sparse[column_of(X, at)]
                 out[i] = total
         kernels.combine(
-            out, block.values + block.stride, block.stride, of_dense + 1, self.width - 1,
-            block.count,
+            out, block.values + block.stride, block.stride, factors + 1, self.width - 1, block.count
         )
 
     cdef void add_block(

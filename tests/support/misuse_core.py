@@ -249,7 +249,11 @@ CALLS = {
     ),
     "SparsePass": lambda: (
         [sparse(), core.Rows((Y,)), 0, np.ones(P + 2)],
-        {"sum_products": [data(), 0], "combination_products": [np.ones((P + 2, 2)), True]},
+        {
+            "sum_products": [data(), 0],
+            "combination_products": [np.ones((P + 2, 2)), True],
+            "obeys": [np.ones((2, P + 2))],
+        },
     ),
     "eliminate_sums": lambda: ([data(), core.Rows((X, Y)), True], {}),
     "eliminate_roughly": lambda: ([data(), 1e-11, False], {}),
