@@ -23,6 +23,7 @@ include "thin_products.pxi"
 
 # Rows to triangles
 include "reduce/sums.pxi"
+include "reduce/dependences.pxi"
 include "reduce/reducer.pxi"
 include "reduce/householder.pxi"
 include "reduce/bands.pxi"

@@ -257,7 +257,11 @@ CALLS = {
     ),
     "SparsePass": lambda: (
         [sparse(), core.Rows((Y,)), 0, np.ones(P + 2)],
-        {"sum_products": [data(), 0], "combination_products": [np.ones((P + 2, 2)), True]},
+        {
+            "sum_products": [data(), 0],
+            "combination_products": [np.ones((P + 2, 2)), True],
+            "obeys": [np.ones((2, P + 2))],
+        },
     ),
     "eliminate_sums": lambda: ([data(), core.Rows((X, Y)), True], {}),
     "eliminate_roughly": lambda: ([data(), 1e-11, False], {}),
@@ -349,13 +353,13 @@ CALLS = {
     "sparse_row_products": lambda: ([*compressed(), N], {}),
     "normalize_rows": lambda: ([X.copy()], {}),
     "UnitColumns": lambda: ([], {}),
-    "DenseColumns": lambda: ([UNIT[:P]], {solve_lasso: []}),
+    "DenseColumns": lambda: ([UNIT[:P].copy()], {solve_lasso: []}),
     "SparseColumns": lambda: (
         [*compressed(), UNIT[P], np.zeros(P)],
         {solve_lasso: []},
     ),
     "UnitLasso": lambda: (
-        [core.DenseColumns(UNIT[:P]), UNIT[P], abs, True],
+        [core.DenseColumns(UNIT[:P].copy()), UNIT[P], abs, True],
         {
             "start_by_sweeps": [np.full(P, 0.01)],
             "solve": [np.full(P, 0.01), np.ones(P), 1e-8, 20],
