@@ -19,7 +19,6 @@ include "rows/rows.pxi"
 include "rows/groups.pxi"
 include "rows/codes.pxi"
 include "wide.pxi"
-include "thin_products.pxi"
 
 # Rows to triangles
 include "reduce/sums.pxi"

@@ -65,11 +65,11 @@ def integrate(system: System, advance: Callable[[int], None]) -> Integral:
     start, is_sd = system.start(), system.variances.is_sd
     if (d := len(start)) > _MOST_DIMENSIONS:
         return _of_draws(sample_variances(system, start, None, advance), is_sd)
-    mode, axes = find_mode(system, start, advance)
-    system.focus(mode, axes)
+    peak = mode, axes = find_mode(system, start, advance)
     target = Straightened(system, mode, axes)
     if len(target.entries):
         mode, axes = find_mode(target, mode, advance)
+    system.focus(*peak)  # only now, since its interpolation is too rough for differences
     model = Product.of_profiles(target, mode, axes)
     cheaper = sum(target.cost <= limit for limit in (20 * CHEAP, CHEAP, CHEAP / 10))
     is_skewed = len(target.entries) > 0  # which takes more points, however good the model
