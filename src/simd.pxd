@@ -60,14 +60,21 @@ cdef extern from "simd/kernels.h" nogil:
         double* state
         double* records
         double* coefficients
+        double* spreads
         double* entering
         double* leaving
         double* leaving_counts
-        Py_ssize_t size, terms, stride, height
+        double* faded_prior
+        double* identity
+        Py_ssize_t size, terms, stride, height, faded_count
         bint weighted
         double forget, noise_var, extra_squares, extra_df, least_count, most_change
 
     Py_ssize_t gang_entries "blm_gang_entries"(Py_ssize_t size)
+
+    ctypedef struct Places "blm_places":
+        Py_ssize_t[PADDING] models, firsts, left
+        const Py_ssize_t* order
 
     ctypedef struct Lookahead "blm_lookahead":
         const char** next
@@ -195,15 +202,19 @@ cdef extern from "simd/kernels.h" nogil:
         ) noexcept nogil
         void (*enter_lane)(const Gang* g, Py_ssize_t lane, const Triangle* t) noexcept nogil
         void (*run_lanes)(
-            const Gang* g, Py_ssize_t steps, double* vouched, Lookahead ahead
+            const Gang* g, Py_ssize_t steps, uint64_t* spoilt, Lookahead ahead
+        ) noexcept nogil
+        void (*pack_lanes)(
+            const Span* span, const Places* at, Py_ssize_t steps, const double* zeros,
+            double* block, Py_ssize_t stride
         ) noexcept nogil
         void (*deal_lanes)(
-            const double* vectors, Py_ssize_t each, const Py_ssize_t* counts,
-            const Py_ssize_t* places, double* out, Py_ssize_t apart, bint in_order
+            const double* vectors, Py_ssize_t each, Py_ssize_t steps, const Places* places,
+            double* out, Py_ssize_t models
         ) noexcept nogil
         Py_ssize_t (*survey)(
             const double* block, Py_ssize_t stride, Py_ssize_t count, Py_ssize_t width,
-            const double* weights, double* zeros, double* fractions, Lookahead ahead
+            const double* roots, double* zeros, double* fractions, Lookahead ahead
         ) noexcept nogil
         void (*wander)(
             const Triangle* t, const double* variances, double elapsed, double* scratch
@@ -215,8 +226,8 @@ cdef extern from "simd/kernels.h" nogil:
         void (*correct)(const Covariance* c, double error, double precision) noexcept nogil
         void (*forward)(const Triangle* t, double* row) noexcept nogil
         void (*forecast)(
-            const Triangle** t, Py_ssize_t count, const double* row, double* solved,
-            double* variances
+            const Triangle** t, Py_ssize_t count, const double* rows, Py_ssize_t apart,
+            double* solved, double* variances
         ) noexcept nogil
         void (*forward_block)(
             const Triangle* t, const double* reciprocals, double* block, Py_ssize_t stride,
@@ -279,8 +290,8 @@ cdef extern from "simd/kernels.h" nogil:
             const double* values, Py_ssize_t count, double offset, double scale, double* out
         ) noexcept nogil
         bint (*t_deviations)(
-            const double* spreads, double noise, const double* variances, const double* dfs,
-            Py_ssize_t count, double* out
+            const double* spreads, double noise, const double* noises, const double* variances,
+            const double* dfs, Py_ssize_t count, double* out
         ) noexcept nogil
         double (*draw_groups)(
             const double* products, Py_ssize_t stride, Py_ssize_t q, const double* mean,

@@ -10,7 +10,7 @@ from blm._core import Times
 from blm._data.data import Data
 from blm.distributions import Distribution, StudentT
 from blm.noise import GaussianNoise, HeavyTailed
-from blm.online.timing import positions_in_time
+from blm.online.timing import time_between
 
 #: The most variance that one coefficient's step may add to a typical row, over that of its noise.
 #: The evidence can rise all the way to σ² = 0, where no drift in units of σ² describes the walk.
@@ -33,7 +33,7 @@ def drift_units(data: Data, intercept: bool, times: Times | None, series: Indice
     step = 1.0
     if times is not None and data.n:
         order = np.argsort(series, kind="stable")
-        gaps = np.diff(positions_in_time(times, order))[np.diff(series[order]) == 0]
+        gaps = time_between(times, order[:-1], order[1:])[np.diff(series[order]) == 0]
         step = gaps.mean() if gaps.any() else step
     typical = step * np.nansum(squares, axis=0) / max(data.n, 1)
     return np.divide(1, typical, out=np.zeros(len(typical)), where=typical > 1e-250)

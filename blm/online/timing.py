@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blm._common.typing import Indices
+from blm._common.typing import Array, Indices
 from blm._core import Clock, TimeKind, Times
 from blm._data.binding import bind, by_name, index_of, shared_index
 from blm._data.frames import is_frame
@@ -66,10 +66,10 @@ def times_of_rows(time: Any, name: str, n: int, index: Any) -> Times:
     return read_times(time, name, n)
 
 
-def positions_in_time(times: Times, rows: Indices) -> Any:
-    """Return some times as single floats, which are rounded, from about the first of them."""
-    whole, part = times.pairs[rows].T
-    return (whole - whole[0]) + part / (1 if times.kind == TimeKind.NUMBERS else DAY)
+def time_between(times: Times, earlier: Indices, later: Indices) -> Array:
+    """Return the days, or the plain differences, between some pairs of rows."""
+    whole, part = (times.pairs[later] - times.pairs[earlier]).T
+    return whole + part / (1 if times.kind == TimeKind.NUMBERS else DAY)
 
 
 def check_order(times: Times, bounds: Indices, order: Indices | None) -> None:

@@ -18,15 +18,14 @@ from blm.online.bank import StreamBank
 from blm.online.drift_search import drift_units, learn_drift, log_scores
 from blm.online.settings import Settings
 from blm.online.stream import Stream
-from blm.online.stretches import LEAST_ROWS, roll_in_lanes, shortest_stretch, suits_lanes
-from blm.online.timing import (
-    positions_in_time,
-)
+from blm.online.stretches import roll_in_lanes, suits_lanes
+from blm.online.timing import time_between
 from blm.online.traces import forecasts, new_trace
 
 #: A stretch of a series first refills its window, so it must be several windows long.
 _WINDOWS_PER_STRETCH = 8
-_LOOK_EVERY = 64
+_LEAST_STRETCH = 512
+_LEAST_HELD = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Series:
         data, k = self.data, self.data.k
         trace = new_trace(self.settings, data.n, k, wanted, self.min_rows)
         with _cancelling(trace):
-            if wanted == ("coef", "forecast") and self._fill_in_lanes(trace):
+            if self._fill_in_lanes(trace):
                 return trace
         row_cost = 10 * (data.p + 2) ** 2 + 5000
         stretches = self._stretches(row_cost)
@@ -112,25 +111,16 @@ class Series:
         return rows
 
     def _fill_in_lanes(self, trace: Trace) -> bool:
-        """Record the coefficients and forecasts, unless all the rows must go one by one."""
-        data, settings = self.data, self._running()
-        # Groups share the cost of setting up, but each response pays it again.
-        head = max(shortest_stretch(data.p), 0 if self.grouped else LEAST_ROWS * min(data.k, 2))
-        if np.diff(self.bounds).max(initial=0) <= head:
+        """Fill a trace, unless all the rows must go one by one."""
+        data = self.data
+        if not data.y.size:
             return False
-        if not suits_lanes(model := self._new_stream(), self.settings, data):
+        if not suits_lanes(model := self._new_stream(), self.settings, data, trace):
             return False
-
-        def fill(first: int, last: int) -> bool:
-            roll = partial(roll_in_lanes, self._new_stream() if first else model, self._new_stream)
-            with _cancelling(trace):
-                return all(
-                    roll(settings, self._rows(j), head, self.grouped, trace, j, inner)
-                    for j in range(first, last)
-                )
-
-        inner = self.workers if data.k == 1 else 1
-        return all(run_ranges(fill, data.k, data.n * (data.p + 20) ** 2, self.workers))
+        rows = (data.as_stack() if data.y.ndim > 1 else data).rows()
+        rows.split(self.bounds, self.order)
+        lone = not self.grouped and data.k < 4
+        return roll_in_lanes(model, self._running(), rows, lone, trace, self.workers)
 
     @property
     def axes(self) -> Axes:
@@ -156,36 +146,33 @@ class Series:
     def _stretches(self, row_cost: int) -> Indices:
         """Return (first, first recorded, last) for runs of rows that can be done apart."""
         starts, stops, settings = self.bounds[:-1], self.bounds[1:], self._running()
-        window = settings.window
-        if settings.span and self.data.n * row_cost > 2 * GRAIN:
-            window = self._most_held()
         # A row's weight, or σ²'s own memory, depends on all the rows before it.
-        if window is None or settings.noise or settings.noise_half_life:
+        if not (settings.window or settings.span) or settings.noise or settings.noise_half_life:
             return np.column_stack([starts, starts, stops])
-        # The length must not depend on n, or later rows would change the rounding of earlier ones.
-        length = max(_WINDOWS_PER_STRETCH * window, GRAIN // row_cost, 2 * LEAST_ROWS)
+        # No cut may depend on a later row, which would then change the rounding of earlier ones.
+        length = max(GRAIN // row_cost, _LEAST_STRETCH)
         pieces = -((starts - stops) // length)
         group = np.repeat(np.arange(len(pieces)), pieces)
-        first = starts[group] + length * (np.arange(len(group)) - (pieces.cumsum() - pieces)[group])
-        return np.column_stack(
-            [
-                np.maximum(first - window, starts[group]),
-                first,
-                np.minimum(first + length, stops[group]),
-            ]
-        )
+        piece = np.arange(len(group)) - (pieces.cumsum() - pieces)[group]
+        start = starts[group]
+        first = start + length * piece
+        held = settings.window or self._held_at(first, start)
+        # A long window keeps only every second cut, or every fourth, and so on.
+        kept = (piece == 0) | (_WINDOWS_PER_STRETCH * held <= length * (piece & -piece))
+        cuts = np.append(first[kept], self.bounds[-1])
+        return np.column_stack([np.maximum(first - held, start)[kept], cuts[:-1], cuts[1:]])
 
-    def _most_held(self) -> int:
-        """Return a bound on the rows in a window of time, from a look at every few rows."""
+    def _held_at(self, rows: Indices, starts: Indices) -> Indices:
+        """Return bounds on the rows in a window of time, at some rows of series with ``starts``."""
         assert self.times is not None
         assert self.settings.span is not None
-        looks = np.arange(0, self.data.n, _LOOK_EVERY)
-        at = positions_in_time(self.times, looks if self.order is None else self.order[looks])
-        reach = self.settings.span.length * (1 + 1e-9) + 1e-9 * np.ptp(at)
-        series = np.searchsorted(self.bounds, looks, "right")
-        at += series * (np.ptp(at) + 2 * reach)  # which puts the series one after another
-        reach += 1e-12 * np.abs(at).max()
-        return _LOOK_EVERY * int(2 + (np.arange(len(at)) - np.searchsorted(at, at - reach)).max())
+        held, reach = np.full(len(rows), _LEAST_HELD), 1.001 * self.settings.span.length
+        while True:
+            ends = np.array([np.maximum(rows - held, starts), rows])
+            gaps = time_between(self.times, *(ends if self.order is None else self.order[ends]))
+            if not (too_few := (gaps <= reach) & (ends[0] > starts)).any():
+                return held
+            held[too_few] *= 2
 
     def stream(self) -> Stream | StreamBank:
         """Return the streams as the last rows left them."""

@@ -156,7 +156,7 @@ cdef class BankCore(Unlearners):
                 posts[waiting], streams[waiting] = &self.learners[i].post, i
                 waiting += 1
             if waiting == ABREAST or i == self._count - 1:
-                kernels.forecast(posts, waiting, self.scratch, solved, variances)
+                kernels.forecast(posts, waiting, self.scratch, 0, solved, variances)
                 for j in range(waiting):
                     means[streams[j]] = 0 - solved[j * ld + self.p + 1]
                     if self.steps_ahead(self.learners + streams[j]):
@@ -230,8 +230,12 @@ cdef class BankCore(Unlearners):
             new_row(posts[r], routes.rows + (first + r) * self.p, rows + r * ld)
             out[2 * m + r] = self.prior.variance(posts[r], 0)
             out[3 * m + r] = self.prior.df(posts[r])
-        for r in range(count):
-            kernels.forecast(posts + r, 1, rows + r * ld, solved + r * ld, out + m + r)
+        for i in range((count + ABREAST - 1) // ABREAST):
+            r = i * ABREAST
+            kernels.forecast(
+                posts + r, min(<Py_ssize_t>ABREAST, count - r), rows + r * ld, ld, solved + r * ld,
+                out + m + r,
+            )
         for r in range(count):
             out[r] = 0 - solved[r * ld + size]
             if not isfinite(out[r] + out[m + r]) or is_faint(Moments(out[r], out[m + r])):

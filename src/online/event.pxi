@@ -184,39 +184,70 @@ def erase_quiet_columns(Triangles data not None):
 @cython.internal
 @cython.no_gc
 cdef class Events:
-    """The rows [X, y] of a `Rows`, one at a time."""
+    """The rows [X, y] of one model of a `Rows`, one at a time."""
 
     cdef Rows rows
     cdef Times times
     cdef Buffer memory
     cdef Block block
-    cdef Py_ssize_t start
+    cdef Py_ssize_t model, start, stop
     cdef Event event
+    cdef double* zeros  # what `survey` has found in each column
+    cdef double* fractions
+
+    cdef inline void turn_to(self, Segment rows) noexcept nogil:
+        """Read these rows next, and none beyond them."""
+        self.model, self.stop, self.block.count = rows.model, rows.stop, 0
 
     cdef inline Event* at(self, Py_ssize_t i) noexcept nogil:
         cdef Block* block = &self.block
         cdef Py_ssize_t p = self.rows.width - 1, j
-        cdef Segment rest = Segment(0, i, self.rows.length())
+        cdef Segment rest = Segment(self.model, i, self.stop)
         cdef double* x = self.memory.values
         if not self.start <= i < self.start + block.count:
             self.start = i
-            self.rows.pack(block, rest, block.zeros, 0)
+            self.rows.pack(block, rest, block.zeros, 1)
             self.rows.pack_factors(block, rest)
         if self.times is not None:
             self.event.time = self.times.instants[self.rows.position(i)]
         i -= self.start
         for j in range(p):
-            x[j] = block.values[j * block.stride + i]
-        self.event.y = block.values[p * block.stride + i]
+            x[j] = block.values[(1 + j) * block.stride + i]
+        self.event.y = block.values[(1 + p) * block.stride + i]
         self.event.weight, self.event.count = block.spare[i], block.spare[block.stride + i]
         return &self.event
 
     cdef bint all_valid(self) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.rows.length()):
-            if not self.admits(self.at(i)):
+        cdef Segment rest = Segment(self.model, 0, self.stop)
+        cdef double[TALLIES] ignored = [0, 0, 0]
+        while rest.start < rest.stop:
+            if self.survey(&self.block, rest, ignored) < 0:
                 return False
+            rest.start += self.block.height
+        self.turn_to(rest)
         return True
+
+    cdef Py_ssize_t survey(self, Block* block, Segment rest, double* tally) noexcept nogil:
+        """Load a block, unshifted; return its rows of any weight, or -1 if one is not valid."""
+        if not self.rows.load(block, rest, block.zeros, tally):
+            return -1
+        cdef Py_ssize_t count = block.count, i
+        cdef Py_ssize_t live = kernels.survey(
+            block.values + block.stride, block.stride, count, self.rows.width, block.values,
+            self.zeros, self.fractions, block.ahead,
+        )
+        cdef bint is_plausible = live >= 0
+        for i in range(count if self.rows.counts.width else 0):
+            is_plausible &= block.spare[block.stride + i] < 1e50
+        if is_plausible:
+            return live
+        live = 0
+        self.turn_to(rest)
+        for i in range(count):
+            if not self.admits(self.at(rest.start + i)):
+                return -1
+            live += self.event.weight * self.event.count > 0
+        return live
 
     cdef inline bint admits(self, Event* event) noexcept nogil:
         """Whether a row can be learnt. One that is to be dropped loses its weight."""
@@ -229,10 +260,13 @@ cdef class Events:
 
 
 cdef Events new_events(Rows rows, Py_ssize_t p, Times times=None):
-    require(rows.width == p + 1 and rows.models == 1, "a response after the columns")
+    require(rows.width == p + 1 and rows.models >= 1, "a response after the columns")
     require(times is None or times.n == rows.n, "a time for each row")
     cdef Events events = Events.__new__(Events)
-    events.rows, events.times = rows, times
-    events.memory = new_block(&events.block, min(rows.n, 64), rows.width, padded(rows.width))
+    events.rows, events.times, events.stop = rows, times, rows.length()
+    cdef Py_ssize_t ld = padded(rows.width)
+    events.memory = new_block(&events.block, min(rows.n, 64), 1 + rows.width, 3 * ld)
+    events.zeros, events.fractions = events.memory.values + ld, events.memory.values + 2 * ld
+    clear(events.zeros, 2 * ld)
     events.event.x, events.event.elapsed = events.memory.values, 1
     return events

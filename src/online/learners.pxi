@@ -75,7 +75,8 @@ cdef class Learners(StreamAgeing):
     ):
         """Learn the rows [X, y] in order, or none if one is not valid; return which."""
         cdef Events events = new_events(rows, self.p, times)
-        cdef Py_ssize_t i
+        cdef Py_ssize_t first = 0, i
+        cdef Py_ssize_t[::1] surplus = None
         cdef Learner* learner
         cdef Event* event
         cdef bint routed = streams is not None, valid, grows = False
@@ -88,6 +89,12 @@ cdef class Learners(StreamAgeing):
             else:
                 grows = self.is_full(self.learner(0), rows.length())
             self.check_times(times, &streams[0] if routed and rows.length() else NULL)
+            # Rows that would pass right through a window leave no trace, so they are only checked.
+            if self.windows is not None and not self.timed and self.errors is None:
+                if not routed:
+                    first = max(rows.length() - self.windows.length, 0)
+                elif rows.length() > max(self.windows.length, self._count):
+                    surplus = np.bincount(streams) - self.windows.length
             backup = None
             if grows or rows.length() * (self.p + 16.0) ** 2 > BRIEF_WORK:
                 backup = self.back_up(np.flatnonzero(np.bincount(streams)) if routed else [0])
@@ -96,7 +103,10 @@ cdef class Learners(StreamAgeing):
                     valid = events.all_valid()
                     if valid:
                         self.settle_kind(times)
-                        for i in range(rows.length()):
+                        for i in range(first, rows.length()):
+                            if surplus is not None and surplus[streams[i]] > 0:
+                                surplus[streams[i]] -= 1
+                                continue
                             learner = self.learners + (streams[i] if routed else 0)
                             event = events.at(i)
                             if rows.drop_missing:

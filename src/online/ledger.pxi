@@ -134,16 +134,22 @@ cdef inline void note_uncounted(const Triangle* t, Ledger* ledger) noexcept nogi
 cdef bint are_ledgers_of(cnp.ndarray ledgers, Triangles data) except -1:
     """Whether an array, which may come from a file, can serve as the streams' ledgers."""
     cdef Ledger* ledger
-    cdef Py_ssize_t i
+    cdef const double* values
+    cdef Py_ssize_t length = ledger_length(data.p + 2), i, j
     if not (
-        np.shape(ledgers) == (data.count, ledger_length(data.p + 2))
-        and ledgers.dtype == FLOAT64 and cnp.PyArray_ISCARRAY(ledgers)
-        and (ledgers[:, :5] >= 0).all() and (ledgers[:, 7:] >= 0).all()  # all but the time
-        and np.isfinite(ledgers[:, LEDGER_EXTRAS[0]:LEDGER_EXTRAS[1]]).all()
+        ledgers.ndim == 2 and ledgers.shape[0] == data.count and ledgers.shape[1] == length
+        and is_float64(ledgers) and cnp.PyArray_ISCARRAY(ledgers)
     ):
         return False
     for i in range(data.count):
         ledger = ledger_at(ledgers, i)
-        if not (ledger.gone <= ledger.seen <= 2 * UNCOUNTED and 0 < ledger.scale <= 1):
+        values = <double*>ledger
+        for j in range(length):
+            if not (values[j] >= 0 or 5 <= j < 7):  # all but the time
+                return False
+        if not (
+            all_finite(&ledger.has_time, peaks_of(ledger) - &ledger.has_time)
+            and ledger.gone <= ledger.seen <= 2 * UNCOUNTED and 0 < ledger.scale <= 1
+        ):
             return False
     return True

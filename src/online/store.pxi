@@ -165,20 +165,47 @@ cdef class StreamStore:
             rings = None if self.windows is None else self.windows.rings[used].copy()
             return self.data.take(used), self.ledgers[used].copy(), rings
 
+    cdef Learners blank_twin(self):
+        """A stream like these that holds nothing, for those with no clock, walk or noise model."""
+        cdef Learners twin = Learners.__new__(Learners)
+        data, ledgers, rings = new_state(1, self.p, None)
+        if self.windows is not None:  # most twins use little of it, and none is saved
+            rings = np.empty((1, self.windows.length, self.windows.width))
+        twin._start((data, ledgers, rings), self.prior, self.forget, None, None, None)
+        return twin
+
     cdef tuple back_up(self, streams):
         """What `restore` needs to put some streams back as they are now."""
-        rings = None if self.windows is None else self.windows.rings[streams]
-        live = [self.learner(i).live for i in streams]
-        data = self.data.records()[streams]
-        return streams, live, data, self.ledgers[streams], rings, self._time_kind
+        cdef Py_ssize_t step = self.data.step, ledger = ledger_length(self.p + 2), ring = 0, i
+        if self.windows is not None:
+            ring = self.windows.length * self.windows.width
+        cdef Buffer memory = new_buffer(len(streams) * (1 + step + ledger + ring))
+        cdef double* kept = memory.values
+        cdef Learner* learner
+        for i in streams:
+            learner = self.learner(i)
+            kept[0] = learner.live
+            copy(kept + 1, learner.data.upper, step)
+            copy(kept + 1 + step, <double*>learner.ledger, ledger)
+            if ring:
+                copy(kept + 1 + step + ledger, self.windows.slot(i, 0), ring)
+            kept += 1 + step + ledger + ring
+        return streams, memory, ring, self._time_kind
 
     cdef int restore(self, tuple backup) except -1:
-        streams, live, data, ledgers, rings, self._time_kind = backup
-        self.data.records()[streams], self.ledgers[streams] = data, ledgers
-        if rings is not None:
-            self.windows.rings[streams, :rings.shape[1]] = rings
-        for i, rows in zip(streams, live):
-            self.learner(i).live, self.learner(i).margin = rows, 0
+        cdef Py_ssize_t step = self.data.step, ledger = ledger_length(self.p + 2), ring, i
+        cdef Buffer memory
+        streams, memory, ring, self._time_kind = backup
+        cdef const double* kept = memory.values
+        cdef Learner* learner
+        for i in streams:
+            learner = self.learner(i)
+            learner.live, learner.margin = <Py_ssize_t>kept[0], 0
+            copy(learner.data.upper, kept + 1, step)
+            copy(<double*>learner.ledger, kept + 1 + step, ledger)
+            if ring:
+                copy(self.windows.slot(i, 0), kept + 1 + step + ledger, ring)
+            kept += 1 + step + ledger + ring
         return 0
 
 

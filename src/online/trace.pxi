@@ -186,6 +186,8 @@ cdef class Trace:
             if i >= first_recorded:
                 if self.forecasts != NULL:
                     self.record_forecast(stream, work, event.x, at)
+                elif self.spreads != NULL:  # so that the cache is as it was for the means
+                    self.is_ready(stream)
                 if self.before is not None:
                     self.record_triangle(self.before, learner, at)
                     self.note_due(stream, BEFORE, at)

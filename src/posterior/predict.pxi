@@ -36,7 +36,7 @@ cdef inline Moments predict_row(const Triangle* t, const double* x, double* rows
     """The moments at ``x`` of a triangle with one response. ``rows`` is two rows of scratch."""
     cdef double variance
     new_row(t, x, rows)
-    kernels.forecast(&t, 1, rows, rows + t.ld, &variance)
+    kernels.forecast(&t, 1, rows, 0, rows + t.ld, &variance)
     return Moments(0 - rows[t.ld + t.size], variance)
 
 

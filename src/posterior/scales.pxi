@@ -62,12 +62,13 @@ def own_deviations(spread, noise, variance, df, run_ranges):
     ``df`` is None for a Normal. The result is None unless the arrays and their values are plain.
     """
     arrays = (spread, variance) if df is None else (spread, variance, df)
-    for array in arrays:
+    cdef bint shares_noise = isinstance(noise, float)
+    for array in arrays if shares_noise else (*arrays, noise):
         if not (
             is_float64(array) and cnp.PyArray_IS_C_CONTIGUOUS(array) and array.shape == spread.shape
         ):
             return None
-    if not isinstance(noise, float) or spread.size < 2:
+    if spread.size < 2:
         return None
     out = np.empty(spread.shape)
 
@@ -77,10 +78,13 @@ def own_deviations(spread, noise, variance, df, run_ranges):
         cdef const double* variances = values_of(variance) + first
         cdef const double* dfs = NULL if df is None else values_of(df) + first
         cdef double* deviations = values_of(out) + first
-        cdef double share = noise
+        cdef const double* noises = NULL if shares_noise else values_of(noise) + first
+        cdef double shared = noise if shares_noise else 0
         cdef bint plain
         with nogil:
-            plain = kernels.t_deviations(spreads, share, variances, dfs, last - first, deviations)
+            plain = kernels.t_deviations(
+                spreads, shared, noises, variances, dfs, last - first, deviations
+            )
         return plain
 
     return out if all(run_ranges(fill, out.size, 100, None)) else None

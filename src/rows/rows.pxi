@@ -16,6 +16,7 @@ cdef class Rows:
 
     cdef readonly Py_ssize_t models, n, width, segments
     cdef readonly bint drop_missing
+    cdef bint stacked
     cdef SparseRows sparse
     cdef Span* spans
     cdef Py_ssize_t span_count
@@ -31,7 +32,7 @@ cdef class Rows:
     ):
         require(len(arrays) > 0, "an array")
         self.owners = (arrays, weights, counts)
-        self.drop_missing = drop_missing
+        self.drop_missing, self.stacked = drop_missing, stacked
         self.n = -1
         self.spans = <Span*>PyMem_Malloc(len(arrays) * sizeof(Span))
         if self.spans == NULL:
@@ -77,10 +78,13 @@ cdef class Rows:
         )
 
     def split(self, const Py_ssize_t[::1] bounds not None, const Py_ssize_t[::1] order=None):
-        """Make segment i the rows ``order[bounds[i]:bounds[i + 1]]``, or that range itself."""
+        """Make segment i the rows ``order[bounds[i]:bounds[i + 1]]``, or that range itself.
+
+        In a stack, the segments are then those of the first model.
+        """
         cdef Py_ssize_t i, segments = bounds.shape[0] - 1
         cdef Py_ssize_t length = self.n if order is None else order.shape[0]
-        cdef bint valid = self.models == 1 and segments >= 0 and 0 <= bounds[0] <= length
+        cdef bint valid = self.models >= 1 and segments >= 0 and 0 <= bounds[0] <= length
         for i in range(segments):
             valid &= bounds[i] <= bounds[i + 1] <= length
         cdef bint moves = False  # rows that stay in place are read faster without an order
@@ -92,6 +96,13 @@ cdef class Rows:
         self.owners += (bounds, order)
         self.segments, self.bounds = segments, &bounds[0]
         self.order = &order[0] if moves else NULL
+
+    cdef Rows twin(self):
+        """The same rows in the same order, as an object that can be changed."""
+        cdef Rows twin = Rows(*self.owners[:3], self.drop_missing, self.stacked)
+        twin.owners, twin.order = self.owners, self.order
+        twin.segments, twin.bounds = self.segments, self.bounds
+        return twin
 
     cdef inline Segment segment(self, Py_ssize_t i) noexcept nogil:
         if self.bounds != NULL:

@@ -44,6 +44,7 @@ const blm_kernels KERNELS = {
     .rotate = rotate,
     .enter_lane = enter_lane,
     .run_lanes = run_lanes,
+    .pack_lanes = pack_lanes,
     .deal_lanes = deal_lanes,
     .survey = survey,
     .wander = wander,

@@ -48,17 +48,28 @@ typedef struct {
  * The last two columns, and NaN, are looked for only if it is `weighted`. `leaving` is NULL, or the
  * rows that leave a window, with a count for each lane. `records` has six runs of `height` vectors:
  * a forecast's mean, spread, variance and df, and the variance and df after the row. Those two need
- * `coefficients`, which is NULL or has `terms` vectors a step. */
+ * `coefficients`. That and `spreads` are NULL, or have `terms` vectors a step.
+ *
+ * Two tables have rows [regressors, y, weight] that all lanes share, and then a row of zeros:
+ * the `faded_count` rows of the prior that each step adds back, and the `identity`, for `spreads`. */
 typedef struct {
-    double *state, *records, *coefficients, *entering, *leaving, *leaving_counts;
-    ptrdiff_t size, terms, stride, height;
+    double *state, *records, *coefficients, *spreads, *entering, *leaving, *leaving_counts;
+    double *faded_prior, *identity;
+    ptrdiff_t size, terms, stride, height, faded_count;
     int weighted;
     double forget, noise_var, extra_squares, extra_df, least_count, most_change;
 } blm_gang;
 static inline ptrdiff_t blm_gang_entries(ptrdiff_t size) /* the vectors in its `state` */
 {
-    return 6 + 7 * size + size * (size - 1) / 2;
+    return 6 + 9 * size + size * (size - 1) / 2;
 }
+
+/* Where each lane is in the caller's data: its model, its next row in the `order` of the rows, if
+ * there is one, and the rows that it has `left`. A lane with none is read, but not written. */
+typedef struct {
+    ptrdiff_t models[BLM_PADDING], firsts[BLM_PADDING], left[BLM_PADDING];
+    const ptrdiff_t *order;
+} blm_places;
 
 /* Cache lines of the caller's data that the next block will read. The kernels fetch them as they
  * work on this one, so that memory and the multipliers work at the same time. */
@@ -199,19 +210,20 @@ typedef struct {
                     double *scratch, blm_lookahead ahead);
     void (*rotate)(const blm_triangle *t, double *rows, double *weights, ptrdiff_t count);
     void (*enter_lane)(const blm_gang *g, ptrdiff_t lane, const blm_triangle *t);
-    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, double *vouched, blm_lookahead ahead);
-    void (*deal_lanes)(const double *vectors, ptrdiff_t each, const ptrdiff_t *counts,
-                       const ptrdiff_t *places, double *out, ptrdiff_t apart, int in_order);
+    void (*run_lanes)(const blm_gang *g, ptrdiff_t steps, uint64_t *spoilt, blm_lookahead ahead);
+    void (*pack_lanes)(const blm_span *span, const blm_places *at, ptrdiff_t steps,
+                       const double *zeros, double *block, ptrdiff_t stride);
+    void (*deal_lanes)(const double *vectors, ptrdiff_t each, ptrdiff_t steps,
+                       const blm_places *places, double *out, ptrdiff_t models);
     ptrdiff_t (*survey)(const double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t width,
-                        const double *weights, double *zeros, double *fractions,
-                        blm_lookahead ahead);
+                        const double *roots, double *zeros, double *fractions, blm_lookahead ahead);
     void (*wander)(const blm_triangle *t, const double *variances, double elapsed, double *scratch);
     void (*foresee)(const blm_covariance *c, const double *row, const double *variances,
                     double elapsed, double *out);
     void (*correct)(const blm_covariance *c, double error, double precision);
     void (*forward)(const blm_triangle *t, double *row);
-    void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *row,
-                     double *solved, double *variances);
+    void (*forecast)(const blm_triangle *const *t, ptrdiff_t count, const double *rows,
+                     ptrdiff_t apart, double *solved, double *variances);
     void (*forward_block)(const blm_triangle *t, const double *reciprocals, double *block,
                           ptrdiff_t stride, ptrdiff_t count, double *variances,
                           blm_lookahead ahead);
@@ -250,8 +262,8 @@ typedef struct {
                         ptrdiff_t out_step, ptrdiff_t groups, ptrdiff_t count, double *scratch);
     void (*scaled_roots)(const double *values, ptrdiff_t count, double offset, double scale,
                          double *out);
-    int (*t_deviations)(const double *spreads, double noise, const double *variances,
-                        const double *dfs, ptrdiff_t count, double *out);
+    int (*t_deviations)(const double *spreads, double noise, const double *noises,
+                        const double *variances, const double *dfs, ptrdiff_t count, double *out);
     double (*draw_groups)(const double *products, ptrdiff_t stride, ptrdiff_t q, const double *mean,
                           const double *precision, const double *inverse, double sigma,
                           double *deviations, double *scores, double *scatter, double *pulls,

@@ -1,4 +1,7 @@
 /* From the caller's arrays, in any layout and type, to a shifted and weighted block. */
+#ifndef BLM_PACK_H
+#define BLM_PACK_H
+
 #include "vector.h"
 
 /* Takes `columns` from j on, which are at most `most`. Models `abreast` have an origin each. */
@@ -139,11 +142,11 @@ typedef struct {
     ptrdiff_t width, stride;
 } blm_cursor;
 
-INLINE void pack_run_tile(const char *from, ptrdiff_t step, ptrdiff_t count, blm_cursor *at,
-                          const int single)
+INLINE void pack_run_tile(const char *from, const ptrdiff_t offsets[LANES], ptrdiff_t count,
+                          blm_cursor *at, const int single)
 {
     vec tile[LANES];
-    UNROLLED for (int m = 0; m < LANES; m++) tile[m] = load_some(from + m * step, count, single);
+    UNROLLED for (int m = 0; m < LANES; m++) tile[m] = load_some(from + offsets[m], count, single);
     transpose(tile);
     UNROLLED for (int c = 0; c < LANES; c++) {
         if (c == count) break;
@@ -154,21 +157,41 @@ INLINE void pack_run_tile(const char *from, ptrdiff_t step, ptrdiff_t count, blm
     }
 }
 
-/* Models abreast whose rows follow each other without a gap. Each model is one run of values, so
- * the tiles are full whatever the width. */
-INLINE void pack_runs(const blm_span *span, const char *data, ptrdiff_t count, const double *origin,
-                      double *block, ptrdiff_t stride, blm_lookahead *lookahead, const int single)
+INLINE void pack_typed_runs(ptrdiff_t width, const char *data, const ptrdiff_t offsets[LANES],
+                            ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
+                            blm_lookahead *lookahead, const int single)
 {
     blm_lookahead ahead = *lookahead;
-    const ptrdiff_t width = span->width, length = count / LANES * width, step = span->model_stride;
+    const ptrdiff_t length = count / LANES * width;
     const ptrdiff_t whole = vector_start(length), itemsize = single ? 4 : 8;
     blm_cursor at = {block, (const vec *)origin, (const vec *)origin + width, width, stride};
     for (ptrdiff_t i = 0; i < whole; i += LANES) {
         fetch(&ahead, (LANES + 2) / 3);
-        pack_run_tile(data + i * itemsize, step, LANES, &at, single);
+        pack_run_tile(data + i * itemsize, offsets, LANES, &at, single);
     }
-    if (whole < length) pack_run_tile(data + whole * itemsize, step, length - whole, &at, single);
+    if (whole < length)
+        pack_run_tile(data + whole * itemsize, offsets, length - whole, &at, single);
     *lookahead = ahead;
+}
+
+/* Whether a span's rows are floats that follow each other without a gap. */
+INLINE int has_runs(const blm_span *span)
+{
+    return span->row_stride == span->width * span->itemsize && !span->swapped &&
+           (span->width == 1 || span->column_stride == span->itemsize) && span->width &&
+           span->type <= BLM_FLOAT32;
+}
+
+/* Such rows abreast, which start at some `offsets`. Each lane is one run of values, so the tiles
+ * are full whatever the width. */
+INLINE void pack_runs(const blm_span *span, const char *data, const ptrdiff_t offsets[LANES],
+                      ptrdiff_t count, const double *origin, double *block, ptrdiff_t stride,
+                      blm_lookahead *ahead)
+{
+    if (span->type == BLM_FLOAT64)
+        pack_typed_runs(span->width, data, offsets, count, origin, block, stride, ahead, 0);
+    else
+        pack_typed_runs(span->width, data, offsets, count, origin, block, stride, ahead, 1);
 }
 
 /* As `pack`, with LANES models abreast: row i * LANES + m of the block is span[model + m, start + i],
@@ -179,11 +202,10 @@ static void pack_abreast(const blm_span *span, ptrdiff_t model, ptrdiff_t start,
 {
     static const double zeros[BLM_BLOCK_ROWS];
     const char *data = span->data + model * span->model_stride + start * span->row_stride;
-    const int unbroken = span->row_stride == span->width * span->itemsize && !span->swapped &&
-                         (span->width == 1 || span->column_stride == span->itemsize);
-    if (unbroken && span->width && span->type <= BLM_FLOAT32) {
-        if (span->type == BLM_FLOAT64) pack_runs(span, data, count, origin, block, stride, ahead, 0);
-        else pack_runs(span, data, count, origin, block, stride, ahead, 1);
+    if (has_runs(span)) {
+        ptrdiff_t offsets[LANES];
+        UNROLLED for (int m = 0; m < LANES; m++) offsets[m] = m * span->model_stride;
+        pack_runs(span, data, offsets, count, origin, block, stride, ahead);
         return;
     }
     if (pack_row_major(span, data, NULL, count, origin, block, stride, ahead, 1)) return;
@@ -276,3 +298,5 @@ static void shift(double *block, ptrdiff_t stride, ptrdiff_t count, ptrdiff_t wi
             store(column + i, (load(column + i) - centre) * load(block + i));
     }
 }
+
+#endif

@@ -31,8 +31,8 @@ static void forward(const blm_triangle *t, double *row)
         store(row + l, forward_vector(t, row, l, load(row + l)));
 }
 
-INLINE void forecast_together(const blm_triangle *const *t, const double *row, double *solved,
-                              double *variances, const int count)
+INLINE void forecast_together(const blm_triangle *const *t, const double *rows, ptrdiff_t apart,
+                              double *solved, double *variances, const int count)
 {
     const ptrdiff_t size = t[0]->size, width = t[0]->width, ld = t[0]->ld;
     vec squares[BLM_ABREAST] = {0};
@@ -40,7 +40,8 @@ INLINE void forecast_together(const blm_triangle *const *t, const double *row, d
         const mask regressors = ~lanes_from(larger(0, smaller(size - l, LANES)));
         UNROLLED for (int i = 0; i < count; i++) {
             double *out = solved + i * ld;
-            const vec z = forward_vector(t[i], out, l, load(row + l) - load(t[i]->origin + l));
+            const vec shifted = load(rows + i * apart + l) - load(t[i]->origin + l);
+            const vec z = forward_vector(t[i], out, l, shifted);
             store(out + l, z);
             squares[i] += keep(regressors, z / load(t[i]->pivots + l) * z);
         }
@@ -48,16 +49,16 @@ INLINE void forecast_together(const blm_triangle *const *t, const double *row, d
     UNROLLED for (int i = 0; i < count; i++) variances[i] = sum(squares[i]);
 }
 
-/* For up to BLM_ABREAST triangles of one shape: solved[i] = `forward` of row - origin, and
- * variances[i] = sum(solved[i, :size] ** 2 / pivots). Each is one long chain of dependent steps,
- * so several cost little more than one. */
-static void forecast(const blm_triangle *const *t, ptrdiff_t count, const double *row,
-                     double *solved, double *variances)
+/* For up to BLM_ABREAST triangles of one shape: solved[i] = `forward` of rows[i * apart:] - origin,
+ * and variances[i] = sum(solved[i, :size] ** 2 / pivots). Each is one long chain of dependent
+ * steps, so several cost little more than one. */
+static void forecast(const blm_triangle *const *t, ptrdiff_t count, const double *rows,
+                     ptrdiff_t apart, double *solved, double *variances)
 {
-    if (count == BLM_ABREAST) forecast_together(t, row, solved, variances, BLM_ABREAST);
+    if (count == BLM_ABREAST) forecast_together(t, rows, apart, solved, variances, BLM_ABREAST);
     else
         for (ptrdiff_t i = 0; i < count; i++)
-            forecast_together(t + i, row, solved + i * t[0]->ld, variances + i, 1);
+            forecast_together(t + i, rows + i * apart, 0, solved + i * t[0]->ld, variances + i, 1);
 }
 
 /* An entry of a triangle's arrays, which is a vector already if there are models `abreast`. */

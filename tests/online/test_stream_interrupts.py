@@ -39,7 +39,10 @@ def interrupted(after=0.3):
     assert time.process_time() - stopped < 0.04, "a thread is still at work"
 
 
-@pytest.mark.parametrize("memory", [{}, {"forget": 0.9999, "window": 350}], ids=str)
+# With heavy tails, a block cannot skip the rows that would pass through its window.
+@pytest.mark.parametrize(
+    "memory", [{}, {"forget": 0.9999, "window": 350, "noise": blm.HeavyTailed(4)}], ids=str
+)
 @pytest.mark.parametrize("method", ["update", "run"])
 def test_an_interrupted_stream_is_unchanged(method, memory):
     stream = blm.Stream(P, **memory)
@@ -51,9 +54,10 @@ def test_an_interrupted_stream_is_unchanged(method, memory):
     assert stream.predict(X[1]).interval() == expected
 
 
-def test_a_stream_interrupted_in_lanes_is_unchanged():
+@pytest.mark.parametrize("window", [None, 350])
+def test_a_stream_interrupted_in_lanes_is_unchanged(window):
     rows = np.tile(X[:, :150].astype(np.float32), (500, 1)), np.tile(Y, 500)
-    stream = blm.Stream(150)
+    stream = blm.Stream(150, window=window)
     stream.update(X[:, :150], Y)
     before = pickle.dumps(stream)
     with interrupted(0.2):

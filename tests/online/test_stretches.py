@@ -41,8 +41,8 @@ def problem(kind="plain", p=4, n=N):
 def in_short_runs(stream, X, y, weights, counts=None):
     """The forecasts from runs that are too short to be cut up."""
     parts = [
-        stream.run(*(a if a is None else a[i : i + 100] for a in (X, y, weights, counts)), **DROP)
-        for i in range(0, len(y), 100)
+        stream.run(*(a if a is None else a[i : i + 60] for a in (X, y, weights, counts)), **DROP)
+        for i in range(0, len(y), 60)
     ]
     return [np.concatenate([getattr(part, name) for part in parts]) for name in ("mean", "std")]
 
@@ -62,17 +62,56 @@ def assert_same_fit(actual, expected):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("forget", [1.0, 0.99])
+@pytest.mark.parametrize(
+    "options", [{}, {"forget": 0.99}, {"window": 30}, {"window": 300, "forget": 0.99}], ids=str
+)
 @pytest.mark.parametrize("prior", PRIORS)
-def test_run_and_update_match_single_rows(kind, forget, prior):
+def test_run_and_update_match_single_rows(kind, options, prior):
     X, y, weights = problem(kind)
     counts = None if weights is None else 1.0 + np.arange(N) % 3
-    whole, block, parts = (blm.Stream(4, PRIORS[prior], forget=forget) for _ in range(3))
+    whole, block, parts = (blm.Stream(4, PRIORS[prior], **options) for _ in range(3))
     forecast = whole.run(X, y, weights, counts, **DROP)
     block.update(X, y, weights, counts, **DROP)
     assert_same_forecasts(forecast, *in_short_runs(parts, X, y, weights, counts))
     assert_same_fit(whole.posterior, parts.posterior)
     assert_same_fit(block.posterior, parts.posterior)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 200}, {"forget": 0.98}], ids=str)
+def test_runs_and_blocks_carry_on_from_each_other(options):
+    X, y, _ = problem()
+    stream, parts = (blm.Stream(4, PRIORS["ridge"], **options) for _ in range(2))
+    mean, std = in_short_runs(parts, X, y, None)
+    for first, middle, last in [(0, 130, 400), (400, 750, 2000), (2000, 2001, N)]:
+        stream.update(X[first:middle], y[first:middle])
+        rows = slice(middle, last)
+        assert_same_forecasts(stream.run(X[rows], y[rows]), mean[rows], std[rows])
+
+
+@pytest.mark.parametrize("p", [1, 6, 11])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("window", [None, 90])
+def test_a_prior_is_not_forgotten(p, intercept, window):
+    X, y, _ = problem(p=p, n=700)
+    mean, cov = np.arange(p + intercept), 0.1 * (np.eye(p + intercept) + 0.5)
+    prior = blm.NormalInverseGamma(mean=mean, cov=cov, nu=3, s=2, include_intercept=intercept)
+    result = blm.rolling(X + 3, y, prior, intercept=intercept, window=window, forget=0.97)
+    for i in [40, 103, 104, 699]:
+        held = np.arange(max(i + 1 - (window or N), 0), i + 1)
+        fit = blm.fit(X[held] + 3, y[held], prior, intercept=intercept, counts=0.97 ** (i - held))
+        assert_allclose(result.coef.mean[i], fit.coef.mean, rtol=1e-10)
+        assert_allclose(result.coef.std[i], fit.coef.std, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "cov", [[1, 0, 0, 1], [1, 1e30, 1e-30, 1], *(v * (np.eye(4) + 0.5) for v in (1e-14, 1e-30))]
+)
+def test_a_stiff_or_vague_prior_keeps_its_digits_under_forgetting(cov):
+    X, y, _ = problem()
+    prior = blm.NormalInverseGamma(mean=[0.3, 0.7, 1.1, 1.3], cov=cov, nu=3, s=2)
+    result = blm.rolling(X, y, prior, forget=0.99)
+    fit = blm.fit(X, y, prior, counts=0.99 ** np.arange(N)[::-1])
+    assert_allclose(result.noise_var.mean[-1], fit.noise_var.mean, rtol=1e-11)
 
 
 @pytest.mark.parametrize("p", [1, 2, 3, 7, 13, 34])
@@ -86,6 +125,10 @@ def test_rolling_matches_least_squares(p, intercept, window):
         held = slice(max(i + 1 - (window or N), 0), i + 1)
         coef = np.linalg.lstsq(design[held], y[held])[0]
         assert_allclose(result.coef.mean[i], coef, atol=1e-11)
+        residuals = y[held] - design[held] @ coef
+        spreads = np.diag(np.linalg.inv(design[held].T @ design[held]))
+        noise_var = residuals @ residuals / (len(residuals) - len(coef))
+        assert_allclose(result.coef.scale[i] ** 2, noise_var * spreads, rtol=1e-10)
         assert_allclose(result.forecast.mean[i + 1], design[i + 1] @ coef, atol=1e-11)
 
 
@@ -119,8 +162,23 @@ def test_groups_and_responses_match_separate_series(options):
         assert_allclose(result.forecast.std[rows, 1], alone.forecast.std, rtol=1e-10)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("options", [{}, {"window": 50}], ids=str)
+def test_responses_keep_their_own_gaps_and_weights(order, options):
+    rng = np.random.default_rng(3)
+    X, Y, weights = rng.normal(size=(400, 3)), rng.normal(size=(400, 11)), rng.random((400, 11))
+    Y[rng.random(Y.shape) < 0.1], Y[:100, 4], Y[300, 7] = np.nan, np.nan, 1e9
+    X, Y = np.asarray(X, order=order), np.asarray(Y, order=order)
+    result = blm.rolling(X, Y, weights=weights, **options, **DROP)
+    for j in (0, 4, 7, 10):
+        stream = blm.Stream(3, **options)
+        mean, std = in_short_runs(stream, X, Y[:, j], weights[:, j])
+        assert_same_forecasts(result.forecast[:, j], mean, std)
+        assert_allclose(result.coef.std[-1, j], stream.posterior.coef.std, rtol=1e-8)
+
+
 @pytest.mark.parametrize("options", [{}, {"window": 100}, {"forget": 0.99}], ids=str)
-@pytest.mark.parametrize("cut", [200, 700, 1033, 2500])
+@pytest.mark.parametrize("cut", [50, 200, 700, 1033, 2500])
 def test_no_bit_depends_on_a_later_row(options, cut):
     X, y, _ = problem("offset")
     other_X, other_y = X.copy(), y.copy()
@@ -153,11 +211,43 @@ def test_appended_rows_change_no_bit_of_a_window(prior, options):
         assert_array_equal(start.coef.std, whole.coef.std[:n])
 
 
+def test_appended_rows_change_no_bit_of_a_window_of_time():
+    X, y, _ = problem(n=6000)
+    times = np.cumsum(np.where(np.arange(6000) < 4000, 1, 0.01))
+    whole, start = (blm.rolling(X[:n], y[:n], times=times[:n], window=20) for n in (6000, 3900))
+    assert_array_equal(start.coef.mean, whole.coef.mean[:3900])
+
+
 @pytest.mark.parametrize("forget", [1.0, 0.99])
 def test_a_window_beyond_all_rows_holds_them_all(forget):
     X, y, _ = problem()
     endless, expanding = (blm.rolling(X, y, window=w, forget=forget) for w in (10**30, None))
     assert_allclose(endless.coef.mean[10:], expanding.coef.mean[10:], atol=1e-11)
+
+
+@pytest.mark.parametrize("p", [1, 4, 7])
+def test_no_bit_depends_on_the_other_lanes(p):
+    X, y, weights = problem("weights", p)
+    groups = np.random.default_rng(0).geometric(0.08, N)
+    for options in [{}, {"window": 50}, {"forget": 0.98}]:
+        whole, part = (
+            blm.rolling(X[rows], y[rows], groups=groups[rows], weights=weights[rows], **options)
+            for rows in (groups > 0, groups % 3 == 1)
+        )
+        assert_array_equal(part.forecast.std, whole.forecast.std[groups % 3 == 1])
+        assert_array_equal(part.coef.std, whole.coef.std[groups % 3 == 1])
+    for forget in (1.0, 0.98):
+        whole, start = (
+            blm.Stream(p, forget=forget).run(X[:n], y[:n], weights[:n]) for n in (N, 2297)
+        )
+        assert_array_equal(start.std, whole.std[:2297])
+
+
+def test_errors_come_with_means_after_a_lane_stops():
+    X, y, _ = problem(p=7, n=300)
+    weights = np.where(np.arange(300) < 150, 1, 1e135)
+    coef = blm.rolling(X, y, PRIORS["known"], weights=weights, intercept=False).coef
+    assert_array_equal(np.isnan(coef.std), np.isnan(coef.mean))
 
 
 def test_no_bit_depends_on_workers():
@@ -167,13 +257,16 @@ def test_no_bit_depends_on_workers():
 
 
 @pytest.mark.parametrize("forget", [1.0, 0.9])
-def test_a_routed_block_matches_fits(forget):
+@pytest.mark.parametrize("window", [None, 40])
+@pytest.mark.parametrize("k", [6, 150])
+def test_a_routed_block_matches_fits(forget, window, k):
     X, y, _ = problem()
-    targets, bank = np.random.default_rng(1).integers(1, 6, N), blm.StreamBank(7, 4, forget=forget)
+    targets = np.random.default_rng(1).integers(1, k, N)
+    bank = blm.StreamBank(k + 1, 4, forget=forget, window=window)
     bank.update(targets, X, y)
     for i in (1, 5):
-        rows = targets == i
-        counts = forget ** np.arange(rows.sum())[::-1]
+        rows = np.flatnonzero(targets == i)[-(window or N) :]
+        counts = forget ** np.arange(len(rows))[::-1]
         assert_same_fit(bank[i], blm.fit(X[rows], y[rows], counts=counts))
 
 
@@ -194,9 +287,10 @@ def test_a_block_keeps_what_removal_needs():
 
 @pytest.mark.parametrize("call", ["run", "update"])
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e141])
-def test_a_bad_row_changes_nothing(call, value):
+@pytest.mark.parametrize("window", [None, 50])
+def test_a_bad_row_changes_nothing(call, value, window):
     X, y, _ = problem()
-    stream = blm.Stream(4)
+    stream = blm.Stream(4, window=window)
     stream.update(X, y)
     before, X[2500, 2] = pickle.dumps(stream), value
     with pytest.raises(ValueError, match=r"2500|large|overflow"):

@@ -40,10 +40,9 @@ def stretches():
     return cut
 
 
-def run_gangs(gangs, stream, first, last, left):
-    gangs.chain(stream)
+def run_gangs(gangs, first, last):
+    gangs.chain()
     gangs.run(first, last)
-    gangs.finish(stream, left)
 
 
 def sparse():
@@ -323,7 +322,7 @@ CALLS = {
     "can_merge": lambda: ([blm.Stream(P), N], {}),
     "can_gang": lambda: ([blm.Stream(P), N], {}),
     "Stretches": lambda: (
-        [blm.Stream(P), core.Rows((X, Y), WEIGHTS), 4, 6],
+        [blm.Stream(P), core.Rows((X, Y), WEIGHTS), 4, 6, 1, 2, True],
         {
             "reduce": [0, 3],
             lambda cut, stream: cut.reduce(0, cut.count) and cut.merge_into(stream): [
@@ -332,12 +331,8 @@ CALLS = {
         },
     ),
     "Gangs": lambda: (
-        [core.Trace(N, 1, P, True, ["forecast", "coef"]), stretches(), 0],
-        {
-            "carry_on": [blm.Stream(P), lambda run, count: run(0, count)],
-            run_gangs: [blm.Stream(P), 0, 1, np.arange(2)],
-            "left": [],
-        },
+        [core.Trace(N, 1, P, True, ["forecast", "coef", "spread"]), stretches()],
+        {"carry_on": [lambda run, count: run(0, count)], run_gangs: [0, 1]},
     ),
     "Pinned": lambda: (CALLS["Conditioned"]()[0][:2], {"departures": [X, np.zeros(N, np.intp)]}),
     "copy_columns": lambda: ([XY.T, UNIT.copy()], {}),
