@@ -12,7 +12,7 @@ import pytest
 import blm
 
 PRIOR = blm.Gaussian(cov=1.0, noise_var=1.0)
-SHAPES = [(200_000, 4), (200_000, 8), (100_000, 32), (30_000, 128)]
+SHAPES = [(200_000, 4), (200_000, 8), (100_000, 32), (30_000, 128), (10_000, 6), (10_000, 64)]
 
 
 def sherman_morrison(X, y):
@@ -80,4 +80,19 @@ def test_block(race, problem, n, p):
         blm=with_blm,
         peers={"Numba Sherman-Morrison": lambda: loop(X, y)[0]},
         per=len(y),
+    )
+
+
+@pytest.mark.parametrize("p", [4, 16])
+def test_responses(race, problem, p):
+    X, y = problem(50_000, p)
+    length, loop = min(250, len(y)), compiled()
+    X, responses = X[:length], np.resize(y, (len(y) // length, length))
+    Y = responses.T.copy()
+    race(
+        f"rolling, {len(responses)} responses of {length} rows, p = {X.shape[1]}",
+        2,
+        blm=lambda: blm.rolling(X, Y, PRIOR, intercept=False).forecast.mean,
+        peers={"Numba Sherman-Morrison": lambda: np.array([loop(X, y)[1] for y in responses]).T},
+        per=Y.size,
     )
