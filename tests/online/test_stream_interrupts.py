@@ -60,7 +60,7 @@ def test_a_stream_interrupted_in_lanes_is_unchanged(window):
     stream = blm.Stream(150, window=window)
     stream.update(X[:, :150], Y)
     before = pickle.dumps(stream)
-    with interrupted(0.2):
+    with interrupted(0.1):
         stream.run(*rows)
     assert pickle.dumps(stream) == before
 
