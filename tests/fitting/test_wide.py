@@ -96,6 +96,14 @@ def test_only_many_predictions_build_the_triangle(name, intercept, layout, monke
         assert "triangles" in vars(post.stats.form)
 
 
+def test_many_predictions_keep_their_digits_when_rows_repeat(rng):
+    X, y, new = rng.normal(size=(10, P)), rng.normal(size=(2, 10)), rng.normal(size=(12 * P, P))
+    prior = blm.Ridge(1e-12, standardize=False)
+    post = blm.fit(np.vstack([X, X]), y.ravel(), prior, intercept=False)
+    slopes = X.T @ np.linalg.solve(X @ X.T + 0.5e-12 * np.eye(10), y.mean(axis=0))
+    assert_allclose(post.predict(new).mean, new @ slopes, rtol=0, atol=1e-10)
+
+
 def test_a_prior_too_faint_for_the_triangle_still_predicts_many_rows():
     (X, y), new = make_data(20), make_data(12 * P, seed=1)[0]
     post = blm.fit(X, y, blm.Gaussian(cov=1e30, noise_var=1.0))

@@ -19,6 +19,7 @@ from blm._data.shifted import ShiftedRows
 from blm._solvers.conjugate.solution import TriangularSolution, condition, deviations
 from blm._solvers.hat import spectrum
 from blm._solvers.solution import ConjugateSolution
+from blm._solvers.wide.spectrum import GRAM_CONDITION
 from blm._solvers.wide.split import Split
 from blm._solvers.wide.undetermined import Undetermined
 from blm._stats.centring import centre
@@ -142,9 +143,12 @@ class WideSolution(ConjugateSolution):
 
     @lazy
     def _whole(self) -> TriangularSolution | None:
-        """The same posterior as one triangle, if that predicts a row more quickly."""
+        """The same posterior as one triangle, if that predicts a row more quickly and as well."""
         prior, form = self.split.prior, self.split.form
         if prior.size > _BARELY_WIDE * len(form.rows.Y):
+            return None
+        # Rows that repeat leave rounding in a triangle, which a faint prior would take for data.
+        if self.split.tail.condition > GRAM_CONDITION:
             return None
         whole = condition(prior, form.triangles, self.split.names)
         return whole if whole.is_proper() and self.is_proper() else None
