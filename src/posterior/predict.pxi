@@ -162,7 +162,8 @@ cdef class Projection:
         cdef Py_ssize_t together = PADDING * self.rows.n
         if not self.suits_lanes() or last - first < 2 * together:
             return self.run_alone(first, last)
-        cdef Py_ssize_t start = first + -first % together, stop = last - last % together
+        cdef Py_ssize_t start = (first + together - 1) // together * together
+        cdef Py_ssize_t stop = last // together * together
         self.run_alone(first, start)
         self.run_abreast(start // self.rows.n, stop // self.rows.n)
         self.run_alone(stop, last)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import blm
-from blm._core import each_times, is_surely_finite
+from blm._core import Projection, Rows, each_times, is_surely_finite
 
 WIDTHS = [*range(1, 71), 130, 300, 520]
 # Each is far tighter than what the normal equations reach on the hard cases.
@@ -225,6 +225,15 @@ def test_sweep_predictions_of_a_stack(p, prior, intercept, rng):
     many[20, 0, 0] = np.inf
     with pytest.raises(ValueError, match="infinit"):
         post.predict(many[:, :1])
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 120), (5, 110), (24, 72), (25, 73), (47, 96)])
+def test_sweep_a_thread_writes_only_its_own_predictions(first, last, rng):
+    post = blm.fit(rng.normal(size=(40, 9, 2)), rng.normal(size=(40, 9)))
+    projection = Projection(post.solved.solution.conditioned, Rows((rng.normal(size=(3, 2)),)))
+    projection.variance[:] = -1
+    projection.run(first, last)
+    np.testing.assert_array_equal(np.flatnonzero(projection.variance > 0), range(first, last))
 
 
 @pytest.mark.parametrize("bad", range(11))
