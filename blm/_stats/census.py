@@ -56,7 +56,7 @@ class Census:
     @property
     def is_complete(self) -> bool:
         """Whether this is one model with plenty of rows, so that no more can change it."""
-        return self._table is _PLENTY or self.table is _PLENTY
+        return self.table is _PLENTY
 
     def distinct(self, models: int) -> Array:
         """Return the distinct rows of each model.
