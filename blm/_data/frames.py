@@ -372,9 +372,10 @@ class _PandasFrame(Frame):
             part = rows if len(run) == len(self.names) else rows.iloc[:, run[0] : run[-1] + 1]
             return values if np.may_share_memory(values := part.to_numpy(), first) else None
 
-        # Columns of several blocks would be copied, perhaps into objects. In doubt, try one row.
+        # A column in between may have been replaced, and pandas would then copy them all, perhaps
+        # into objects. So a large frame is tried on one row.
         size, room = len(first) * len(run), getattr(first.base, "size", 0)
-        if room < size or (room > size > _FEW_VALUES // 4 and view(frame.iloc[:1]) is None):
+        if room < size or (size > _FEW_VALUES and view(frame.iloc[:1]) is None):
             return None
         return view(frame)
 

@@ -335,6 +335,18 @@ def test_plain_columns_are_read_in_place():
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bool", "Float64"])
+def test_a_replaced_column_does_not_have_the_others_copied(dtype):
+    X = np.random.default_rng(0).standard_normal((20_000, 30))
+    frame, y = pd.DataFrame(X), X[:, 0].copy()
+    frame[7] = frame[7].astype(dtype)
+    tracemalloc.start()
+    Schema.read_first(frame, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+
+
 def test_converted_columns_are_not_copied_whole(monkeypatch):
     monkeypatch.setattr(slabs, "_SLAB_VALUES", 0)
     monkeypatch.setattr(slabs, "_LEAST_ROWS", 2000)
