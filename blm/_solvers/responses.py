@@ -171,8 +171,8 @@ class NoiseCovariance(_ArrayOfMeans, Mixture):
         values[..., i, i] = getattr(self._source.diagonal, read)(own)
         return values
 
-    def _interval(self, tail: float) -> tuple[Values, Values]:
-        return self.quantile(tail), self.quantile(1 - tail)
+    def _interval_and_sf(self, tail: float, *values: float) -> list[Values]:
+        return [self.quantile(tail), self.quantile(1 - tail), *map(self.sf, values)]
 
     def _quantile(self, u: Array) -> Values:
         return self._with_diagonal(super()._quantile(u), "quantile", u)

@@ -127,6 +127,7 @@ def test_the_diagonal_of_noise_cov_is_noise_var_however_it_is_read():
         assert_allclose(whole.sf(v).diagonal(), own.sf(v))
         assert_allclose(whole[1][1].logsf(v), own.logsf(v)[1])
     assert_allclose(whole[0, 1].interval(), np.array(whole.interval())[:, 0, 1])
+    assert_allclose(whole.to_pandas().iloc[[0, 3]], own.to_pandas())
     assert whole[0].shape == (2,)
     assert_array_equal(np.asarray(whole[0]), whole.mean[0])
 
