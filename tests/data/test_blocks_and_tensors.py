@@ -19,6 +19,7 @@ LIBRARIES = {
     "polars chunks": lambda frame: pl.concat([frame[:7], frame[7:]], rechunk=False),
     "arrow": lambda frame: frame.to_arrow(),
     "arrow chunks": lambda frame: pa.concat_tables([(t := frame.to_arrow())[:7], t[7:]]),
+    "pandas": lambda frame: frame.to_pandas(use_pyarrow_extension_array=True),
 }
 each_library = pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
 
