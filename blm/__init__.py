@@ -36,26 +36,23 @@ from blm.priors import (
 from blm.summary import Summary
 
 #: The modules that a plain fit has no need of, with their names. Each loads on first access.
+#: A package must not import these itself, or it could deadlock with a thread that unpickles.
 _DEFERRED = {
     "absorbed": ("AbsorbedPosterior",),
     "averaging": ("ModelAverage", "average_models"),
     "checks.prior_predictive": ("prior_predictive",),
     "comparison": ("Comparison", "compare"),
-    "lasso": (
-        "CrossValidatedPath",
-        "LassoPath",
-        "MapEstimate",
-        "lasso_cv",
-        "lasso_path",
-        "map_estimate",
-    ),
+    "lasso.estimate": ("map_estimate",),
+    "lasso.paths": ("lasso_cv", "lasso_path"),
+    "lasso.results": ("CrossValidatedPath", "LassoPath", "MapEstimate"),
     "multilevel": ("MultilevelPosterior",),
     "online.bank": ("StreamBank",),
     "online.rolling": ("Rolling", "rolling"),
     "online.stream": ("Stream",),
     "refitting": ("Sensitivity", "sensitivity"),
     "sampling": ("SampledPosterior", "sample"),
-    "scanning": ("Scan", "scan"),
+    "scanning.result": ("Scan",),
+    "scanning.verb": ("scan",),
     "storage": ("load", "save"),
 }
 
@@ -66,21 +63,17 @@ if TYPE_CHECKING:
     from blm.averaging import ModelAverage, average_models
     from blm.checks.prior_predictive import prior_predictive
     from blm.comparison import Comparison, compare
-    from blm.lasso import (
-        CrossValidatedPath,
-        LassoPath,
-        MapEstimate,
-        lasso_cv,
-        lasso_path,
-        map_estimate,
-    )
+    from blm.lasso.estimate import map_estimate
+    from blm.lasso.paths import lasso_cv, lasso_path
+    from blm.lasso.results import CrossValidatedPath, LassoPath, MapEstimate
     from blm.multilevel import MultilevelPosterior
     from blm.online.bank import StreamBank
     from blm.online.rolling import Rolling, rolling
     from blm.online.stream import Stream
     from blm.refitting import Sensitivity, sensitivity
     from blm.sampling import SampledPosterior, sample
-    from blm.scanning import Scan, scan
+    from blm.scanning.result import Scan
+    from blm.scanning.verb import scan
     from blm.storage import load, save
 else:
 
@@ -90,7 +83,7 @@ else:
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"blm.{module}"), name)
                 return globals()[name]
-        if name in ("plot", "sklearn", "online", *_DEFERRED):
+        if name in ("plot", "sklearn", *(module.partition(".")[0] for module in _DEFERRED)):
             return importlib.import_module(f"blm.{name}")
         raise AttributeError(f"module 'blm' has no attribute {name!r}")
 

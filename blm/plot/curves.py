@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from blm._common.arguments import position_in
 from blm._common.typing import Array, Indices
-from blm.lasso import CrossValidatedPath, LassoPath
+from blm.lasso.results import CrossValidatedPath, LassoPath
 from blm.online.rolling import Rolling
 from blm.plot.canvas import (
     GUIDE,

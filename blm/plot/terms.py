@@ -10,7 +10,7 @@ from blm._common.arguments import whole_number
 from blm._common.typing import Array, Indices
 from blm.averaging import ModelAverage
 from blm.base_posterior import BasePosterior
-from blm.lasso import MapEstimate
+from blm.lasso.results import MapEstimate
 from blm.multilevel import MultilevelPosterior
 from blm.plot.canvas import (
     GUIDE,

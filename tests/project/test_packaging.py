@@ -66,3 +66,11 @@ def test_every_public_name_loads_though_a_plain_fit_leaves_most_out():
     assert done.returncode == 0, done.stderr
     deferred = {"blm.online", "blm.lasso", "blm._solvers.multilevel", "blm._data.formulas.formula"}
     assert deferred.isdisjoint(done.stdout.split())
+
+
+def test_a_deferred_package_imports_none_of_its_results():
+    """A thread that unpickles one locks its module and then the package, the other way round."""
+    done = run("import blm\nblm.lasso, blm.online, blm.scanning\nprint(*sys.modules)")
+    assert done.returncode == 0, done.stderr
+    inside = ("blm.lasso.", "blm.online.", "blm.scanning.")
+    assert not [name for name in done.stdout.split() if name.startswith(inside)]
