@@ -16,6 +16,7 @@ def real_number(value: Any, name: str) -> float:
     """Return ``value`` as a float."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    # The abstract class is slow to check, so float goes first.
     if isinstance(value, NOT_NUMBERS) or not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a real number; got {value!r}")
     return float(value)

@@ -66,13 +66,16 @@ def _differ_in_penalty(solved: Solved) -> bool:
 
 
 class _Checks:
-    """The checks of proper models that have one prior, which is fixed at any tuned values."""
+    """The checks of proper models that have one prior, fixed at any tuned values.
+
+    Ridges may each have a penalty of their own. It is then in ``_own_weights``, and not the prior.
+    """
 
     def __init__(self, solved: Solved, chance: float) -> None:
         self.solved, self.stats, self.chance = solved, solved.stats, chance
         self.first, self._own_weights = int(solved.intercept), None
         if _differ_in_penalty(solved):
-            self.prior = solved.prior.filled({"penalty": 1.0})  # but for its weights
+            self.prior = solved.prior.filled({"penalty": 1.0})
             self.solution = cast(ConjugateSolution, solved.conjugate())
             self._own_weights = self.solution.triangular.conditioned.weights
         else:
