@@ -22,6 +22,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# For the processes that run tests side by side, where idle BLAS threads would spin on busy cores.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+
 
 class Model(NamedTuple):
     """A prior on four slopes, and the dense function `exact(X, y, **options)` that solves it."""
