@@ -1,6 +1,7 @@
 /* Compiled once per instruction set, with LANES and the table's name KERNELS defined. */
 #include "columns.h"
 #include "covariance.h"
+#include "deviations.h"
 #include "elementary.h"
 #include "eliminate.h"
 #include "gram.h"
@@ -9,6 +10,7 @@
 #include "lanes.h"
 #include "levels.h"
 #include "pack.h"
+#include "places.h"
 #include "products.h"
 #include "profile.h"
 #include "reflect.h"
@@ -19,6 +21,7 @@
 #include "student.h"
 #include "subsets.h"
 #include "substitute.h"
+#include "survey.h"
 #include "wander.h"
 #include "weigh.h"
 
