@@ -83,6 +83,24 @@ def test_block(race, problem, n, p):
     )
 
 
+@pytest.mark.parametrize("p", [4, 8])
+def test_rolling(race, problem, p):
+    X, y = problem(200_000, p)
+    loop = compiled()
+
+    def with_blm():
+        forecast = blm.rolling(X, y, PRIOR, intercept=False).forecast
+        return forecast.mean, forecast.std
+
+    race(
+        f"rolling, mean and std, p = {X.shape[1]}",
+        2,
+        blm=with_blm,
+        peers={"Numba Sherman-Morrison": lambda: loop(X, y)[1:]},
+        per=len(y),
+    )
+
+
 @pytest.mark.parametrize("p", [4, 16])
 def test_responses(race, problem, p):
     X, y = problem(50_000, p)

@@ -61,6 +61,7 @@ include "online/bank.pxi"
 include "online/trace.pxi"
 include "online/walk_trace.pxi"
 include "online/stretches.pxi"
+include "online/lanes.pxi"
 include "online/gang.pxi"
 
 include "lasso/support.pxi"

@@ -93,7 +93,7 @@ def run_in_lanes(stream: Learners, settings: Settings, data: Data, trace: Trace)
 def roll_in_lanes(
     model: Learners, settings: Settings, rows: Rows, lone: bool, trace: Trace, workers: int | None
 ) -> bool:
-    """Record each segment of each response's rows as a series."""
+    """Record each segment of each response's rows as a series, overwriting ``model``."""
     shortest, alike = _LONE_CUTS if lone else _SHARED_CUTS
     stretches = Stretches(model, rows, shortest, _longest_in_lanes(settings), alike, learnt=False)
     if not _reduce(stretches, rows, workers):

@@ -70,11 +70,15 @@ class Series:
         return dataclasses.replace(self.settings, window=self.data.n + 1)
 
     def trace(self, *wanted: str) -> Trace:
-        data, k = self.data, self.data.k
-        trace = new_trace(self.settings, data.n, k, wanted, self.min_rows)
+        trace = new_trace(self.settings, self.data.n, self.data.k, wanted, self.min_rows)
         with _cancelling(trace):
-            if self._fill_in_lanes(trace):
-                return trace
+            if self.data.y.size and not (self._fill_in_lanes(trace) or self._fill_in_turn(trace)):
+                self.data.reject()
+        return trace
+
+    def _fill_in_turn(self, trace: Trace) -> bool:
+        """Fill a trace row by row, unless one is not valid."""
+        data = self.data
         row_cost = 10 * (data.p + 2) ** 2 + 5000
         stretches = self._stretches(row_cost)
 
@@ -92,13 +96,8 @@ class Series:
                 valid = valid and trace.run(stream, self._rows(series), series, part, self.times)
             return valid
 
-        if len(stretches) and k:
-            cost = row_cost * data.n / len(stretches)
-            with _cancelling(trace):
-                valid = all(run_ranges(follow, k * len(stretches), cost, self.workers))
-            if not valid:
-                data.reject()
-        return trace
+        cost = row_cost * data.n / len(stretches)
+        return all(run_ranges(follow, data.k * len(stretches), cost, self.workers))
 
     def _new_stream(self, response: int = 0) -> Learners:
         self._running(response).start(stream := Learners(), 1)
@@ -113,8 +112,6 @@ class Series:
     def _fill_in_lanes(self, trace: Trace) -> bool:
         """Fill a trace, unless all the rows must go one by one."""
         data = self.data
-        if not data.y.size:
-            return False
         if not suits_lanes(model := self._new_stream(), self.settings, data, trace):
             return False
         rows = (data.as_stack() if data.y.ndim > 1 else data).rows()

@@ -1,14 +1,7 @@
 # Recording stretches of series side by side, one in each lane of a vector.
 #
-# The lanes (simd/series.h) take only well-determined posteriors that change gently. A stretch goes
-# row by row whenever no lane can vouch for its results.
+# A stretch goes row by row whenever no lane can vouch for its results.
 
-# The factor by which a lane's posterior must pass the test of rank, which the lanes do not repeat.
-cdef double LANE_MARGIN = 1e6
-# A lane's pivots stay so far above LEAST_SQUARES that nothing in it underflows.
-cdef double LEAST_LANE_PIVOT = 1e-200
-# The most that a prior's row may outweigh a pivot, which its rounding enters at each step.
-cdef double MOST_PRIOR_SHARE = 1e16
 # The rows beyond those that a posterior needs, after which no pivot is small by chance.
 cdef Py_ssize_t SETTLING_ROWS = 5
 
@@ -29,9 +22,12 @@ cdef class Gangs:
     cdef readonly Py_ssize_t count
     cdef Trace trace
     cdef Stretches stretches
-    cdef Py_ssize_t[::1] live  # the rows of any weight before each stretch, if there is no window
     cdef const Py_ssize_t[::1] queue  # the longest first, so that the short ones fill the gaps
     cdef Py_ssize_t first_stretch  # that is left to the lanes, or -1 until they may start
+    cdef double scale  # of the model's ledger, which tells whether it has ever faded
+    cdef Triangles opening  # the posterior of no rows, with which each series starts
+    cdef double opening_margin  # zero unless that is proper
+    cdef list idle  # streams for crews to overwrite, kept since a window's rows may be many
 
     def __cinit__(self, Trace trace not None, Stretches stretches not None):
         require(
@@ -42,7 +38,7 @@ cdef class Gangs:
         )
         stretches.model.learner(0)
         self.trace, self.stretches, self.first_stretch = trace, stretches, -1
-        self.live = new_vector(stretches.count, cnp.NPY_INTP)
+        self.idle = []
         cdef cnp.ndarray keys = new_vector(stretches.count)
         cdef Py_ssize_t i
         # Among equals, the responses of one row go together, as their results lie in memory.
@@ -52,28 +48,24 @@ cdef class Gangs:
         self.count = (stretches.count + kernels.lanes - 1) // kernels.lanes
 
     def chain(self):
-        """Find the state before each stretch, for series that start from nothing."""
-        self.stretches.check_ready(self.stretches.model)
-        if self.stretches.window == 0:
-            self.link(self.stretches.model.blank_twin(), 0)
-        self.first_stretch = 0
+        """Find the state before each stretch, for series that start from nothing.
 
-    cdef void link(self, Learners stream, Py_ssize_t first) noexcept:
-        """Let a stream learn the stretches from one on, and replace each part with its state."""
-        cdef Stretches stretches = self.stretches
-        cdef Learner* learner = stream.learners
-        cdef Triangle start
-        cdef Py_ssize_t i
-        with nogil:
-            for i in range(first, stretches.count):
-                if not stretches.is_head(i):
-                    start = stretches.part(i - 1)
-                    assign(&start, &learner.data)
-                    self.live[i] = learner.live
-                if stretches.table[i, <int>PART] >= 0:
-                    if stretches.is_head(i):
-                        stream.restart(learner)
-                    stretches.fold(stream, learner, i)
+        The model is overwritten, now and by `run`.
+        """
+        cdef Learners model = self.stretches.model
+        self.stretches.check_ready(model)
+        model.restart(model.learners)
+        if model.refresh(model.learners):
+            self.opening, self.opening_margin = model.cache.take(slice(1)), model.learners.margin
+        self.link(0)
+        self.idle = [model]
+
+    cdef void link(self, Py_ssize_t first) noexcept:
+        """Leave the stretches from one on to the lanes."""
+        if not self.stretches.window:
+            with nogil:
+                self.stretches.accumulate(first)
+        self.first_stretch, self.scale = first, self.stretches.model.learners.ledger.scale
 
     def carry_on(self, share):
         """Record one series as the model learns it; if that raises, the model stays as it was.
@@ -99,9 +91,7 @@ cdef class Gangs:
                     self.trace.follow(stream, work, 0, 0, head)
                     if stretches.window:
                         self.trace.follow(stream, work, max(head, n - stretches.window), n, n)
-                if not stretches.window:
-                    self.link(stream, 1)
-                self.first_stretch = 1
+                self.link(1)
                 share(self.run, self.count)
             except BaseException:
                 stream.restore(backup)
@@ -110,99 +100,39 @@ cdef class Gangs:
     def run(self, Py_ssize_t first, Py_ssize_t last):
         """Record some of the gangs, each of which has a stretch for every lane."""
         require(self.first_stretch >= 0 and 0 <= first <= last <= self.count, "gangs in range")
-        cdef Lanes lanes = Lanes(self)
+        stream = self.idle.pop() if self.idle else self.stretches.model.blank_twin()
+        cdef Crew crew = Crew(self, stream)
         with nogil:
-            lanes.run(first * kernels.lanes, min(last * kernels.lanes, self.stretches.count))
+            crew.run(first * kernels.lanes, min(last * kernels.lanes, self.stretches.count))
+        self.idle.append(stream)
 
 
 @cython.final
 @cython.internal
 @cython.no_gc
-cdef class Lanes:
-    """What one thread needs to record stretches."""
+cdef class Crew:
+    """One thread's `Lanes`, and its stream for the rows that go one by one."""
 
     cdef Gangs gangs
     cdef Stretches stretches
     cdef Trace trace
-    cdef PriorRows prior
-    cdef Learners stream  # for the rows that go one by one
+    cdef Lanes lanes
+    cdef Learners stream
     cdef Pass work
-    cdef simd.Gang gang
-    cdef simd.Places places
-    cdef Py_ssize_t[PADDING] members  # the stretch in each lane
-    cdef double[PADDING] leaving_counts
-    cdef Block entering, leaving
-    cdef Triangle post
-    cdef list memory
-    cdef CacheLines padding
 
-    def __cinit__(self, Gangs gangs not None):
-        cdef Stretches stretches = gangs.stretches
-        cdef Trace trace = gangs.trace
-        cdef PriorRows prior = stretches.model.prior
-        cdef simd.Gang* gang = &self.gang
-        cdef Py_ssize_t size = 1 + trace.p, j
-        self.gangs, self.stretches, self.trace, self.prior = gangs, stretches, trace, prior
-        self.stream, self.memory = stretches.model.blank_twin(), []
-        self.work = trace.new_pass(self.stream, stretches.rows, 0, None)
-        self.work.interruptible, self.places.order = True, stretches.rows.order
-        self.post = triangle_at(self.reserve(stretches.parts.step), size, size + 1)
-        gang.size, gang.terms, gang.height = size, trace.q, 32 if size <= 12 else 16
-        gang.state = self.reserve(simd.gang_entries(size) * PADDING)
-        gang.records = self.reserve((6 * gang.height + PADDING) * PADDING)
-        gang.entering, gang.stride = self.reserve_block(&self.entering), self.entering.stride
-        gang.weighted, gang.forget = not stretches.rows.is_plain(), stretches.model.forget
-        gang.noise_var, gang.extra_squares = prior.noise_var, prior.s
-        gang.extra_df, gang.most_change = prior.nu - prior.flat_count, sqrt(MOST_FALL)
-        gang.least_count = 0 if prior.noise_var > 0 else 1e-6 - gang.extra_df
-        if stretches.window:
-            gang.leaving = self.reserve_block(&self.leaving)
-            gang.leaving_counts = self.leaving_counts
-            gang.least_count = max(gang.least_count, trace.min_rows - 0.5, 0.5)
-        if trace.coefs != NULL:
-            gang.coefficients = self.reserve((gang.height * size + PADDING + 1) * PADDING) + PADDING
-        if trace.spreads != NULL:
-            gang.spreads = self.reserve((gang.height * size + PADDING) * PADDING)
-            gang.identity = self.reserve((size + 1) * (size + 2))
-            for j in range(trace.q):
-                gang.identity[j * (size + 3) + size - trace.q] = 1
-        if gang.forget < 1:
-            self.list_faded_prior()
-
-    cdef double* reserve(self, Py_ssize_t count) except NULL:
-        cdef Buffer buffer = new_buffer(count)
-        clear(buffer.values, count)
-        self.memory.append(buffer)
-        return buffer.values
-
-    cdef double* reserve_block(self, Block* block) except NULL:
-        self.memory.append(new_block(block, self.gang.height, self.gang.size, 0, kernels.lanes))
-        fill_ones(block.spare, 2 * block.stride)
-        return block.values
-
-    cdef int list_faded_prior(self) except -1:
-        """A lane's posterior fades as a whole, so each step must add back a share of the prior."""
-        cdef PriorRows prior = self.prior
-        cdef Py_ssize_t size = prior.size, i
-        cdef double* row = self.reserve((size + 1) * (size + 2))
-        self.gang.faded_prior = row
-        for i in range(size):
-            if 0 < prior.weight[i] < INFINITY:
-                if prior.direction == NULL:
-                    row[i] = 1
-                else:
-                    copy(row, prior.direction + i * size, size)
-                row[size], row[size + 1] = prior.target[i], prior.weight[i] * (1 - self.gang.forget)
-                row += size + 2
-                self.gang.faded_count += 1
-        return 0
+    def __cinit__(self, Gangs gangs not None, Learners stream not None):
+        self.gangs, self.stretches, self.trace = gangs, gangs.stretches, gangs.trace
+        self.lanes, self.stream = Lanes(self.trace, self.stretches), stream
+        self.work = self.trace.new_pass(stream, self.stretches.rows, 0, None)
+        self.work.interruptible = True
 
     cdef int run(self, Py_ssize_t first, Py_ssize_t last) except -1 nogil:
         """Record a range of the queue. A lane takes the next stretch as soon as it is free."""
-        cdef simd.Places* at = &self.places
+        cdef simd.Places* at = &self.lanes.places
+        cdef uint64_t[PADDING] spoilt
         cdef Py_ssize_t steps, busy, m
         while not self.trace.cancelled:
-            steps, busy = self.gang.height, -1
+            steps, busy = self.lanes.gang.height, -1
             for m in range(kernels.lanes):
                 while at.left[m] == 0 and first < last:
                     if self.gangs.queue[first] >= self.gangs.first_stretch:
@@ -212,11 +142,13 @@ cdef class Lanes:
                     steps, busy = min(steps, at.left[m]), m
             if busy < 0:
                 break
+            self.lanes.advance(steps, busy, spoilt)
             for m in range(kernels.lanes):
-                if at.left[m] == 0:
-                    at.models[m], at.firsts[m] = at.models[busy], at.firsts[busy]
-                    self.leaving_counts[m] = 0
-            self.advance(steps)
+                if at.left[m] and spoilt[m]:
+                    self.rescue(m, at.firsts[m] + steps - <Py_ssize_t>spoilt[m])
+                elif at.left[m]:
+                    at.firsts[m] += steps
+                    at.left[m] -= steps
             heed_signals(&self.work.watch)
         return 0
 
@@ -226,7 +158,7 @@ cdef class Lanes:
         cdef Triangle start
         if not self.stretches.is_head(i):
             start = self.stretches.part(i - 1)
-            if self.enter(lane, i, rows, &start, self.gangs.live[i]):
+            if self.lanes.enter(lane, i, rows, &start, self.stretches.live_before(i)):
                 return 0
         return self.resume(lane, i, rows.start)
 
@@ -243,69 +175,38 @@ cdef class Lanes:
             if self.stretches.slides(i):  # a lane must not add to the digits that these rows cancel
                 rest.start = rest.stop
             elif row == first and self.stretches.is_head(i):
-                rest.start = first + self.prior.flat_count + SETTLING_ROWS
+                rest.start = first + self.stream.prior.flat_count + SETTLING_ROWS
             else:
-                rest.start = row + max(row - first, self.gang.size + SETTLING_ROWS)
+                rest.start = row + max(row - first, self.trace.p + 1 + SETTLING_ROWS)
+            # What follows a stretch that ends here may be the next one, and is worth reading too.
+            self.work.events.stop = (
+                rest.start if rest.start < rest.stop else self.stretches.rows.length()
+            )
             self.trace.follow(self.stream, self.work, row, row, min(rest.start, rest.stop))
             row = rest.start
-            if row >= rest.stop or self.enter(lane, i, rest, &learner.data, learner.live):
+            if row >= rest.stop or self.lanes.enter(lane, i, rest, &learner.data, learner.live):
                 return 0
-
-    cdef bint enter(
-        self, Py_ssize_t lane, Py_ssize_t i, Segment rest, const Triangle* data, Py_ssize_t live
-    ) noexcept nogil:
-        """Start a lane on the rest of stretch i; false unless the posterior suits it."""
-        cdef double margin
-        cdef Py_ssize_t j
-        if not (
-            data.tally[<int>COUNT] > self.gang.least_count
-            and (self.stretches.window or live >= self.trace.min_rows)
-            and self.prior.condition(data, &self.post, self.stream.scratch, &margin) == Status.OK
-            and margin > LANE_MARGIN
-        ):
-            return False
-        for j in range(self.post.width):
-            if not self.post.pivots[j] > LEAST_LANE_PIVOT:
-                return False
-        if self.prior_swamps(&self.post):
-            return False
-        self.members[lane], self.leaving_counts[lane] = i, 0
-        if self.stretches.slides(i):
-            self.leaving_counts[lane] = self.gang.forget ** self.stretches.window
-        self.places.models[lane], self.places.firsts[lane] = rest.model, rest.start
-        self.places.left[lane] = rest.stop - rest.start
-        kernels.enter_lane(&self.gang, lane, &self.post)
-        return True
-
-    cdef bint prior_swamps(self, const Triangle* post) noexcept nogil:
-        """Whether the rounding of the prior's rows would show, if each step added them back."""
-        cdef const double* row
-        cdef double weight, entry
-        cdef bint swamps = False
-        cdef Py_ssize_t i, j
-        for i in range(self.gang.faded_count):
-            row = self.gang.faded_prior + i * (post.size + 2)
-            weight = row[post.width] / (1 - self.gang.forget)
-            for j in range(post.width):
-                entry = row[j] - row[0] * post.origin[j]
-                swamps |= weight * entry * entry > MOST_PRIOR_SHARE * post.pivots[j]
-        return swamps
 
     cdef int recall(self, Py_ssize_t i, Py_ssize_t row) except -1 nogil:
         """Make the stream as it was before some row of stretch i."""
         cdef Segment rows = self.stretches.own_rows(i)
         cdef Learner* learner = self.stream.learners
         cdef Triangle start
-        self.work.series = rows.model
-        self.work.events.turn_to(rows)
+        if self.work.series != rows.model:
+            self.work.events.turn_to(rows)
+        self.work.series, self.work.events.stop = rows.model, row
         self.stream.restart(learner)
-        if self.stretches.window:
+        if row == rows.start and self.stretches.is_head(i) and self.gangs.opening_margin:
+            start = self.gangs.opening.at(0)
+            assign(&learner.post, &start)
+            learner.margin = self.gangs.opening_margin
+        elif self.stretches.window:
             rows.start = self.stretches.held_from(i, row)
         elif not self.stretches.is_head(i):
             start = self.stretches.part(i - 1)
             assign(&learner.data, &start)
-            learner.live = self.gangs.live[i]
-            learner.ledger.scale = self.stretches.model.learners.ledger.scale
+            learner.live = self.stretches.live_before(i)
+            learner.ledger.scale = self.gangs.scale
         self.trace.follow(self.stream, self.work, rows.start, row, row)
         return 0
 
@@ -315,76 +216,12 @@ cdef class Lanes:
         cdef Py_ssize_t parts = 0 if self.trace.forecasts == NULL else 4
         cdef Py_ssize_t step = self.trace.n * self.trace.k
         cdef double[4] kept
-        at += self.places.models[lane]
+        at += self.lanes.places.models[lane]
         # That row keeps its forecast, which must not depend on its response.
         for j in range(parts):
             kept[j] = self.trace.forecasts[at + j * step]
-        self.places.left[lane] = 0
-        self.resume(lane, self.members[lane], row)
+        self.lanes.places.left[lane] = 0
+        self.resume(lane, self.lanes.members[lane], row)
         for j in range(parts):
             self.trace.forecasts[at + j * step] = kept[j]
         return 0
-
-    cdef int advance(self, Py_ssize_t steps) except -1 nogil:
-        """Take all the lanes through their next rows."""
-        cdef simd.Places* at = &self.places
-        cdef simd.Places oldest = at[0]
-        cdef uint64_t[PADDING] spoilt
-        cdef Py_ssize_t m
-        self.load(&self.entering, at, steps)
-        if self.stretches.window:
-            for m in range(kernels.lanes):
-                oldest.firsts[m] -= self.stretches.window if self.leaving_counts[m] else 0
-            self.load(&self.leaving, &oldest, steps)
-        kernels.run_lanes(&self.gang, steps, spoilt, self.next_lines(steps))
-        self.unload(steps)
-        for m in range(kernels.lanes):
-            if at.left[m] and spoilt[m]:
-                self.rescue(m, at.firsts[m] + steps - <Py_ssize_t>spoilt[m])
-            elif at.left[m]:
-                at.firsts[m] += steps
-                at.left[m] -= steps
-        return 0
-
-    cdef Lookahead next_lines(self, Py_ssize_t steps) noexcept nogil:
-        """The memory of the next block, which lies in too many places for the hardware to guess."""
-        cdef Lookahead ahead = Lookahead(self.entering.lines, self.entering.lines)
-        cdef Segment part
-        cdef Py_ssize_t m
-        if self.stretches.rows.n * self.stretches.rows.width <= CACHED_VALUES:
-            return ahead
-        for m in range(kernels.lanes):
-            part.model, part.start = self.places.models[m], self.places.firsts[m] + steps
-            part.stop = part.start + min(self.places.left[m] - steps, self.gang.height)
-            if part.start < part.stop:
-                ahead.end = self.stretches.rows.list_lines(&part, 1, ahead.end, self.entering.limit)
-        return ahead
-
-    cdef void load(self, Block* block, const simd.Places* at, Py_ssize_t steps) noexcept nogil:
-        """Pack the next rows of each lane as [x, y, weight, count]."""
-        cdef Py_ssize_t count = self.stretches.rows.span_count, i
-        cdef const Span* span
-        cdef double* out = block.values
-        for i in range(count + 2):
-            span = (
-                &self.stretches.rows.spans[i] if i < count
-                else &self.stretches.rows.weights if i == count else &self.stretches.rows.counts
-            )
-            if span.width:
-                kernels.pack_lanes(span, at, steps, block.zeros, out, block.stride)
-            out += (span.width if i < count else 1) * block.stride
-
-    cdef void unload(self, Py_ssize_t steps) noexcept nogil:
-        cdef Py_ssize_t k = self.trace.k, q = self.trace.q, j
-        cdef const simd.Places* at = &self.places
-        cdef const double* records
-        cdef double* out
-        for j in range(6):
-            records = self.gang.records + j * self.gang.height * kernels.lanes
-            out = self.trace.forecasts if j < 4 else self.trace.noises
-            if out != NULL:
-                kernels.deal_lanes(records, 1, steps, at, out + j % 4 * self.trace.n * k, k)
-        if self.trace.coefs != NULL:
-            kernels.deal_lanes(self.gang.coefficients, q, steps, at, self.trace.coefs, k)
-        if self.trace.spreads != NULL:
-            kernels.deal_lanes(self.gang.spreads, q, steps, at, self.trace.spreads, k)

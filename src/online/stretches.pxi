@@ -33,27 +33,29 @@ cdef cnp.ndarray cut_series(
     cdef cnp.ndarray table = None
     cdef Py_ssize_t* stretch
     cdef Py_ssize_t segments = 1 if rows.bounds == NULL else rows.segments
-    cdef Py_ssize_t count = 0, series, first, last, length
+    cdef Py_ssize_t count = 0, model, series, first, last, length
     cdef Segment whole
     for listing in (False, True):  # to count them, and to list them
         if listing:
             table, count = np.empty((count, STRETCH_COLUMNS), np.intp), 0
-        for series in range(rows.models * segments):
-            whole = rows.segment(series % segments)
-            first, length = whole.start, shortest
-            while first < whole.stop:
-                if (first - whole.start) // alike >= 2 * length:
-                    length = min(2 * length, longest)
-                last = first + min(head if head and first == whole.start else length,
-                                   whole.stop - first)
-                if first < whole.start + window < last and first >= whole.start + head:
-                    last = whole.start + window
-                if table is not None:
-                    stretch = <Py_ssize_t*>cnp.PyArray_GETPTR1(table, count)
-                    stretch[<int>MODEL], stretch[<int>SERIES] = divmod(series, segments)
-                    stretch[<int>SERIES_START] = whole.start
-                    stretch[<int>FIRST], stretch[<int>LAST] = first, last
-                first, count = last, count + 1
+        for model in range(rows.models):
+            for series in range(segments):
+                whole = rows.segment(series)
+                first, length = whole.start, shortest
+                while first < whole.stop:
+                    if first - whole.start >= 2.0 * alike * length:
+                        length = min(2 * length, longest)
+                    last = first + min(
+                        head if head and first == whole.start else length, whole.stop - first
+                    )
+                    if first < whole.start + window < last and first >= whole.start + head:
+                        last = whole.start + window
+                    if listing:
+                        stretch = <Py_ssize_t*>cnp.PyArray_GETPTR1(table, count)
+                        stretch[<int>MODEL], stretch[<int>SERIES] = model, series
+                        stretch[<int>SERIES_START] = whole.start
+                        stretch[<int>FIRST], stretch[<int>LAST] = first, last
+                    first, count = last, count + 1
     return table
 
 
@@ -73,7 +75,7 @@ cdef class Stretches:
     cdef bint learnt
     cdef Py_ssize_t[:, ::1] table
     cdef Triangles parts
-    cdef cnp.ndarray censuses  # of each stretch, with its rows of any weight in front
+    cdef cnp.ndarray censuses  # of each part, with its rows of any weight in front
     cdef bytearray reduced
     cdef cnp.ndarray fades
 
@@ -98,7 +100,7 @@ cdef class Stretches:
             self.table[i, <int>PART] = parts if has_part else -1
             parts += has_part
         self.parts = Triangles(parts, model.p, 1, False)
-        self.censuses, self.reduced = new_matrix(self.count, model.p + 2), bytearray(self.count)
+        self.censuses, self.reduced = new_matrix(parts, model.p + 2), bytearray(self.count)
         if model.forget < 1:
             self.fades = model.forget ** np.arange(min(longest, rows.length()) + 1.0)
             self.faded.fades = values_of(self.fades)
@@ -108,14 +110,25 @@ cdef class Stretches:
         require(0 <= first <= last <= self.count, "stretches in range")
         cdef Reducer reducer = new_reducer(self.faded, self.parts, False)
         cdef Events events = new_events(self.faded, self.parts.p)
+        # The fades cover only one stretch, and a check needs none.
+        cdef Events unfaded = events if self.fades is None else new_events(self.rows, self.parts.p)
         cdef char* reduced = self.reduced
         cdef Py_ssize_t i
+        cdef bint valid = True
         with nogil:
             for i in range(first, last):
-                reduced[i] = self.reduce_one(i, reducer, events)
-                if not reduced[i]:
+                if i + 1 < last and self.shares_check(i):
+                    continue
+                if self.has_part(i):
+                    valid = self.reduce_one(i, reducer, events)
+                else:
+                    valid = self.survey(first, i, &reducer.block, unfaded, NULL) >= 0
+                if not valid:
                     break
-        return first == last or reduced[last - 1] != 0
+                while first <= i:
+                    reduced[first] = True
+                    first += 1
+        return valid
 
     cdef inline Segment own_rows(self, Py_ssize_t i) noexcept nogil:
         return Segment(
@@ -136,46 +149,65 @@ cdef class Stretches:
         """The oldest row in the window, before some row of the series that stretch i is in."""
         return max(row - self.window, self.table[i, <int>SERIES_START])
 
+    cdef inline bint has_part(self, Py_ssize_t i) noexcept nogil:
+        return self.table[i, <int>PART] >= 0
+
+    cdef inline bint shares_check(self, Py_ssize_t i) noexcept nogil:
+        """Whether stretch i and the next, which may be very short, need only one check of both."""
+        return (
+            not (self.has_part(i) or self.has_part(i + 1))
+            and self.table[i, <int>MODEL] == self.table[i + 1, <int>MODEL]
+        )
+
     cdef inline Triangle part(self, Py_ssize_t i) noexcept nogil:
         return self.parts.at(self.table[i, <int>PART])
 
     cdef inline double* census(self, Py_ssize_t i) noexcept nogil:
-        return <double*>cnp.PyArray_DATA(self.censuses) + i * (self.parts.p + 2)
+        cdef double* censuses = <double*>cnp.PyArray_DATA(self.censuses)
+        return censuses + self.table[i, <int>PART] * (self.parts.p + 2)
+
+    cdef inline Py_ssize_t live_before(self, Py_ssize_t i) noexcept nogil:
+        """The rows of any weight before a stretch that is no head, after `accumulate`."""
+        return <Py_ssize_t>self.census(i - 1)[0]
 
     cdef bint reduce_one(self, Py_ssize_t i, Reducer reducer, Events events) noexcept nogil:
-        reducer.segment = self.own_rows(i)
-        if self.table[i, <int>PART] < 0:
-            return self.survey(i, &reducer.block, events, NULL)
         cdef Triangle part = self.part(i)
+        cdef double* census = self.census(i)
+        cdef Py_ssize_t j
         cdef bint valid
+        reducer.segment = self.own_rows(i)
+        reset(&part)
+        census[0] = self.survey(i, i, &reducer.block, events, NULL if self.window else &part)
+        if census[0] < 0:
+            return False
+        for j in range(self.rows.width):
+            census[1 + j] = 2 * events.zeros[j] + (events.fractions[j] > 0)
         if self.window:
             reducer.segment.start = self.held_from(i, reducer.segment.stop)
-            valid = self.survey(i, &reducer.block, events, NULL) and reducer.reduce(&part)
-        else:
-            reset(&part)
-            valid = self.survey(i, &reducer.block, events, &part) and reducer.finish(&part)
+        valid = reducer.reduce(&part) if self.window else reducer.finish(&part)
         part.tally[<int>DROPPED] = 0
         return valid
 
-    cdef bint survey(
-        self, Py_ssize_t i, Block* block, Events events, const Triangle* sums
+    cdef Py_ssize_t survey(
+        self, Py_ssize_t first, Py_ssize_t final, Block* block, Events events, const Triangle* sums
     ) noexcept nogil:
-        """Take the census of a stretch, and perhaps its ``sums``; false at a row that is not valid.
+        """As `Events.survey`, for a run of one model's stretches; perhaps take their ``sums`` too.
 
         The census needs the rows as they are, so they are shifted only afterwards.
         """
-        cdef Segment rest = self.own_rows(i)
-        cdef Py_ssize_t live, j
-        cdef double* census = self.census(i)
+        cdef Segment rest = self.own_rows(first)
+        cdef Py_ssize_t total = 0, live
         cdef double[TALLIES] ignored = [0, 0, 0]
         cdef bint located = False
-        census[0] = 0
+        rest.stop = self.own_rows(final).stop
+        clear(events.zeros, self.rows.width)
+        clear(events.fractions, self.rows.width)
         while rest.start < rest.stop:
-            self.rows.look_ahead(block, rest, self.own_rows(min(i + 1, self.count - 1)))
+            self.rows.look_ahead(block, rest, self.own_rows(min(final + 1, self.count - 1)))
             live = events.survey(block, rest, &ignored[0] if sums == NULL else sums.tally)
             if live < 0:
-                return False
-            census[0] += live
+                return -1
+            total += live
             rest.start += block.count
             if sums == NULL:
                 continue
@@ -185,10 +217,7 @@ cdef class Stretches:
                 located = locate(sums, block)
             kernels.gram(block.values, block.stride, block.count, 0, sums, Lookahead(NULL, NULL))
             mark_underflow(sums, block.values, block)
-        for j in range(self.rows.width):
-            census[1 + j] = 2 * events.zeros[j] + (events.fractions[j] > 0)
-            events.zeros[j] = events.fractions[j] = 0
-        return True
+        return total
 
     cdef int check_ready(self, Learners stream) except -1:
         require(
@@ -209,6 +238,21 @@ cdef class Stretches:
         learner.margin = 0
         if stream.removable:
             note_rows(&learner.data, self.census(i), learner.ledger)
+
+    cdef void accumulate(self, Py_ssize_t first) noexcept nogil:
+        """Let the model learn the stretches from one on, and replace each part with its state."""
+        cdef Learner* learner = self.model.learners
+        cdef Triangle start
+        cdef Py_ssize_t i
+        for i in range(first, self.count):
+            if not self.is_head(i):
+                start = self.part(i - 1)
+                assign(&start, &learner.data)
+                self.census(i - 1)[0] = learner.live
+            if self.has_part(i):
+                if self.is_head(i):
+                    self.model.restart(learner)
+                self.fold(self.model, learner, i)
 
     def merge_into(self, Learners streams not None):
         """Let stream i learn segment i."""

@@ -1,6 +1,7 @@
 """Long runs of rows go a stretch at a time, and must give what single rows give."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -319,3 +320,22 @@ def test_rows_of_any_type_are_their_float64_values(dtype):
     assert_array_equal(typed.posterior.coef.mean, plain.posterior.coef.mean)
     # Swapped bytes go the way of blocks, which sums in another order.
     assert_allclose(typed.predict(rows[0, :-1:2]).mean, plain.predict(X[0]).mean, rtol=1e-14)
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_very_short_series_are_fitted_and_checked(interleaved):
+    X, y, _ = problem(n=300)
+    Y, rng = np.column_stack([y, -2 * y]), np.random.default_rng(0)
+    groups = rng.integers(100, size=300)
+    groups = groups if interleaved else np.sort(groups)
+    roll = partial(blm.rolling, prior=PRIORS["known"], intercept=False, groups=groups)
+    coef = roll(X, Y).coef.mean
+    for i, group in enumerate(groups):
+        rows = np.flatnonzero(groups[: i + 1] == group)
+        expected = np.linalg.solve(X[rows].T @ X[rows] + np.eye(4) / 4, X[rows].T @ Y[rows])
+        assert_allclose(coef[i], expected.T, atol=1e-12)
+    for row, response in [(0, 0), (150, 1), (299, 0), (299, 1)]:
+        bad = Y.copy()
+        bad[row, response] = np.inf
+        with pytest.raises(ValueError, match=f"row {row}"):
+            roll(X, bad)
