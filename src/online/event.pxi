@@ -124,8 +124,11 @@ cdef inline void mark_tiny_values(const Triangle* t, const Event* event) noexcep
                 t.pivots[j] = UNDERFLOWED
 
 
-cdef inline bint fade(const Triangle* t, double factor) noexcept nogil:
-    """Multiply the count of every row by ``factor``; false if that erased a pivot."""
+cdef inline bint fade(const Triangle* t, double factor, double* scratch) noexcept nogil:
+    """Multiply the count of every row by ``factor``; false if that erased a pivot.
+
+    ``scratch`` holds BATCH rows.
+    """
     cdef bint erased = False
     cdef Py_ssize_t j
     t.tally[<int>COUNT] *= factor
@@ -134,17 +137,18 @@ cdef inline bint fade(const Triangle* t, double factor) noexcept nogil:
         if t.pivots[j] * factor >= LEAST_SQUARES:
             t.pivots[j] *= factor
         elif 0 < t.pivots[j] <= DBL_MAX:
-            erase_pivot(t, j)
+            erase_pivot(t, j, scratch)
             erased = True
     if t.pivots[0] == 0:
         reset(t)
     return not erased
 
 
-cdef void erase_pivot(const Triangle* t, Py_ssize_t j) noexcept nogil:
+cdef void erase_pivot(const Triangle* t, Py_ssize_t j, double* scratch) noexcept nogil:
     """Zero a pivot that forgetting has all but erased, since subnormal numbers are slow."""
     cdef Py_ssize_t i
-    t.pivots[j] = 0
+    # In tiny units, a column with such a pivot may still explain much of the later ones.
+    hand_down(t, j, scratch)
     for i in range(min(j, t.size)):
         if fabs(t.upper[i * t.ld + j]) < 1 / LARGEST_VALUE:
             t.upper[i * t.ld + j] = 0

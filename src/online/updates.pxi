@@ -44,16 +44,18 @@ cdef class StreamUpdates(StreamStore):
             learner.margin *= ratio
         # Conditioning afresh costs about as much as p updates.
         elif self.follows and learner.margin > 1 and learner.unread <= self.p + 2:
-            learner.margin *= rotate_event(&learner.post, event, sign, self.scratch)
+            ratio = rotate_event(&learner.post, event, sign, self.scratch)
+            # A proper prior's margin is infinite, but one row can still lose it in rounding.
+            learner.margin = learner.margin * ratio if ratio > DBL_EPSILON else 0
         else:
             learner.margin = 0
 
     cdef inline void age(self, Learner* learner, double factor) noexcept nogil:
-        cdef bint intact = fade(&learner.data, factor)
+        cdef bint intact = fade(&learner.data, factor, self.scratch)
         if not (intact and self.fades):
             learner.margin = 0
         elif learner.post.upper != learner.data.upper and learner.margin > 1:
-            learner.margin *= fade(&learner.post, factor)
+            learner.margin *= fade(&learner.post, factor, self.scratch)
         if self.windows is None:
             learner.ledger.scale = min(learner.ledger.scale, FORGOTTEN)
             return

@@ -322,6 +322,17 @@ def test_rows_of_any_type_are_their_float64_values(dtype):
     assert_allclose(typed.predict(rows[0, :-1:2]).mean, plain.predict(X[0]).mean, rtol=1e-14)
 
 
+@pytest.mark.parametrize("cov", [1.0, np.eye(4) + 0.5], ids=["diagonal", "dense"])
+@pytest.mark.parametrize("unit", [1e-140, 1e-143, 1e-148])
+def test_forgetting_a_tiny_column_keeps_what_it_explained(cov, unit):
+    X, y, _ = problem(n=60)
+    prior = blm.NormalInverseGamma(mean=0, cov=cov, nu=3, s=2)
+    result = blm.rolling(X * [unit, 1, 1, 1], y, prior, forget=0.95)
+    fit = blm.fit(X * [0, 1, 1, 1], y, prior, counts=0.95 ** np.arange(60)[::-1])
+    assert_allclose(result.noise_var.mean[-1], fit.noise_var.mean, rtol=1e-12)
+    assert_allclose(result.coef.mean[-1], fit.coef.mean, atol=1e-12)
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_very_short_series_are_fitted_and_checked(interleaved):
     X, y, _ = problem(n=300)
@@ -339,3 +350,17 @@ def test_very_short_series_are_fitted_and_checked(interleaved):
         bad[row, response] = np.inf
         with pytest.raises(ValueError, match=f"row {row}"):
             roll(X, bad)
+
+
+def test_rows_that_swamp_a_proper_prior_are_refused_as_in_a_fit():
+    X, y, _ = problem(n=40)
+    X[33], y[33] = X[30], y[30]
+    weights = np.where(np.isin(np.arange(40), [30, 33]), 1e60, 1)
+    with pytest.raises(blm.ImproperPosteriorError):
+        blm.fit(X, y, PRIORS["known"], intercept=False, weights=weights)
+    stream = blm.Stream(4, PRIORS["known"], intercept=False)
+    forecast = stream.run(X, y, weights)
+    assert np.isfinite(forecast.mean[:31]).all()
+    assert np.isnan(forecast.mean[34:]).all()
+    with pytest.raises(blm.ImproperPosteriorError):
+        stream.predict(X[0])
