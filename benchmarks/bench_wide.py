@@ -32,7 +32,8 @@ def test_dense(race, problem, n, p):
 @pytest.mark.parametrize(("n", "p"), [(300, 500), (100, 2_000)])
 def test_predict(race, problem, n, p, m):
     X, y = problem(n, p)
-    post, new = blm.fit(X, y, PRIOR, intercept=False), problem(m, p)[0]
+    post = blm.fit(X, y, PRIOR, intercept=False)
+    new = problem(m + 1, p)[0][1:]  # since one row alone would be centred to zeros
     mean, cov = post.coef.mean, post.coef.cov
 
     def with_blm():
