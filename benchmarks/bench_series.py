@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from harness import shape_of
 
 import blm
 
@@ -56,7 +57,7 @@ def test_run(race, problem, n, p):
         return forecast.mean, forecast.std
 
     race(
-        f"Stream.run, mean and std, p = {X.shape[1]}",
+        f"Stream.run, mean and std, {shape_of(X)}",
         2,
         blm=with_blm,
         peers={"Numba Sherman-Morrison": lambda: loop(X, y)[1:]},
@@ -75,7 +76,7 @@ def test_block(race, problem, n, p):
         return lambda: stream.posterior.coef.mean
 
     race(
-        f"Stream.update with a block, p = {X.shape[1]}",
+        f"Stream.update with a block, {shape_of(X)}",
         4,
         blm=with_blm,
         peers={"Numba Sherman-Morrison": lambda: loop(X, y)[0]},
