@@ -53,21 +53,29 @@ def on_a_grid(Y):
     return weights[kept], np.c_[s, t][kept] * noise**0.5, r[kept], gain @ own[0], variances
 
 
-@pytest.mark.parametrize("levels", [40, 600])
-@pytest.mark.parametrize("sds", [(1, 0), (1, 0.1), (0, 1), (0, 0)], ids=str)
-def test_small_variances_match_a_grid(levels, sds):
-    Y, frame = balanced(levels, sds, seed=levels)
+def assert_matches_the_grid(Y, frame):
     weights, spreads, correlations, means, variances = on_a_grid(Y)
     post = blm.fit("y ~ x + (x | g)", frame)
     for found, values, within in [
         (post.varying("g")[0], means, variances),
-        (post.group_sd("g"), spreads, 0),
+        (post.group_sd("g"), spreads, spreads**2 / (2 * Y.size)),  # for the doubt about σ
         (post.group_corr("g")[0, 1], correlations, 0),
     ]:
         mean = weights @ values
         std = np.sqrt(weights @ ((values - mean) ** 2 + within))
         assert_array_less(abs(found.mean - mean), 0.05 * std)
         assert_allclose(found.std, std, rtol=0.05)
+
+
+@pytest.mark.parametrize("levels", [40, 600])
+@pytest.mark.parametrize("sds", [(1, 0), (1, 0.1), (0, 1), (0, 0)], ids=str)
+def test_small_variances_match_a_grid(levels, sds):
+    assert_matches_the_grid(*balanced(levels, sds, seed=levels))
+
+
+def test_costly_nodes_do_not_leave_the_variances_to_a_poor_model(monkeypatch):
+    monkeypatch.setattr("blm._solvers.multilevel.components._BUDGET", 0)
+    assert_matches_the_grid(*balanced(600, (0.08, 1), seed=25))
 
 
 def test_the_straightened_gradient_matches_differences(rng):

@@ -33,10 +33,12 @@ def draw_covariances(model: Model, integral: Integral) -> tuple[Array, dict[str,
 
 def points(system: System, integral: Integral) -> tuple[Array, Array, Array]:
     """Return values of θ, their weights, and the squared scale of σ² at each."""
-    if integral.spread is None:
+    is_costly = system.cost * _POINTS >= _BUDGET
+    # An integral takes many points where its model fits badly, and those are weighed already.
+    if integral.spread is None or (is_costly and len(integral.sample.weights) >= _POINTS / 4):
         return *integral.sample, _noise(system, integral.sample.theta)
     theta, _, log_model, log_proposal = integral.spread(_POINTS)
-    if system.cost * _POINTS < _BUDGET:
+    if not is_costly:
         logs = system.log_density(theta) - log_proposal
         theta, logs = theta[np.isfinite(logs)], logs[np.isfinite(logs)]
         return theta, special.softmax(logs), _noise(system, theta)
