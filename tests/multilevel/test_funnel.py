@@ -78,6 +78,20 @@ def test_costly_nodes_do_not_leave_the_variances_to_a_poor_model(monkeypatch):
     assert_matches_the_grid(*balanced(600, (0.08, 1), seed=25))
 
 
+def test_a_steady_intercept_before_two_varying_slopes_needs_few_points():
+    rng, g = np.random.default_rng(0), np.arange(300).repeat(N)
+    x, z, noise = rng.normal(size=(3, len(g)))
+    slopes = rng.normal(size=(300, 2)) * [0.3, 1]
+    y = slopes[g, 0] * x + slopes[g, 1] * z + noise
+    post = blm.fit("y ~ x + z + (x + z | g)", pd.DataFrame({"y": y, "x": x, "z": z, "g": g}))
+    pooled = blm.fit(np.c_[x, z], y, blm.Pooled(), groups=g)
+    for solution in post.solved.solution, pooled.solved.solution.population:
+        assert len(solution._integral.sample.weights) < 4000
+    sds, effects = post.group_sd("g"), post.varying("g")
+    assert_array_less(abs(sds.mean - [0, 0.3, 1]), 3 * sds.std)
+    assert_array_less(abs(effects.mean - np.c_[np.zeros(300), slopes]), 5 * effects.std)
+
+
 def test_the_straightened_gradient_matches_differences(rng):
     _, frame = balanced(200, (1, 0), seed=0)
     frame["z"] = rng.normal(size=len(frame))

@@ -1,12 +1,13 @@
 """A multilevel model in units that do not depend on the data's, with its default prior."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # which loads scipy.sparse, a slow import, on first use
 
 from blm._backend.blas import dot, thin_dot
-from blm._common.typing import Array
+from blm._common.typing import Array, Indices
 from blm._data.effects import Effects
 from blm._data.query import coefficients
 from blm._solvers.multilevel.crossed import quickest
@@ -99,8 +100,12 @@ class Model:
             labels, codes = part.groups
             _check_levels(part, n, weights, bool(prior.noise_var))
             scaling, columns = _standardised(part, weights, roots, n)
+            factor = Factor(part.name, codes, len(labels), columns)
+            if max(part.blocks) > 2:
+                order = _weakest_last(factor, part.blocks, residuals)
+                factor, scaling = factor._replace(columns=columns[:, order]), scaling[:, order]
             self.factors.append(Varying(part, scaling, len(labels)))
-            factors.append(Factor(part.name, codes, len(labels), columns))
+            factors.append(factor)
         directions = [np.zeros((len(self.offset), start))]
         if shrunk is not None:
             if tied:  # taking out what the flat columns explain saves digits, and changes nothing
@@ -192,6 +197,17 @@ def _standardised(part: Effects, weights: Array, roots: Array, n: float) -> tupl
     scales = np.sqrt(n / squares)
     columns *= scales
     return scaling * scales, columns
+
+
+def _weakest_last(factor: Factor, blocks: Sequence[int], y: Array) -> Indices:
+    """Return an order of each block's columns by the squares of y that their effects explain.
+
+    The model ignores the order, but θ holds correlations given the earlier terms. Given one that
+    hardly varies, whose own are loose, a tight correlation becomes a thin curved ridge.
+    """
+    products, squares = factor.sums(y)
+    explained = (products * products / np.maximum(squares, 1e-300)).sum(axis=1)
+    return np.lexsort([-explained, np.arange(len(blocks)).repeat(blocks)])
 
 
 def _redundant(part: Effects, whitened: Array, roots: Array) -> list[str]:
