@@ -108,14 +108,14 @@ class _Weighed:
     def __init__(self, target: Straightened, model: Product, count: int) -> None:
         self.target, self.model, self.count = target, model, count
         self.points = model.points(0, count)
-        self.logs = target.log_density(self.points.theta)
+        self.logs = target.log_density(self.points.places)
         self._weigh()
 
     def extend(self, factor: int) -> None:
         """Multiply the number of points."""
         more = self.model.points(self.count, min(self.count * factor, _MOST_POINTS))
         self.points = Points(*map(np.concatenate, zip(self.points, more, strict=True)))
-        self.logs = np.append(self.logs, self.target.log_density(more.theta))
+        self.logs = np.append(self.logs, self.target.log_density(more.places))
         self.count = len(self.logs)
         self._weigh()
 
@@ -142,7 +142,7 @@ class _Weighed:
         self.share = (self._model_weights**2).sum() / (self.nodes.weights**2).sum()
 
     def errors(self, is_sd: NDArray[np.bool_]) -> tuple[float, float]:
-        """Return the error of θ's means and scatter, and the relative one of its rms sds."""
+        """Return the error of the moments that results feel, and the relative one of rms sds."""
         theta, weights = self.nodes
         gaps = (weights - self._model_weights) ** 2
         # Results barely feel how small a small sd is, or how near to ±1 a correlation.
@@ -157,7 +157,7 @@ class _Weighed:
 
     def moments(self, axes: Array) -> tuple[Array, Array]:
         """Return the mean and a covariance's root, which leans on ``axes`` if points are few."""
-        phi, weights = self.points.theta, self.nodes.weights
+        phi, weights = self.points.places, self.nodes.weights
         while (effective := 1 / (weights**2).sum()) < min(5 * len(axes), len(weights) / 4):
             weights = (flatter := np.maximum(weights, 1e-300) ** 0.8) / flatter.sum()
         mean = dot(weights, phi)

@@ -21,9 +21,9 @@ _BATCH = 8
 
 
 class Points(NamedTuple):
-    """Points ``theta`` (n, d) at coordinates ``u``, with the log densities of a `Product`."""
+    """Points, (n, d), at coordinates ``u``, with the log densities of a `Product`."""
 
-    theta: Array
+    places: Array
     u: Array
     log_model: Array
     log_proposal: Array
