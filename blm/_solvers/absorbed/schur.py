@@ -8,6 +8,7 @@ import scipy  # which loads scipy.sparse, a slow import, on first use
 import scipy.linalg
 
 from blm._backend.blas import call_blas, dot
+from blm._backend.linalg import blas_for
 from blm._backend.memory import check_memory
 from blm._backend.threads import GRAIN, even_share, run_tasks
 from blm._common.lazy import lazy
@@ -134,7 +135,8 @@ class Schur:
         if self._is_direct:
             cost = self.size * right.size
             return call_blas(scipy.linalg.cho_solve, self._cholesky, right, cost=cost)
-        return np.column_stack(list(map(self._iterate, right.T, squares)))
+        with blas_for(self.size, share=0.1):  # it only takes products of two vectors
+            return np.column_stack(list(map(self._iterate, right.T, squares)))
 
     def _iterate(self, right: Array, squares: float) -> Array:
         """Run conjugate gradients on the levels scaled to unit weight, without forming S."""
